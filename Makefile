@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CONDA := $(firstword $(foreach c,micromamba mamba conda,$(shell command -v $(c))))
+SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
+
+.PHONY: demo test bench setup second-runtime
+
+demo: setup
+	$(BIN)/hetsched demo
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+bench: setup
+	$(BIN)/python benchmarks/run_all.py
+
+setup: .venv/installed second-runtime
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hetsched needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
+	touch $@
+
+# A second runtime is optional, so failing to get one is not an error.
+second-runtime: .venv/installed
+ifeq ($(SYSTEM_POCL),)
+ifneq ($(CONDA),)
+	@test -e .pocl/etc/OpenCL/vendors/pocl.icd || \
+	  "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.pocl" --override-channels -c conda-forge pocl-cpu || true
+endif
+	@if test -e .pocl/etc/OpenCL/vendors/pocl.icd; then \
+	  mkdir -p .venv/etc/OpenCL/vendors && cp .pocl/etc/OpenCL/vendors/pocl.icd .venv/etc/OpenCL/vendors/; \
+	else \
+	  echo "Carrying on without PoCL. For a second runtime, install your system's PoCL package" \
+	       "(pocl-opencl-icd on Debian and Ubuntu) or put micromamba on PATH." >&2; \
+	fi
+endif

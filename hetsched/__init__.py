@@ -1,0 +1,73 @@
+"""Runs OpenCL work on whichever device gets the whole batch done soonest.
+
+Importing this touches no driver and starts no thread: each name loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hetsched.errors import (
+    ArgumentError,
+    BuildError,
+    DependencyError,
+    DeviceError,
+    HetschedError,
+    HetschedWarning,
+    UsageError,
+    VerificationError,
+)
+
+if TYPE_CHECKING:
+    from hetsched.core.policy import Choice, Policy
+    from hetsched.core.values import Device, Prediction
+    from hetsched.opencl.values import Sampler
+    from hetsched.runtime.array import Array
+    from hetsched.runtime.future import JobFuture
+    from hetsched.runtime.program import Kernel, Program
+    from hetsched.runtime.runtime import Runtime
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "BuildError",
+    "Choice",
+    "DependencyError",
+    "Device",
+    "DeviceError",
+    "HetschedError",
+    "HetschedWarning",
+    "JobFuture",
+    "Kernel",
+    "Policy",
+    "Prediction",
+    "Program",
+    "Runtime",
+    "Sampler",
+    "UsageError",
+    "VerificationError",
+]
+
+_MODULES = {
+    "Array": "runtime.array",
+    "Choice": "core.policy",
+    "Device": "core.values",
+    "JobFuture": "runtime.future",
+    "Kernel": "runtime.program",
+    "Policy": "core.policy",
+    "Prediction": "core.values",
+    "Program": "runtime.program",
+    "Runtime": "runtime.runtime",
+    "Sampler": "opencl.values",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hetsched' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"hetsched.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

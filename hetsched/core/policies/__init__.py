@@ -1,0 +1,51 @@
+"""The policies, and how to find one by name."""
+
+import importlib
+from collections.abc import Iterable
+
+from hetsched.core.policies.earliest_finish import EarliestFinish
+from hetsched.core.policies.preferred import Preferred
+from hetsched.core.policies.single_device import CpuOnly, FastestOnly, GpuOnly
+from hetsched.core.policies.throughput import Throughput
+from hetsched.core.policy import Policy
+from hetsched.core.values import Device
+from hetsched.errors import UsageError
+
+BUILT_IN: dict[str, type[Policy]] = {
+    "throughput": Throughput,
+    "earliest-finish": EarliestFinish,
+    "preferred": Preferred,
+    "fastest-only": FastestOnly,
+    "gpu-only": GpuOnly,
+    "cpu-only": CpuOnly,
+}
+ENTRY_POINT_GROUP = "hetsched.policies"
+
+
+def find_policy(policy: str | type[Policy], devices: Iterable[Device]) -> type[Policy]:
+    """Resolve a built-in name, an entry point or `module:Class`, for use on `devices`."""
+    found = (BUILT_IN.get(policy) or _load(policy)) if isinstance(policy, str) else policy
+    if not (isinstance(found, type) and issubclass(found, Policy)):
+        raise UsageError(f"The policy {policy!r} is not a name or a subclass of hetsched.Policy.")
+    if found.needs_kind and not any(device.kind == found.needs_kind for device in devices):
+        raise UsageError(
+            f"The policy {policy} needs a {found.needs_kind.upper()} and there is none among "
+            "the devices. For a single-device baseline use fastest-only."
+        )
+    return found
+
+
+def _load(name: str) -> object:
+    from importlib.metadata import entry_points
+
+    plugins = {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+    module, colon, attribute = name.partition(":")
+    if name not in plugins and not colon:
+        known = ", ".join([*BUILT_IN, *plugins])
+        raise UsageError(f"Unknown policy {name!r}. Choose from {known}, or give module:Class.")
+    try:
+        if name in plugins:
+            return plugins[name].load()
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(f"Cannot load the policy {name!r}: {error}") from error

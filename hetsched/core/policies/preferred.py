@@ -1,0 +1,11 @@
+"""`preferred`: what programs do when each picks its own best device."""
+
+from hetsched.core.jobs import Group
+from hetsched.core.policy import QueuePolicy
+
+
+class Preferred(QueuePolicy):
+    """Each job goes to its fastest device, however long the queue there."""
+
+    def place(self, group: Group) -> tuple[str, str]:
+        return group.best, "its fastest device"

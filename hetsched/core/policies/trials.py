@@ -1,0 +1,108 @@
+"""When to run a job on a device that is not predicted to be its best, in order to learn.
+
+A device wrongly thought slow would otherwise never be used, and the error never found.
+A kernel cannot be aborted, so a trial is made only when its expected loss is small
+against the time that the kernel has taken, or is about to take, elsewhere.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from hetsched.core.jobs import Group
+from hetsched.core.policy import Choice, View
+from hetsched.core.values import Cost, Device
+
+_Z90 = 1.645
+_MAX_PATIENCE = 50.0
+_REMEMBERED_KERNELS = 4096
+_WHY = "a trial, since too little is known about it here"
+
+
+def expected_seconds(cost: Cost) -> float:
+    """The mean of a log-normal time with the cost's median and interval.
+
+    Planning by the mean keeps long jobs off devices where they might be far slower.
+    """
+    if cost.samples:
+        return cost.seconds
+    sigma = math.log(cost.prediction.high / cost.prediction.seconds) / _Z90
+    return cost.seconds * math.exp(sigma * sigma / 2)
+
+
+class Trials:
+    """Keeps the accounts that pay for trials."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._spent: OrderedDict[str, dict[str, float]] = OrderedDict()
+        """By kernel and device: seconds given to other devices since this one last ran it."""
+        self._candidates: dict[str, list[Group]] = {}
+
+    def charge(self, choice: Choice) -> None:
+        """Note that a job has been started."""
+        group = choice.job.group
+        assert group is not None
+        kernel = group.demand.work.kernel
+        spent = self._spent.get(kernel)
+        if spent is None:
+            spent = self._spent[kernel] = {}
+            if len(self._spent) > _REMEMBERED_KERNELS:
+                self._spent.popitem(last=False)
+        seconds = group.seconds[choice.device.id]
+        for id in group.seconds:
+            spent[id] = spent.get(id, 0.0) + seconds
+        spent[choice.device.id] = 0.0
+
+    def alone(self, group: Group, best: str, end: float, free: Sequence[Device]) -> Choice | None:
+        """A trial for a lone job that would otherwise end on `best` in `end` seconds."""
+        for device in free:
+            if device.id != best and device.id in group.costs:
+                loss = expected_seconds(group.costs[device.id]) - end
+                if self._affordable(group, device.id, loss, 0.0):
+                    return Choice(group.first, device, _WHY)
+        return None
+
+    def survey(self, groups: Sequence[Group], span: float) -> None:
+        """List the trials worth making among `groups`, which are planned to take `span`."""
+        ahead: dict[str, float] = {}
+        cheapest: dict[tuple[str, str], Group] = {}
+        for group in groups:
+            kernel = group.demand.work.kernel
+            ahead[kernel] = ahead.get(kernel, 0.0) + len(group.jobs) * group.seconds[group.best]
+            for id, seconds in group.seconds.items():
+                rival = cheapest.get((kernel, id))
+                if id != group.best and (rival is None or seconds < rival.seconds[id]):
+                    cheapest[kernel, id] = group
+        self._candidates = {}
+        for (kernel, id), group in cheapest.items():
+            cost = group.costs[id]
+            loss = expected_seconds(cost) - group.seconds[group.best]
+            others = ahead[kernel] - group.seconds[group.best]
+            if self._affordable(group, id, loss, others):
+                self._candidates.setdefault(id, []).append(group)
+
+    def next(self, free: Sequence[Device]) -> Choice | None:
+        """The next of the listed trials that a free device can make."""
+        for device in free:
+            candidates = self._candidates.get(device.id)
+            while candidates:
+                group = candidates.pop()
+                if group.active:
+                    return Choice(group.first, device, _WHY)
+        return None
+
+    def _affordable(self, group: Group, device: str, loss: float, ahead: float) -> bool:
+        cost = group.costs[device]
+        spent = self._spent.get(group.demand.work.kernel)
+        stake = spent.get(device, 0.0) if spent else 0.0
+        if cost.samples:
+            # A measured time is checked ever more rarely as it is confirmed.
+            return stake > min(4.0 * cost.samples**2, _MAX_PATIENCE) * max(loss, cost.seconds)
+        best = group.costs[group.best]
+        if cost.prediction.low > best.seconds:
+            return stake > _MAX_PATIENCE * loss
+        if not cost.kernel_samples:
+            stake = max(stake, best.samples * best.seconds) + ahead
+        patience = min(2.0 * (1 + cost.kernel_samples) ** 2, _MAX_PATIENCE)
+        return bool(best.kernel_samples) and stake > patience * max(loss, 0.1 * cost.seconds)

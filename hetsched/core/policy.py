@@ -1,0 +1,129 @@
+"""The contract between the scheduler and a policy."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hetsched.core.jobs import Group, Job
+from hetsched.core.values import Device
+
+OVERRUN_SHARE = 0.5
+"""A job past its predicted end is expected to need this share of its elapsed time again."""
+
+
+class Choice(NamedTuple):
+    """Start `job` on `device` now."""
+
+    job: Job
+    device: Device
+    why: str = "chosen by the policy"
+
+
+class View:
+    """What a policy may read about the devices. The scheduler keeps it current."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.devices: dict[str, Device] = {}
+        self.revision = 0
+        """Goes up when prices have changed or a running job has overrun."""
+        self.held: dict[str, tuple[float, float]] = {}
+        """For each device that is busy or shut out: the start and predicted end of the cause."""
+
+    def wait(self, device: str) -> float:
+        """Seconds until the device is expected to be free."""
+        if device not in self.held:
+            return 0.0
+        start, end = self.held[device]
+        return end - self.now if self.now < end else OVERRUN_SHARE * (self.now - start)
+
+
+class Policy:
+    """Decides which waiting job starts on which free device.
+
+    The scheduler makes one instance per priority level, and takes care of dependencies,
+    priorities and shared hardware. Only `choose` must be written.
+    """
+
+    ages = False
+    """Whether the scheduler may overrule the policy for a job that is being starved."""
+    needs_kind = ""
+    """A kind of device without which the policy makes no sense."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.groups: dict[Group, None] = {}
+        """The waiting jobs, in order of each group's arrival. None is empty."""
+
+    def arrive(self, job: Job, group: Group) -> None:
+        """`job` has joined `group`, which is in `groups`."""
+
+    def leave(self, job: Job, group: Group) -> None:
+        """`job` has left `group` for another reason than this policy's own choice."""
+
+    def choose(self, free: Sequence[Device]) -> Choice | None:
+        """Pick a job for one of the `free` devices, or None to leave them all idle.
+
+        Called again after each choice. If nothing is running and the policy declines,
+        the scheduler starts the oldest job itself.
+        """
+        raise NotImplementedError
+
+
+class QueuePolicy(Policy):
+    """Base of policies that commit each job, in arrival order, to one device's queue."""
+
+    eager = False
+    """Commit on arrival. Otherwise jobs stay uncommitted until some device needs work."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view)
+        self._unplaced: OrderedDict[Job, Group] = OrderedDict()
+        self._queues: dict[str, OrderedDict[Job, tuple[float, str]]] = {
+            id: OrderedDict() for id in view.devices
+        }
+        self._queued_seconds = dict.fromkeys(view.devices, 0.0)
+
+    def place(self, group: Group) -> tuple[str, str]:
+        """Return the device, one of `group.seconds`, for the group's next job, and why."""
+        raise NotImplementedError
+
+    def finish_time(self, group: Group, device: str) -> float:
+        """Seconds until one more job of `group` would end at the back of that queue."""
+        return self.view.wait(device) + self._queued_seconds[device] + group.seconds[device]
+
+    def is_idle(self, device: str) -> bool:
+        """Whether the device is free and has nothing queued."""
+        return device not in self.view.held and not self._queues[device]
+
+    def arrive(self, job: Job, group: Group) -> None:
+        if self.eager:
+            self._commit(job, group)
+        else:
+            self._unplaced[job] = group
+
+    def leave(self, job: Job, group: Group) -> None:
+        if self._unplaced.pop(job, None) is None:
+            device = next(id for id, queue in self._queues.items() if job in queue)
+            self._dequeue(job, device)
+
+    def choose(self, free: Sequence[Device]) -> Choice | None:
+        while True:
+            for device in free:
+                if queue := self._queues[device.id]:
+                    job = next(iter(queue))
+                    return Choice(job, device, self._dequeue(job, device.id))
+            if not self._unplaced:
+                return None
+            self._commit(*self._unplaced.popitem(last=False))
+
+    def _commit(self, job: Job, group: Group) -> None:
+        device, why = self.place(group)
+        self._queues[device][job] = (group.seconds[device], why)
+        self._queued_seconds[device] += group.seconds[device]
+
+    def _dequeue(self, job: Job, device: str) -> str:
+        seconds, why = self._queues[device].pop(job)
+        left = self._queued_seconds[device] - seconds
+        self._queued_seconds[device] = left if self._queues[device] else 0.0
+        return why

@@ -1,0 +1,103 @@
+"""Frozen values shared by the scheduler, the predictor and their drivers.
+
+Those made once per launch are named tuples, which build and hash several times faster
+than frozen dataclasses. All times are in seconds.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """Something that runs one job at a time."""
+
+    id: str
+    name: str
+    kind: str
+    """`cpu`, `gpu` or `accelerator`."""
+    resources: frozenset[str]
+    """The chip or cores it occupies. Devices whose resources overlap exclude each other."""
+    key: str
+    """What its timings are filed under: device, driver and cores granted."""
+    model: str = ""
+    """Equal for identical twins, whose timings vouch for each other."""
+    vendor: str = ""
+    driver: str = ""
+    cores: tuple[int, ...] = ()
+
+
+class Work(NamedTuple):
+    """Everything known about a job that bears on its run time."""
+
+    kernel: str
+    """Digest of the source, its includes, the build options and the kernel's name."""
+    name: str
+    items: float
+    """Work-items, or the `size=` of a function."""
+    nbytes: int = 0
+    trips: tuple[float, ...] = ()
+    """Scalar arguments that reach a loop's condition."""
+    scalars: tuple[float, ...] = ()
+    """Scalar arguments that reach only other conditions."""
+    global_size: tuple[int, ...] = ()
+    local_size: tuple[int, ...] = ()
+    label: str = ""
+    """The caller's name for the input, where equal sizes do not mean equal work."""
+
+
+class Option(NamedTuple):
+    """One way to run a job."""
+
+    device: str
+    move_bytes: int = 0
+    """What must be copied, there and back, to run it on that device."""
+    variant: str = ""
+
+
+class Demand(NamedTuple):
+    """What a ready job asks for. Jobs with equal demands are interchangeable."""
+
+    work: Work
+    options: tuple[Option, ...]
+
+
+class Prediction(NamedTuple):
+    """A time, an interval meant to hold nine runs in ten, and where both came from."""
+
+    seconds: float
+    low: float
+    high: float
+    basis: str
+
+
+class Cost(NamedTuple):
+    """The price of one option."""
+
+    option: Option
+    seconds: float
+    """How long the device would be held: the prediction plus the launch overhead."""
+    prediction: Prediction
+    samples: int
+    """Runs of this very work on this device."""
+    kernel_samples: int = 0
+    """Runs of its kernel there, at any size."""
+
+
+class Pricer(Protocol):
+    """What the scheduler needs from a predictor."""
+
+    revision: int
+    """Goes up whenever some price has changed enough to matter."""
+
+    def price(self, work: Work, device: Device, option: Option) -> Cost: ...
+
+
+def format_seconds(seconds: float) -> str:
+    """Three significant digits, in a unit that suits the size."""
+    for unit, scale in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= 999.5 * scale:
+            return f"{seconds / scale:.0f} {unit}"
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} us"

@@ -1,0 +1,86 @@
+"""The history as JSON Lines: for export and import, and for runs that could not be stored."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from hetsched.core.records import Run
+from hetsched.core.values import Work
+from hetsched.errors import FormatError
+from hetsched.history.records import Batch, Session, Shape
+from hetsched.history.store import Store
+from hetsched.textfile import json_lines
+
+FORMAT = "hetsched-history"
+VERSION = 1
+MAX_FILE_BYTES = 1 << 30
+_LARGEST = 2**63 - 1
+
+
+def export_history(store: Store, out: IO[bytes]) -> int:
+    """Write everything. Return the number of runs."""
+    return write_batches(out, ((s, store.runs(s)) for s in store.sessions()), store.shapes())
+
+
+def import_history(store: Store, path: Path) -> int:
+    """Add a file's runs, all or none. Return how many were new."""
+    return store.add(*read_batches(path))
+
+
+def write_batches(
+    out: IO[bytes], batches: Iterable[tuple[Session, Iterable[Run]]], shapes: Iterable[Shape] = ()
+) -> int:
+    def line(record: dict[str, Any]) -> None:
+        out.write(msgspec.json.encode(record) + b"\n")
+
+    line({"format": FORMAT, "version": VERSION})
+    count = 0
+    for session, runs in batches:
+        line({"session": session})
+        for run in runs:
+            line({"run": run._asdict() | {"work": run.work._asdict()}})
+            count += 1
+    for shape in shapes:
+        line({"shape": shape._asdict() | {"work": shape.work._asdict()}})
+    return count
+
+
+def read_batches(path: Path) -> tuple[list[Batch], list[Shape]]:
+    batches: list[Batch] = []
+    shapes: list[Shape] = []
+    for number, record in json_lines(path, FORMAT, VERSION, MAX_FILE_BYTES):
+        try:
+            if "session" in record:
+                batches.append(Batch(msgspec.convert(record["session"], Session), []))
+            elif "shape" in record:
+                shapes.append(_named_tuple(record["shape"], Shape))
+                _check(shapes[-1].work, shapes[-1].runs, *shapes[-1].recent)
+                if 0 in shapes[-1].recent:
+                    raise ValueError("a recent time is zero")
+            elif "run" in record and batches:
+                batches[-1].runs.append(run := _named_tuple(record["run"], Run))
+                _check(run.work, run.job, abs(run.priority), *run[4:12])
+            else:
+                raise ValueError("expected a session, a shape, or a run after its session")
+        except (msgspec.ValidationError, ValueError, TypeError) as error:
+            raise FormatError(f"{path}, line {number}: {error}. Nothing was imported.") from None
+    return batches, shapes
+
+
+def _named_tuple(fields: Any, type: Any) -> Any:
+    if not isinstance(fields, dict):
+        raise ValueError("expected an object")
+    if isinstance(fields.get("work"), dict):
+        fields = fields | {"work": _named_tuple(fields["work"], Work)}
+    values = type._field_defaults | fields
+    if missing := [name for name in type._fields if name not in values]:
+        raise ValueError(f"{missing[0]!r} is missing")
+    return msgspec.convert([values[name] for name in type._fields], type)
+
+
+def _check(work: Work, *amounts: float) -> None:
+    for amount in (work.items, work.nbytes, *amounts):
+        if not 0 <= amount <= _LARGEST:
+            raise ValueError(f"{amount} is not a possible time, size or count")

@@ -1,0 +1,285 @@
+"""Reading and writing one history file.
+
+It uses the rollback journal, not WAL: WAL does not work over NFS, a new file's switch to
+it races, and SQLite before 3.51.3 can corrupt it when connections checkpoint at once.
+A connection lasts for one operation, so none is ever inherited by a forked child.
+"""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlite_utils import Database
+
+from hetsched.core.records import Run, Use
+from hetsched.core.values import Device, Work
+from hetsched.errors import HistoryError
+from hetsched.history import schema
+from hetsched.history.records import Batch, Session, Shape
+
+FILE_NAME = "history.sqlite"
+MAX_RUNS = 1_000_000
+MAX_SHAPES = 100_000
+RECENT_SAMPLES = 9
+RECENT_COPIES = 48
+_ROWS_PER_INSERT = 512
+
+_encode = msgspec.json.Encoder().encode
+_decode_work = msgspec.json.Decoder(Work).decode
+_decode_times = msgspec.json.Decoder(list[float]).decode
+_decode_copies = msgspec.json.Decoder(list[tuple[int, float]]).decode
+_decode_context = msgspec.json.Decoder(
+    tuple[tuple[int, ...], tuple[Use, ...], tuple[str, ...], str]
+).decode
+_SHAPES = "SELECT work, variant, device, runs, recent, updated FROM shapes"
+
+
+class CorruptHistoryError(HistoryError):
+    """The file is damaged, or is not a history."""
+
+
+class LockedHistoryError(HistoryError):
+    """Another process has held the file for longer than we would wait."""
+
+
+class Store:
+    """Every method raises a `HistoryError` that names the file and the cause."""
+
+    def __init__(self, folder: Path, timeout: float = 10.0) -> None:
+        self.path = folder / FILE_NAME
+        self.timeout = timeout
+
+    # Reading
+
+    def shapes(self, kernels: Iterable[str] | None = None, latest: int = -1) -> list[Shape]:
+        """Those of the given kernels, or of all; at most the `latest` of each; oldest first."""
+        order = "ORDER BY updated DESC LIMIT ?"
+        with self._open() as db:
+            if kernels is None:
+                rows = db.execute(f"{_SHAPES} {order}", [latest]).fetchall()
+            else:
+                query = f"{_SHAPES} WHERE kernel = ? {order}"
+                rows = [row for kernel in kernels for row in db.execute(query, [kernel, latest])]
+            return [
+                Shape(_decode_work(work), variant, device, runs, _decode_times(recent), updated)
+                for work, variant, device, runs, recent, updated in reversed(rows)
+            ]
+
+    def copies(self) -> dict[str, list[tuple[int, float]]]:
+        """Recent transfers by device key, as bytes and seconds."""
+        with self._open() as db:
+            return {row["device"]: _decode_copies(row["copies"]) for row in db.table("links").rows}
+
+    def sessions(self) -> list[Session]:
+        """Oldest first."""
+        with self._open() as db:
+            return [
+                Session(
+                    row["uuid"],
+                    row["started"],
+                    row["policy"],
+                    msgspec.json.decode(row["devices"], type=tuple[Device, ...]),
+                )
+                for row in db.table("sessions").rows_where(order_by="started")
+            ]
+
+    def runs(self, session: Session, page: int = 20_000) -> Iterator[Run]:
+        """A session's runs in order of submission. The file is not held between pages."""
+        query = """
+            SELECT job, work, device, variant, arrival, start, "end", kernel_seconds,
+                   transfer_seconds, build_seconds, moved_bytes, predicted_seconds, priority, context
+            FROM runs JOIN shapes ON shapes.id = runs.shape
+            WHERE session = (SELECT id FROM sessions WHERE uuid = ?) AND job > ?
+            ORDER BY job LIMIT ?"""
+        last = -1
+        while True:
+            with self._open() as db:
+                rows = db.execute(query, [session.uuid, last, page]).fetchall()
+                runs = [
+                    Run._make((job, _decode_work(work), *middle, *_decode_context(context)))
+                    for job, work, *middle, context in rows
+                ]
+            yield from runs
+            if len(runs) < page:
+                return
+            last = runs[-1].job
+
+    # Writing
+
+    def add(self, batches: Iterable[Batch], shapes: Iterable[Shape] = ()) -> int:
+        """Store the runs that are not there yet, all or none, and return how many that was.
+
+        `shapes` fill in what was learned from runs that have since been pruned.
+        """
+        with self._open(write=True) as db:
+            added = sum(_add_runs(db, *batch) for batch in batches)
+            for shape in shapes:
+                id, runs, _ = _shape_row(db, shape.work, shape.variant, shape.device)
+                if shape.runs > runs:
+                    _update_shape(db, id, shape.runs, shape.recent, shape.updated)
+            _trim(db, MAX_RUNS, MAX_SHAPES)
+            return added
+
+    def prune(self, keep: int | None, before: float | None, kernels: Iterable[str]) -> int:
+        """Forget all but `keep` runs, all from `before` a time, and all of `kernels`."""
+        with self._open(write=True) as db:
+            count: int = db.table("runs").count
+            for kernel in kernels:
+                db.execute("DELETE FROM shapes WHERE kernel = ?", [kernel])
+            if before is not None:
+                db.execute("DELETE FROM shapes WHERE updated < ?", [before])
+                started = "(SELECT started FROM sessions WHERE id = session)"
+                db.execute(f'DELETE FROM runs WHERE {started} + "end" < ?', [before])
+            _drop_orphan_runs(db)
+            if keep is not None:
+                latest = "SELECT id FROM runs ORDER BY id DESC LIMIT ?"
+                db.execute(f"DELETE FROM runs WHERE id NOT IN ({latest})", [keep])
+            _drop_empty_sessions(db)
+            count -= db.table("runs").count
+        with self._open() as db:
+            db.vacuum()
+        return count
+
+    def set_aside_if_corrupt(self) -> Path | None:
+        """Rename a damaged file. Another process may have replaced it already, so look again."""
+        try:
+            inode = self.path.stat().st_ino
+            with self._open() as db:
+                if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                    raise CorruptHistoryError
+            self.shapes()
+            self.copies()
+        except CorruptHistoryError:
+            aside = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns()}")
+            with contextlib.suppress(OSError):
+                if self.path.stat().st_ino == inode:
+                    return self.path.rename(aside)
+        except (HistoryError, OSError):
+            pass
+        return None
+
+    @contextlib.contextmanager
+    def _open(self, write: bool = False) -> Iterator[Database]:
+        """Reading a history that does not exist gives an empty one, and creates nothing."""
+        try:
+            if write:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            target = self.path if write or self.path.exists() else ":memory:"
+            connection = sqlite3.connect(target, timeout=self.timeout)
+            with contextlib.closing(connection):
+                db = Database(connection, execute_plugins=False)
+                if write or not schema.is_current(db):
+                    db.execute("PRAGMA synchronous = NORMAL")
+                    # Taking the write lock late could fail at once, whatever the timeout.
+                    connection.execute("BEGIN IMMEDIATE")
+                    schema.migrate(db)
+                    if not write:
+                        connection.commit()
+                yield db
+                connection.commit()
+        except (sqlite3.Error, OSError, msgspec.DecodeError, schema.NewerHistoryError) as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> HistoryError:
+        code = getattr(error, "sqlite_errorname", "")
+        prefix = f"Cannot use the history {self.path}:"
+        if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            return LockedHistoryError(f"{prefix} another process has it locked.")
+        if isinstance(error, schema.NewerHistoryError):
+            return schema.NewerHistoryError(f"{prefix} {error}.")
+        damaged = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+        if code.startswith(damaged) or isinstance(error, msgspec.DecodeError):
+            return CorruptHistoryError(f"{prefix} it is corrupt ({error}).")
+        return HistoryError(f"{prefix} {error}. Set HETSCHED_HOME to a writable folder with room.")
+
+
+def _text(value: object) -> str:
+    return _encode(value).decode()
+
+
+def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
+    sql = db.conn.execute
+    row = (session.uuid, session.started, session.policy, _text(session.devices))
+    upsert = "ON CONFLICT (uuid) DO UPDATE SET devices = excluded.devices"
+    sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?) {upsert}", row)
+    (session_id,) = sql("SELECT id FROM sessions WHERE uuid = ?", [session.uuid]).fetchone()
+    jobs = [run.job for run in runs] or [0]
+    query = "SELECT job FROM runs WHERE session = ? AND job BETWEEN ? AND ?"
+    stored = {job for (job,) in sql(query, [session_id, min(jobs), max(jobs)])}
+    shapes: dict[tuple[Work, str, str], list[Any]] = {}
+    rows = []
+    copies: dict[str, list[tuple[int, float]]] = {}
+    for run in runs:
+        if run.job in stored:
+            continue
+        stored.add(run.job)
+        shape = shapes.get(run[1:4])
+        if shape is None:
+            shape = shapes[run[1:4]] = list(_shape_row(db, run.work, run.variant, run.device))
+        if run.kernel_seconds > 0:
+            shape[1] += 1
+            shape[2].append(run.kernel_seconds)
+        if run.moved_bytes:
+            copies.setdefault(run.device, []).append((run.moved_bytes, run.transfer_seconds))
+        rows.append((session_id, run.job, shape[0], *run[4:13], _encode(run[13:])))
+    # Many rows a statement: each step gives up the GIL, and launches would keep taking it.
+    for at in range(0, len(rows), _ROWS_PER_INSERT):
+        chunk = rows[at : at + _ROWS_PER_INSERT]
+        values = ", ".join([f"(NULL{', ?' * 12}, CAST(? AS TEXT))"] * len(chunk))
+        sql(f"INSERT INTO runs VALUES {values}", [value for row in chunk for value in row])
+    updated = session.started + max((run.end for run in runs), default=0.0)
+    for id, count, recent in shapes.values():
+        _update_shape(db, id, count, recent, updated)
+    for device, new in copies.items():
+        old = sql("SELECT copies FROM links WHERE device = ?", [device]).fetchone()
+        kept = [*(_decode_copies(old[0]) if old else []), *new][-RECENT_COPIES:]
+        sql("INSERT OR REPLACE INTO links VALUES (?, ?)", [device, _text(kept)])
+    return len(rows)
+
+
+def _shape_row(db: Database, work: Work, variant: str, device: str) -> tuple[int, int, list[float]]:
+    """A shape's id, count and recent times. The row is made if need be."""
+    # 4 and 4.0 are one size, so they must be one text.
+    trips, scalars = tuple(map(float, work.trips)), tuple(map(float, work.scalars))
+    text = _text(work._replace(items=float(work.items), trips=trips, scalars=scalars))
+    where = "kernel = ? AND variant = ? AND device = ? AND work = ?"
+    key = (work.kernel, variant, device, text)
+    if row := db.conn.execute(f"SELECT id, runs, recent FROM shapes WHERE {where}", key).fetchone():
+        return row[0], row[1], _decode_times(row[2])
+    row = (work.kernel, work.name, variant, device, text)
+    cursor = db.conn.execute("INSERT INTO shapes VALUES (NULL, ?, ?, ?, ?, ?, 0, '[]', 0)", row)
+    return cursor.lastrowid or 0, 0, []
+
+
+def _update_shape(db: Database, id: int, runs: int, recent: list[float], updated: float) -> None:
+    db.conn.execute(
+        "UPDATE shapes SET runs = ?, recent = ?, updated = max(updated, ?) WHERE id = ?",
+        (runs, _text(recent[-RECENT_SAMPLES:]), updated, id),
+    )
+
+
+def _trim(db: Database, max_runs: int, max_shapes: int) -> None:
+    """Hold the size. Counting rows is slow, so the span of ids stands in for it."""
+    sql = db.conn.execute
+    if sql("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", [max_runs]).rowcount:
+        _drop_empty_sessions(db)
+    (last_shape,) = sql("SELECT coalesce(max(id), 0) FROM shapes").fetchone()
+    if last_shape > max_shapes and db.table("shapes").count > max_shapes:
+        latest = "SELECT id FROM shapes ORDER BY updated DESC, id DESC LIMIT ?"
+        sql(f"DELETE FROM shapes WHERE id NOT IN ({latest})", [max_shapes * 3 // 4])
+        _drop_orphan_runs(db)
+        _drop_empty_sessions(db)
+
+
+def _drop_orphan_runs(db: Database) -> None:
+    db.execute("DELETE FROM runs WHERE shape NOT IN (SELECT id FROM shapes)")
+
+
+def _drop_empty_sessions(db: Database) -> None:
+    db.execute(
+        "DELETE FROM sessions WHERE NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id)"
+    )

@@ -1,0 +1,1 @@
+"""OpenCL C to an immutable IR, and what can be read from it. Needs no driver."""

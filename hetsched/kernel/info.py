@@ -1,0 +1,55 @@
+"""What analysis finds out about a program. Importing this does not load libclang."""
+
+from dataclasses import dataclass
+
+from hetsched.kernel import ir
+from hetsched.kernel.source import Source
+from hetsched.kernel.types import Image, Pointer, Type
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    name: str
+    type: Type
+    read: bool = False
+    written: bool = False
+    steers: str = ""
+    """`loop` for an integer that reaches a loop's condition, `branch` for other conditions."""
+    pixel_calls: frozenset[str] = frozenset()
+    """For an image: the suffixes (`f`, `i`, `ui`, `h`) of the calls that access it."""
+
+    @property
+    def is_memory(self) -> bool:
+        """Whether it takes a buffer or an image."""
+        if isinstance(self.type, Pointer):
+            return self.type.space != "local"
+        return isinstance(self.type, Image)
+
+
+@dataclass(frozen=True, slots=True)
+class KernelInfo:
+    name: str
+    params: tuple[Param, ...]
+    needs_doubles: bool
+    data_dependent: bool
+    """Whether the contents of a buffer reach a loop's condition."""
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """Names of the arguments that the kernel may read."""
+        return frozenset(param.name for param in self.params if param.read)
+
+    @property
+    def writes(self) -> frozenset[str]:
+        """Names of the arguments that the kernel may write."""
+        return frozenset(param.name for param in self.params if param.written)
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramInfo:
+    source: Source
+    module: ir.Module
+    """As the usual device sees it."""
+    kernels: dict[str, KernelInfo]
+    digest: str
+    """Of the text, the includes and the options. Comments and paths do not count."""

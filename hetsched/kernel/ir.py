@@ -1,0 +1,217 @@
+"""A small, typed, immutable tree for OpenCL C.
+
+Conversions are explicit `Cast`s, `a[i]` is `Deref(a + i)`, `p->x` is `Member(Deref(p))`,
+and the three loops are one `Loop`. `line` counts lines of `Source.lines`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import dataclass_transform
+
+from hetsched.kernel.types import Field, Space, Type
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Node:
+    """Subclasses are frozen dataclasses that compare by identity."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False)(cls)
+
+    def children(self) -> Iterator["Node"]:
+        for value in vars(self).values():
+            if isinstance(value, Node):
+                yield value
+            elif type(value) is tuple:
+                yield from (item for item in value if isinstance(item, Node))
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it, parents first."""
+        stack: list[Node] = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack += reversed(list(node.children()))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable:
+    name: str
+    type: Type
+    space: Space = "private"
+
+
+class Expr(Node):
+    type: Type
+
+
+class Const(Expr):
+    value: int | float | str
+
+
+class Ref(Expr):
+    variable: Variable
+
+
+class Unary(Expr):
+    op: str
+    operand: Expr
+
+
+class Binary(Expr):
+    """Includes `&&`, `||` and the comma. In pointer arithmetic the pointer is on the left."""
+
+    op: str
+    left: Expr
+    right: Expr
+
+
+class Assign(Expr):
+    """`target op= value`. `++` and `--` are `+= 1` and `-= 1`."""
+
+    op: str
+    target: Expr
+    value: Expr
+    gives_old: bool = False
+
+
+class Select(Expr):
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+
+class Cast(Expr):
+    """A conversion of value, or with `bits` a reinterpretation such as `as_float`."""
+
+    operand: Expr
+    bits: bool = False
+
+
+class Call(Expr):
+    name: str
+    args: tuple[Expr, ...]
+    line: int
+    function: str = ""
+    """Its key in `Module.functions`; empty for a built-in."""
+
+
+class Deref(Expr):
+    pointer: Expr
+    line: int
+
+
+class AddressOf(Expr):
+    """`&place`, or an array's decay to a pointer."""
+
+    place: Expr
+
+
+class Member(Expr):
+    base: Expr
+    field: Field
+
+
+class Swizzle(Expr):
+    base: Expr
+    indices: tuple[int, ...]
+
+
+class Compose(Expr):
+    """A vector literal, or the initialiser of an array or a struct."""
+
+    parts: tuple[Expr, ...]
+
+
+class Unknown(Expr):
+    """Something that the IR has no form for. Analyses must assume the worst of `parts`."""
+
+    what: str
+    parts: tuple[Node, ...]
+
+
+class Declare(Node):
+    variable: Variable
+    value: Expr | None
+
+
+class Block(Node):
+    """Statements in order. An `Expr` among them is evaluated for its effects."""
+
+    body: tuple[Node, ...]
+
+
+class If(Node):
+    condition: Expr
+    then: Node
+    otherwise: Node | None
+    line: int
+
+
+class Loop(Node):
+    start: Node | None
+    condition: Expr | None
+    step: Expr | None
+    body: Node
+    line: int
+    body_first: bool = False
+
+
+class Switch(Node):
+    value: Expr
+    body: Block
+    line: int
+
+
+class Case(Node):
+    """A label in a switch's body. `value` is None for `default`."""
+
+    value: int | None
+
+
+class Label(Node):
+    name: str
+
+
+class Jump(Node):
+    """`break`, `continue`, or `goto label`."""
+
+    kind: str
+    label: str = ""
+
+
+class Return(Node):
+    value: Expr | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    name: str
+    params: tuple[Variable, ...]
+    result: Type
+    body: Block
+    is_kernel: bool
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    functions: Mapping[str, Function]
+    constants: tuple[Declare, ...]
+    """Variables at program scope."""
+    errors: tuple[str, ...]
+    """When there are any, statements may be missing from the tree."""
+
+    @property
+    def kernels(self) -> dict[str, Function]:
+        return {f.name: f for f in self.functions.values() if f.is_kernel}
+
+    def reachable(self, function: Function) -> list[Function]:
+        """`function` and all that it calls, directly or not."""
+        found = [function]
+        for caller in found:
+            for node in caller.body.walk():
+                callee = self.functions.get(node.function) if isinstance(node, Call) else None
+                if callee is not None and callee not in found:
+                    found.append(callee)
+        return found

@@ -1,0 +1,303 @@
+"""From libclang's tree to the IR."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hetsched.errors import BuildError
+from hetsched.kernel import ir, libclang
+from hetsched.kernel.preprocess import Expanded
+from hetsched.kernel.source import Source
+from hetsched.kernel.types import INT, ArrayOf, Field, Opaque, Pointer, Struct, Type, Vector
+
+MAX_NESTING = 200
+"""Levels of statements and expressions. Each operator of `a + b + c + ...` is one."""
+
+# Indexed by CXBinaryOperatorKind and CXUnaryOperatorKind.
+_BINARY = "? ? ? * / % + - << >> ? < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
+_BINARY_OPS = _BINARY.split()
+_UNARY_OPS = ["?", "x++", "x--", "++x", "--x", "&", "*", "+", "-", "~", "!"]
+_KERNEL_KEYWORD = re.compile(rb"\b(__)?kernel(_exec)?\b")
+_CONSTANTS = {
+    "INTEGER_LITERAL",
+    "FLOATING_LITERAL",
+    "CHARACTER_LITERAL",
+    "CXX_BOOL_LITERAL_EXPR",
+    "CXX_UNARY_EXPR",  # sizeof and vec_step
+}
+_ERROR = 3
+
+
+def lower(source: Source, expanded: Expanded) -> ir.Module:
+    """Parse preprocessed text. Errors are returned in the module, with file and line."""
+    unit = libclang.parse(expanded.text, source.options)
+    errors = [
+        f"{source.where(d.location.line)}: error: {d.spelling}"
+        for d in unit.diagnostics
+        if d.severity >= _ERROR
+    ]
+    lowering = _Lowering(expanded.text.encode())
+    functions: dict[str, ir.Function] = {}
+    constants: list[ir.Declare] = []
+    for cursor in unit.cursor.get_children():
+        kind = cursor.kind.name
+        if kind not in ("FUNCTION_DECL", "VAR_DECL") or not _in_program(cursor):
+            continue
+        try:
+            if kind == "VAR_DECL":
+                constants.append(lowering.declare(cursor))
+            elif cursor.is_definition():
+                functions[cursor.get_usr()] = lowering.function(cursor)
+        except RecursionError:
+            raise BuildError("The source nests too deeply to be read. Flatten it.") from None
+    return ir.Module(functions, tuple(constants), (*expanded.errors, *errors, *lowering.errors))
+
+
+def _in_program(cursor: Any) -> bool:
+    return cursor.location.file is not None and cursor.location.file.name == libclang.FILE
+
+
+class _Lowering:
+    def __init__(self, text: bytes) -> None:
+        self.errors: list[str] = []
+        self._text = text
+        self._type = libclang.TypeReader()
+        self._variables: dict[tuple[str, int], ir.Variable] = {}
+        self._depth = 0
+
+    def function(self, cursor: Any) -> ir.Function:
+        params = tuple(self._variable(param) for param in cursor.get_arguments())
+        head = self._text[cursor.extent.start.offset : cursor.location.offset]
+        bodies = [c for c in cursor.get_children() if c.kind.name == "COMPOUND_STMT"]
+        return ir.Function(
+            cursor.spelling,
+            params,
+            self._type(cursor.result_type),
+            self._block(bodies),
+            bool(_KERNEL_KEYWORD.search(head)),
+            cursor.location.line,
+        )
+
+    def declare(self, cursor: Any) -> ir.Declare:
+        variable = self._variable(cursor)
+        value = libclang.initialiser(cursor)
+        return ir.Declare(variable, None if value is None else self._expr(value))
+
+    def _variable(self, cursor: Any) -> ir.Variable:
+        key = (cursor.spelling, cursor.location.offset)
+        if key not in self._variables:
+            type, space = self._type(cursor.type), libclang.space_of(cursor.type)
+            if isinstance(type, ArrayOf) and cursor.kind.name == "PARM_DECL":
+                const = "const " in cursor.type.get_canonical().spelling
+                type, space = Pointer(type.element, space, const), "private"
+            self._variables[key] = ir.Variable(cursor.spelling, type, space)
+        return self._variables[key]
+
+    def _block(self, cursors: list[Any]) -> ir.Block:
+        if len(cursors) == 1 and cursors[0].kind.name == "COMPOUND_STMT":
+            cursors = list(cursors[0].get_children())
+        body: list[ir.Node] = []
+        for cursor in cursors:
+            # A label holds the statement after it; in the IR they stand side by side.
+            while (kind := cursor.kind.name) in ("CASE_STMT", "DEFAULT_STMT", "LABEL_STMT"):
+                children = list(cursor.get_children())
+                if kind == "LABEL_STMT":
+                    body.append(ir.Label(cursor.spelling))
+                else:
+                    value = libclang.evaluate(children[0]) if kind == "CASE_STMT" else None
+                    body.append(ir.Case(None if value is None else int(value)))
+                cursor = children[-1]
+            if kind == "DECL_STMT":
+                body += [
+                    self.declare(c) for c in cursor.get_children() if c.kind.name == "VAR_DECL"
+                ]
+            elif kind != "NULL_STMT":
+                body.append(self._nested(self._statement, cursor))
+        return ir.Block(tuple(body))
+
+    def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
+        if self._depth >= MAX_NESTING:
+            self.errors.append(f"the source nests deeper than the limit of {MAX_NESTING} levels")
+            return ir.Unknown(Opaque("void"), "deep nesting", ())
+        self._depth += 1
+        node = lower(cursor)
+        self._depth -= 1
+        return node
+
+    def _statement(self, cursor: Any) -> ir.Node:
+        if cursor.kind.is_expression():
+            return self._expression(cursor)
+        parts, line = list(cursor.get_children()), cursor.location.line
+        match cursor.kind.name:
+            case "COMPOUND_STMT" | "UNEXPOSED_STMT":
+                return self._block([part for part in parts if not part.kind.is_attribute()])
+            case "IF_STMT":
+                otherwise = self._block(parts[2:]) if len(parts) > 2 else None
+                return ir.If(self._expr(parts[0]), self._block(parts[1:2]), otherwise, line)
+            case "WHILE_STMT":
+                return ir.Loop(None, self._expr(parts[0]), None, self._block(parts[1:]), line)
+            case "DO_STMT":
+                body = self._block(parts[:1])
+                return ir.Loop(None, self._expr(parts[1]), None, body, line, body_first=True)
+            case "FOR_STMT":
+                return self._for(cursor, parts)
+            case "SWITCH_STMT":
+                return ir.Switch(self._expr(parts[0]), self._block(parts[1:]), line)
+            case "BREAK_STMT":
+                return ir.Jump("break")
+            case "CONTINUE_STMT":
+                return ir.Jump("continue")
+            case "GOTO_STMT":
+                return ir.Jump("goto", parts[0].spelling)
+            case "RETURN_STMT":
+                return ir.Return(self._expr(parts[0]) if parts else None)
+        return self._unknown(cursor, Opaque("void"), parts)
+
+    def _for(self, cursor: Any, parts: list[Any]) -> ir.Loop:
+        """libclang leaves out the absent parts, so tell them by the semicolons before each."""
+        start = cursor.extent.start.offset
+        slots: list[Any] = [None, None, None]
+        for part in parts[:-1]:
+            slots[min(2, self._text.count(b";", start, part.extent.start.offset))] = part
+        first, condition, step = slots
+        return ir.Loop(
+            None if first is None else self._block([first]),
+            None if condition is None else self._expr(condition),
+            None if step is None else self._expr(step),
+            self._block(parts[-1:]),
+            cursor.location.line,
+        )
+
+    def _expr(self, cursor: Any) -> ir.Expr:
+        expr: ir.Expr = self._nested(self._expression, cursor)
+        return expr
+
+    def _expression(self, cursor: Any) -> ir.Expr:
+        kind = cursor.kind.name
+        type = self._type(cursor.type)
+        if kind in _CONSTANTS:
+            return ir.Const(type, libclang.evaluate(cursor) or 0)
+        if kind == "STRING_LITERAL":
+            return ir.Const(type, cursor.spelling)
+        if kind == "DECL_REF_EXPR":
+            target = cursor.referenced
+            if target.kind.name == "ENUM_CONSTANT_DECL":
+                return ir.Const(type, target.enum_value)
+            variable = self._variable(target)
+            return ir.Ref(variable.type, variable)
+        parts = [part for part in cursor.get_children() if part.kind.name != "TYPE_REF"]
+        match kind:
+            case "UNEXPOSED_EXPR" if len(parts) == 1:
+                return self._unexposed(cursor, type, parts[0])
+            case "PAREN_EXPR" | "COMPOUND_LITERAL_EXPR" if parts:
+                return self._expr(parts[-1])
+            case "CSTYLE_CAST_EXPR":
+                return _convert(self._expr(parts[-1]), type)
+            case "BINARY_OPERATOR" | "COMPOUND_ASSIGNMENT_OPERATOR":
+                op = _BINARY_OPS[
+                    libclang.cursor_number("clang_getCursorBinaryOperatorKind", cursor)
+                ]
+                return _binary(type, op, self._expr(parts[0]), self._expr(parts[1]))
+            case "UNARY_OPERATOR":
+                number = libclang.cursor_number("clang_getCursorUnaryOperatorKind", cursor)
+                if 0 < number < len(_UNARY_OPS):
+                    operand = self._expr(parts[0])
+                    return _unary(type, _UNARY_OPS[number], operand, cursor.location.line)
+            case "CONDITIONAL_OPERATOR":
+                return ir.Select(type, *(self._expr(part) for part in parts))
+            case "ARRAY_SUBSCRIPT_EXPR":
+                base, index = self._expr(parts[0]), self._expr(parts[1])
+                if isinstance(base.type, Vector):
+                    base = ir.AddressOf(Pointer(type, "generic"), base)
+                pointer = index.type if isinstance(index.type, Pointer) else base.type
+                return ir.Deref(type, _binary(pointer, "+", base, index), cursor.location.line)
+            case "MEMBER_REF_EXPR" if parts:
+                base = _pointed_at(self._expr(parts[0]), cursor.location.line)
+                if isinstance(base.type, Struct) and (field := _field(base.type, cursor.spelling)):
+                    return ir.Member(type, base, field)
+                if not cursor.spelling.isidentifier():
+                    return base  # an anonymous member, which `_field` looks through
+            case "CALL_EXPR":
+                callee = cursor.referenced
+                own = callee is not None and _in_program(callee) and callee.get_definition()
+                args = tuple(self._expr(part) for part in parts[1:])
+                key = callee.get_usr() if own else ""
+                return ir.Call(type, cursor.spelling, args, cursor.location.line, key)
+            case "INIT_LIST_EXPR":
+                return ir.Compose(type, tuple(self._expr(part) for part in parts))
+        return self._unknown(cursor, type, parts)
+
+    def _unexposed(self, cursor: Any, type: Type, child: Any) -> ir.Expr:
+        """Implicit conversions, swizzles and `as_T` all look alike to libclang."""
+        operand = self._expr(child)
+        if not isinstance(operand.type, Vector) and operand.type == type:
+            return operand
+        outer, inner = cursor.extent, child.extent
+        if outer == inner:
+            return _convert(operand, type)
+        tail = self._text[inner.end.offset : outer.end.offset].decode(errors="replace")
+        if match := re.fullmatch(r"\s*(?:\.|->)\s*(\w+)", tail):
+            base = _pointed_at(operand, cursor.location.line)
+            if isinstance(base.type, Vector):
+                return ir.Swizzle(type, base, _components(match[1], base.type.count))
+        if operand.type.size == type.size and type != operand.type:
+            return ir.Cast(type, operand, bits=True)
+        return _convert(operand, type)
+
+    def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
+        code = [p for p in parts if p.kind.is_expression() or p.kind.is_statement()]
+        return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
+
+
+def _convert(operand: ir.Expr, type: Type) -> ir.Expr:
+    if isinstance(operand.type, ArrayOf) and isinstance(type, Pointer):
+        return ir.AddressOf(type, operand)
+    if isinstance(operand.type, Pointer) and isinstance(type, ArrayOf):
+        return operand  # libclang reports a parameter declared as an array by that type
+    return operand if operand.type == type else ir.Cast(type, operand)
+
+
+def _pointed_at(base: ir.Expr, line: int) -> ir.Expr:
+    return ir.Deref(base.type.target, base, line) if isinstance(base.type, Pointer) else base
+
+
+def _field(struct: Struct, name: str) -> Field | None:
+    for field in struct.fields:
+        if field.name == name and name:
+            return field
+        if not field.name and isinstance(field.type, Struct) and (f := _field(field.type, name)):
+            return Field(name, f.type, field.offset + f.offset)
+    return None
+
+
+def _binary(type: Type, op: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
+    if op.endswith("=") and op not in ("<=", ">=", "==", "!="):
+        return ir.Assign(type, op[:-1], left, right)
+    if op == "+" and isinstance(right.type, Pointer):
+        left, right = right, left
+    return ir.Binary(type, op, left, right)
+
+
+def _unary(type: Type, op: str, operand: ir.Expr, line: int) -> ir.Expr:
+    if len(op) == 3:
+        return ir.Assign(type, op[1], operand, ir.Const(INT, 1), gives_old=op[0] == "x")
+    if op == "&":
+        return ir.AddressOf(type, operand)
+    if op == "*":
+        return ir.Deref(type, operand, line)
+    return operand if op == "+" else ir.Unary(type, op, operand)
+
+
+def _components(name: str, count: int) -> tuple[int, ...]:
+    padded = 4 if count == 3 else count
+    halves = {
+        "lo": range(padded // 2),
+        "hi": range(padded // 2, padded),
+        "even": range(0, padded, 2),
+        "odd": range(1, padded, 2),
+    }
+    if name in halves:
+        return tuple(halves[name])
+    if name[0] in "sS":
+        return tuple(int(digit, 16) for digit in name[1:])
+    return tuple("xyzwrgba".index(letter) % 4 for letter in name)

@@ -1,0 +1,129 @@
+"""Macro expansion with pcpp. libclang's tokens and ranges are unusable inside macros."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pcpp import Action, OutputDirective, Preprocessor
+
+from hetsched.errors import BuildError
+from hetsched.kernel.source import Source
+
+MAX_EXPANDED_TOKENS = 600_000
+"""Tokens that pass through macro expansion, counting each level of nesting."""
+
+_EVERYWHERE = {
+    **{f"CL_VERSION_{v[0]}_{v[1]}": v for v in ("100", "110", "120", "200", "300")},
+    "__ENDIAN_LITTLE__": "1",
+    "CHAR_BIT": "8",
+    "INT_MAX": "2147483647",
+}
+USUAL_DEVICE = {
+    "__OPENCL_VERSION__": "120",
+    "__IMAGE_SUPPORT__": "1",
+    "cl_khr_fp64": "1",
+    "cl_khr_byte_addressable_store": "1",
+    "cl_khr_global_int32_base_atomics": "1",
+    "cl_khr_local_int32_base_atomics": "1",
+}
+_BUILT_IN = re.compile(r"M_(PI|E|LN|LOG|SQRT|[12]_)\w*|(FLT|DBL)_\w+|MAXFLOAT|INFINITY|NAN|NULL")
+_DEVICE_MACRO = re.compile(r"cl_[a-z]+_\w+|__\w+|POCL_\w+|FP_FAST_\w+")
+
+
+@dataclass(frozen=True, slots=True)
+class Expanded:
+    text: str
+    """Line for line with the source."""
+    device_macros: frozenset[str]
+    """Macros that conditions asked about, and that only some devices define."""
+    errors: tuple[str, ...]
+
+
+def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded:
+    """Preprocess as a device that defines the macros in `device` would."""
+    expander = _Expander(source)
+    standard = next((w[10:] for w in source.options if w.startswith("-cl-std=CL")), "1.2")
+    macros = {**_EVERYWHERE, "__OPENCL_C_VERSION__": standard.replace(".", "") + "0", **device}
+    if "-cl-fast-relaxed-math" in source.options:
+        macros["__FAST_RELAXED_MATH__"] = "1"
+    for word in source.options:
+        if word.startswith("-D"):
+            name, equals, value = word[2:].partition("=")
+            macros[name] = value if equals else "1"
+        elif word.startswith("-U"):
+            macros.pop(word[2:], None)
+    for name, value in macros.items():
+        expander.define(f"{name} {value}")
+    try:
+        expander.parse("\n".join(source.lines) + "\n", "<source>")
+        text = expander.render()
+    except RecursionError:
+        raise BuildError("Macros nest too deeply, or an include includes itself.") from None
+    except (IndexError, AttributeError, AssertionError, KeyError):
+        return Expanded("", frozenset(), ("a preprocessor directive is malformed",))
+    fixed = macros.keys() - device.keys()
+    asked = expander.asked - expander.defined - fixed
+    return Expanded(text, frozenset(filter(_DEVICE_MACRO.fullmatch, asked)), tuple(expander.errors))
+
+
+class _Expander(Preprocessor):  # type: ignore[misc]
+    def __init__(self, source: Source) -> None:
+        self._work = 0
+        super().__init__()
+        self.errors: list[str] = []
+        self.asked: set[str] = set()
+        self.defined: set[str] = {"__cplusplus"}
+        self._source = source
+        for folder in source.include_folders:
+            self.add_path(str(folder))
+
+    def render(self) -> str:
+        parts: list[str] = []
+        line = 1
+        while token := self.token():
+            if token.type in self.t_LINECONT:
+                continue
+            if token.type in self.t_WS:
+                parts.append(" ")
+                continue
+            if self.include_depth == 1 and token.lineno > line:
+                parts.append("\n" * (token.lineno - line))
+                line = token.lineno
+            # Two tokens that met through a macro must not read as one, as in `-NEGATIVE`.
+            if getattr(token, "expanded_from", None) and parts and parts[-1][-1:] in ("+", "-"):
+                glued = len(parts) > 1 and re.search(r"[\d.][eEpP][+-]$", "".join(parts[-4:]))
+                if not glued and token.value[:1] in ("+", "-"):
+                    parts.append(" ")
+            parts.append(str(token.value))
+        return "".join(parts) + "\n"
+
+    def expand_macros(self, tokens: list[Any], expanding_from: Any = ()) -> Any:
+        if expanding_from:
+            self._work += len(tokens) + 8
+        if self._work > MAX_EXPANDED_TOKENS:
+            raise BuildError(
+                f"Macros expand to more than the limit of {MAX_EXPANDED_TOKENS:,} tokens. "
+                "Use loops or functions in place of the largest ones."
+            )
+        return super().expand_macros(tokens, list(expanding_from))
+
+    def on_error(self, file: str, line: int, msg: str) -> None:
+        self.errors.append(f"{self._source.where(line)}: error: {msg}")
+
+    def on_directive_handle(self, directive: Any, toks: list[Any], *rest: Any) -> bool:
+        self.lastdirective = directive
+        names = [token.value for token in toks if token.type == self.t_ID]
+        if directive.value in ("if", "elif", "ifdef", "ifndef"):
+            self.asked.update(names)
+        elif directive.value == "define":
+            self.defined.update(names[:1])
+        return True
+
+    def on_directive_unknown(self, directive: Any, toks: list[Any], *rest: Any) -> None:
+        if directive.value == "error":
+            self.on_error("", directive.lineno, "".join(token.value for token in toks))
+        raise OutputDirective(Action.IgnoreAndRemove)
+
+    def on_unknown_macro_in_defined_expr(self, tok: Any) -> bool:
+        return bool(_BUILT_IN.fullmatch(tok.value))

@@ -1,0 +1,234 @@
+"""One device's context: memory, builds and launches. Failures come out as `DriverError`."""
+
+import contextlib
+import hashlib
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from hetsched.core.values import Device
+from hetsched.errors import BuildError, DriverError
+from hetsched.home import write_atomically
+from hetsched.opencl import raw
+from hetsched.opencl.identity import Facts
+from hetsched.opencl.values import ImageLayout, Memory, Sampler
+
+MAX_CACHED_BINARIES = 512
+_CACHES_ITS_OWN_BUILDS = ("pocl", "nvidia", "oclgrind")
+_JOB_SPECIFIC = frozenset(
+    getattr(cl.status_code, name)
+    for name in dir(cl.status_code)
+    if name.startswith(("INVALID_WORK", "INVALID_ARG", "INVALID_GLOBAL", "INVALID_IMAGE", "IMAGE_"))
+    or name in ("INVALID_BUFFER_SIZE", "INVALID_KERNEL_NAME", "INVALID_KERNEL_ARGS")
+)
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
+_yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
+
+Event = cl.Event
+
+
+class Kernel:
+    """A built kernel. Setting arguments is not thread-safe, so only a grant's holder may."""
+
+    def __init__(self, handle: cl.Kernel, device: cl.Device) -> None:
+        self.handle = handle
+        ask: Any = handle.get_work_group_info
+        info = cl.kernel_work_group_info
+        self.max_group: int = ask(info.WORK_GROUP_SIZE, device)
+        self.local_bytes: int = ask(info.LOCAL_MEM_SIZE, device)
+        self.required_group: tuple[int, ...] = tuple(ask(info.COMPILE_WORK_GROUP_SIZE, device))
+        self.arity: int = handle.num_args
+
+
+class Driver:
+    """Everything done on one device goes through here."""
+
+    def __init__(
+        self, device: Device, facts: Facts, handle: cl.Device, in_place: bool, pinned: Sequence[int]
+    ) -> None:
+        self.device = device
+        self.facts = facts
+        self.in_place = in_place
+        self.pinned = pinned
+        """The cores to which threads that wait for this device must be confined, if any."""
+        self._handle = handle
+        self._samplers: dict[Sampler, cl.Sampler] = {}
+        with self._checked("opening the device"):
+            # On Intel's runtime a queue does not keep its context alive.
+            self.context = cl.Context([handle])
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.context, properties=profiling)
+            # Copies have their own queue, so that they need not wait for a running kernel.
+            self._copies = cl.CommandQueue(self.context)
+
+    def start_threads(self) -> None:
+        """Make a CPU runtime start its pool, with more work-groups than it has threads."""
+        if self.device.vendor == "pocl":
+            return
+        with self._checked("starting the device"):
+            source = "kernel void k(global int *a) { for (int i = 0; i < 99; i++) atomic_inc(a); }"
+            kernel = cl.Kernel(raw.build_program(self.context, source, b""), "k")
+            kernel.set_arg(0, counter := cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4))
+            cl.enqueue_nd_range_kernel(self.queue, kernel, (4096,), (1,)).wait()
+            counter.release()
+
+    # Memory. Every copy blocks: a pending copy's event waits in its destructor, with the GIL.
+
+    def wrap(self, host: np.ndarray) -> Memory:
+        """A buffer that is this very host memory. Only for `in_place` devices."""
+        try:
+            return cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+        except cl.Error as error:
+            raise self._error("making a buffer", error) from error
+
+    def allocate(self, nbytes: int, layout: ImageLayout | None) -> Memory:
+        flags = cl.mem_flags.READ_WRITE
+        with self._checked(f"allocating {nbytes:,} bytes"):
+            if layout is None:
+                return cl.Buffer(self.context, flags, nbytes)
+            order = getattr(cl.channel_order, layout.order)
+            format = cl.ImageFormat(order, getattr(cl.channel_type, layout.type))
+            return cl.create_image(self.context, flags, format, layout.shape)
+
+    def upload(self, memory: Memory, host: np.ndarray, layout: ImageLayout | None) -> None:
+        self._copy("copying to the device", memory, host, layout)
+
+    def download(self, host: np.ndarray, memory: Memory, layout: ImageLayout | None) -> None:
+        self._copy("copying from the device", host, memory, layout)
+
+    def download_part(self, host: np.ndarray, memory: Memory, offset: int) -> None:
+        self._copy("copying from the device", host, memory, None, src_offset=offset)
+
+    def _copy(
+        self, doing: str, to: Any, source: Any, layout: ImageLayout | None, **at: Any
+    ) -> None:
+        if layout is not None:
+            at = {"origin": (0,) * len(layout.shape), "region": layout.shape}
+        with self._checked(doing):
+            cl.enqueue_copy(self._copies, to, source, is_blocking=True, **at)
+
+    def sampler(self, sampler: Sampler) -> cl.Sampler:
+        if sampler not in self._samplers:
+            with self._checked("making a sampler"):
+                made = cl.Sampler(self.context, sampler.normalized_coords, *sampler.modes())
+            self._samplers[sampler] = made
+        return self._samplers[sampler]
+
+    def as_array(self, memory: Memory | None, like: np.ndarray) -> Any:
+        """`memory` as a `pyopencl.array.Array` of the same shape and dtype as `like`."""
+        from pyopencl.array import Array
+
+        data: Any = memory
+        return Array(self.queue, like.shape, like.dtype, data=data)
+
+    # Programs
+
+    def build(
+        self, text: str, options: Sequence[str], names: Sequence[str], cache: Path
+    ) -> dict[str, Kernel]:
+        """Compile, or load an earlier binary from `cache`. Return those of `names` that exist."""
+        words = [*options, *shlex.split(os.environ.get("PYOPENCL_BUILD_OPTIONS", ""))]
+        # Drivers disagree on quoting, so a definition that needs it goes into the text.
+        spaced = [w for w in words if w.startswith("-D") and any(c in w for c in " \t\"'\\")]
+        text = "".join(f"#define {w[2:].replace('=', ' ', 1)}\n" for w in spaced) + text
+        flags = " ".join(w for w in words if w not in spaced and " " not in w).encode()
+        digest = hashlib.sha256(f"{self.device.key}\0{flags!r}\0{text}".encode()).hexdigest()
+        cacheable = self.device.vendor not in _CACHES_ITS_OWN_BUILDS and "#include" not in text
+        with self._checked("building"):
+            program = self._load(cache / digest, flags) if cacheable else None
+            if program is None:
+                try:
+                    program = raw.build_program(self.context, text, flags)
+                except raw.CompileFailure as failure:
+                    raise BuildError(str(failure)) from None
+                if cacheable:
+                    _store(cache / digest, program.get_info(cl.program_info.BINARIES)[0])
+            built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+            return {n: Kernel(cl.Kernel(program, n), self._handle) for n in names if n in built}
+
+    def _load(self, path: Path, flags: bytes) -> Any:
+        with contextlib.suppress(OSError, cl.Error, raw.CompileFailure):
+            data = path.read_bytes()
+            # A damaged binary could crash the driver.
+            if hashlib.sha256(data[32:]).digest() == data[:32]:
+                return raw.build_program(self.context, data[32:], flags)
+        return None
+
+    # Launches
+
+    def launch(
+        self,
+        kernel: Kernel,
+        args: Sequence[Any],
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...] | None,
+        offset: tuple[int, ...] | None,
+    ) -> Event:
+        """Start a kernel. Scalars are given as bytes. If this fails, nothing has run."""
+        handle = kernel.handle
+        try:
+            for position, arg in enumerate(args):
+                if type(arg) is bytes:
+                    raw.set_arg_bytes(handle, position, arg)
+                else:
+                    handle.set_arg(position, arg)
+            return cl.enqueue_nd_range_kernel(self.queue, handle, global_size, local_size, offset)
+        except cl.Error as error:
+            raise self._error("launching the kernel", error) from error
+
+    def ends_within(self, event: Event, seconds: float) -> bool:
+        """Watch a kernel for a moment without sleeping, which is quicker than being woken."""
+        deadline = perf_counter() + seconds
+        with contextlib.suppress(cl.Error):  # `wait` will report it
+            self.queue.flush()
+            while raw.event_status(event, _STATUS) > 0:
+                if perf_counter() > deadline:
+                    return False
+                _yield_core()
+        return True
+
+    def wait(self, event: Event) -> float:
+        """Wait for a kernel. Return its seconds by the device's clock, or 0 if it has none."""
+        try:
+            event.wait()
+        except cl.Error as error:
+            raise self._error("running the kernel", error) from error
+        try:
+            return 1e-9 * (event.get_profiling_info(_END) - event.get_profiling_info(_START))
+        except cl.Error:
+            return 0.0
+
+    def finish(self) -> None:
+        with self._checked("finishing the queue"):
+            self.queue.finish()
+
+    @contextlib.contextmanager
+    def _checked(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            raise self._error(doing, error) from error
+
+    def _error(self, doing: str, error: cl.Error) -> DriverError:
+        code = (
+            getattr(error, "code", None)
+            if error.args and not isinstance(error.args[0], str)
+            else None
+        )
+        message = f"{self.device.id} failed while {doing}: {error}"
+        return DriverError(message, self.device.id, job_specific=code in _JOB_SPECIFIC)
+
+
+def _store(path: Path, binary: bytes) -> None:
+    with contextlib.suppress(OSError):
+        write_atomically(path, hashlib.sha256(binary).digest() + binary)
+        cached = sorted(path.parent.iterdir(), key=lambda file: file.stat().st_mtime)
+        for old in cached[:-MAX_CACHED_BINARIES]:
+            old.unlink()

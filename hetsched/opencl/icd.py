@@ -1,0 +1,103 @@
+"""Finding drivers that the OpenCL loader would miss, and telling it of them."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
+UNREGISTERED_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so")
+"""Containers often get the vendor's library without its `.icd` file."""
+
+
+def driver_libraries() -> tuple[list[str], list[str]]:
+    """The libraries that the system registers, and the others that we found.
+
+    A user who sets `OCL_ICD_VENDORS` has chosen the drivers, so nothing is added.
+    """
+    if os.environ.get("OCL_ICD_VENDORS") or not sys.platform.startswith("linux"):
+        return [], []
+    system = _registered(Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS))
+    taken = {_stem(name) for name in [*system, *os.environ.get("OCL_ICD_FILENAMES", "").split(":")]}
+    candidates: list[str] = []
+    for prefix in filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX"))):
+        for name in _registered(Path(prefix, "etc/OpenCL/vendors")):
+            # Intel's wheel leaves a placeholder where the prefix should be.
+            paths = (Path(name), Path(prefix, "lib", Path(name).name))
+            candidates += [str(path) for path in paths if path.is_file()][:1]
+    candidates += [n for n in UNREGISTERED_LIBRARIES if _stem(n) not in taken and _loads(n)]
+    extra = []
+    for library in candidates:
+        if _stem(library) not in taken:
+            taken.add(_stem(library))
+            extra.append(library)
+    return system, extra
+
+
+@contextlib.contextmanager
+def offered(system: list[str], extra: list[str]) -> Iterator[None]:
+    """Show the loader these drivers. It looks once per process, at the first OpenCL call.
+
+    A folder of `.icd` files is the one means that every loader honours. The environment
+    is put back afterwards, so that child processes do not inherit it.
+    """
+    if not extra:
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="hetsched-icd-") as folder:
+        for number, library in enumerate([*system, *extra]):
+            Path(folder, f"{number:02}.icd").write_text(library + "\n")
+        with environment({"OCL_ICD_VENDORS": folder}):
+            yield
+
+
+@contextlib.contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def gpu_likely(libraries: list[str]) -> bool:
+    """Whether a GPU's driver and its device node are both there, judged without OpenCL."""
+    nodes = {"nvidia": "/dev/nvidiactl", "amdocl": "/dev/kfd", "igdrcl": "/dev/dri"}
+    names = " ".join(libraries).lower()
+    return any(word in names and Path(node).exists() for word, node in nodes.items())
+
+
+def is_loaded(library: str) -> bool:
+    try:
+        ctypes.CDLL(library, mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def _registered(folder: Path) -> list[str]:
+    names = []
+    for path in sorted(folder.glob("*.icd")):
+        with contextlib.suppress(OSError):
+            names += path.read_text(errors="replace").strip().splitlines()[:1]
+    return [name for name in names if "_emu" not in Path(name).name]
+
+
+def _stem(library: str) -> str:
+    return Path(library).name.partition(".so")[0]

@@ -1,0 +1,155 @@
+"""Stable names for devices, and which of them are the same hardware."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyopencl as cl
+
+from hetsched.core.values import Device
+from hetsched.opencl.selectors import format_cores
+
+_VENDORS = {
+    "portable computing": "pocl",
+    "oclgrind": "oclgrind",
+    "rusticl": "rusticl",
+    "clover": "clover",
+    "intel": "intel",
+    "nvidia": "nvidia",
+    "amd": "amd",
+    "apple": "apple",
+}
+_VERSION_NOTE = re.compile(r"\s*\([^()]*\b(LLVM|DRM)\b[^()]*\)")
+"""Mesa writes kernel and compiler versions into the name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a driver says of a device, asked once."""
+
+    platform: str
+    name: str
+    kind: str
+    driver: str
+    address: str
+    """Its place on the PCI bus, where the driver tells."""
+    memory: int
+    max_buffer: int
+    local_memory: int
+    max_group: int
+    max_item_sizes: tuple[int, ...]
+    alignment: int
+    """In bytes, for the start of a buffer."""
+    doubles: bool
+    max_image: tuple[int, ...]
+    """Width and height in 2-D, then the three edges in 3-D. Zero without image support."""
+
+    @property
+    def vendor(self) -> str:
+        platform = self.platform.lower()
+        known = (word for mark, word in _VENDORS.items() if mark in platform)
+        return next(known, _slug(platform).partition("-")[0] or "opencl")
+
+    @property
+    def model(self) -> str:
+        return _VERSION_NOTE.sub("", self.name).strip()
+
+
+def read_facts(device: cl.Device) -> Facts:
+    if device.type & cl.device_type.CPU:
+        kind = "cpu"
+    else:
+        kind = "gpu" if device.type & cl.device_type.GPU else "accelerator"
+    image_limits = (0,) * 5
+    if device.image_support:
+        image_limits = (
+            *(device.image2d_max_width, device.image2d_max_height),
+            *(device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth),
+        )
+    return Facts(
+        platform=device.platform.name,
+        name=device.name.strip(),
+        kind=kind,
+        driver=device.driver_version,
+        address=_pci_address(device) if kind != "cpu" else "",
+        memory=device.global_mem_size,
+        max_buffer=device.max_mem_alloc_size,
+        local_memory=device.local_mem_size,
+        max_group=device.max_work_group_size,
+        max_item_sizes=tuple(device.max_work_item_sizes),
+        alignment=device.mem_base_addr_align // 8,
+        doubles="_fp64" in device.extensions,
+        max_image=image_limits,
+    )
+
+
+def _pci_address(device: cl.Device) -> str:
+    with contextlib.suppress(cl.Error, AttributeError):
+        info = device.pci_bus_info_khr  # type: ignore[attr-defined]
+        return f"{info.pci_domain:04x}:{info.pci_bus:02x}:{info.pci_device:02x}"
+    with contextlib.suppress(cl.Error, AttributeError):
+        domain = getattr(device, "pci_domain_id_nv", 0)
+        return f"{domain:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv >> 3:02x}"
+    with contextlib.suppress(cl.Error, AttributeError):
+        topology = device.topology_amd
+        return f"0000:{topology.bus & 255:02x}:{topology.device:02x}"
+    return ""
+
+
+def name_devices(facts: Sequence[Facts]) -> list[Device]:
+    """Give each device an id such as `pocl-cpu` or `nvidia-h100-2`, and its hardware.
+
+    Ids do not depend on the order of platforms or on versions. Twins are numbered by
+    their place on the bus. A CPU's cores are left for `on_cores`.
+    """
+    devices: dict[int, Device] = {}
+    ids: Counter[str] = Counter()
+    nth_of_model: Counter[tuple[str, str]] = Counter()
+    chips: dict[tuple[str, int], str] = {}
+    # Those with an address go first, so that a platform that gives none can borrow it.
+    order = sorted(
+        range(len(facts)),
+        key=lambda i: (not facts[i].address, facts[i].platform, facts[i].address),
+    )
+    for i in order:
+        fact = facts[i]
+        words = [w for w in _slug(fact.model).split("-") if w not in (fact.vendor, "r", "tm")]
+        base = "-".join([fact.vendor, *(["cpu"] if fact.kind == "cpu" else words or [fact.kind])])
+        ids[base] += 1
+        id = base if ids[base] == 1 else f"{base}-{ids[base]}"
+        nth_of_model[fact.platform, fact.model] += 1
+        place = (fact.model, nth_of_model[fact.platform, fact.model])
+        chip = chips.setdefault(place, fact.address or id)
+        devices[i] = Device(
+            id,
+            fact.name,
+            fact.kind,
+            resources=frozenset([f"chip {fact.address or chip}"]),
+            key=f"{id}|{fact.model}|{fact.driver}",
+            model=f"{fact.vendor}|{fact.model}|{fact.driver}",
+            vendor=fact.vendor,
+            driver=fact.driver,
+        )
+    return [devices[i] for i in range(len(facts))]
+
+
+def on_cores(device: Device, cores: tuple[int, ...], threads: int) -> Device:
+    """A CPU device as granted. Its timings hold only for these cores and this many threads."""
+    limit = f" with {threads} threads" if threads != len(cores) else ""
+    return Device(
+        device.id,
+        device.name,
+        device.kind,
+        resources=frozenset(f"core {core}" for core in cores),
+        key=f"{device.key}|cores {format_cores(cores)}{limit}",
+        model=f"{device.model}|{min(threads, len(cores))} cores",
+        vendor=device.vendor,
+        driver=device.driver,
+        cores=cores,
+    )
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

@@ -1,0 +1,65 @@
+"""Descriptions of images and samplers that belong to no context, and PyOpenCL's own types."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from hetsched.errors import ArgumentError
+
+LocalMemory = cl.LocalMemory
+Queue = cl.CommandQueue
+Memory = cl.MemoryObjectHolder
+
+_ADDRESSING = ("none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat")
+_FILTERS = ("nearest", "linear")
+
+
+class ImageLayout(NamedTuple):
+    shape: tuple[int, ...]
+    """Width first, as OpenCL has it."""
+    order: str
+    """A name in `pyopencl.channel_order`."""
+    type: str
+    """A name in `pyopencl.channel_type`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampler:
+    """A `sampler_t` argument: `pyopencl.Sampler` without the context.
+
+    The modes are names, such as `"repeat"` and `"linear"`, or PyOpenCL's constants.
+    """
+
+    normalized_coords: bool = False
+    addressing_mode: str | int = "clamp_to_edge"
+    filter_mode: str | int = "nearest"
+
+    def __post_init__(self) -> None:
+        self.modes()
+
+    def modes(self) -> tuple[Any, Any]:
+        """The addressing and filter modes as PyOpenCL's constants."""
+        return (
+            _constant(self.addressing_mode, cl.addressing_mode, _ADDRESSING),
+            _constant(self.filter_mode, cl.filter_mode, _FILTERS),
+        )
+
+
+def _constant(mode: str | int, constants: type, names: tuple[str, ...]) -> Any:
+    for name in names:
+        if mode in (name, value := getattr(constants, name.upper())):
+            return value
+    raise ArgumentError(f"{mode!r} is not a sampler's {constants.__name__}: use one of {names}.")
+
+
+def as_sampler(value: object) -> Sampler | None:
+    if isinstance(value, cl.Sampler):
+        return Sampler(bool(value.normalized_coords), value.addressing_mode, value.filter_mode)
+    return value if isinstance(value, Sampler) else None
+
+
+def is_pyopencl_array(value: object) -> bool:
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(value, module.Array)

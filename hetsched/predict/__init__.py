@@ -1,0 +1,1 @@
+"""Run times from history, behind one `Predictor`."""

@@ -1,0 +1,228 @@
+"""One price for every (work, device, variant), from the best evidence there is."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from hetsched.core.values import Cost, Device, Option, Prediction, Work
+from hetsched.predict.link import Link, Overhead
+from hetsched.predict.series import Series
+from hetsched.predict.size_fit import SizeFit, distance, effort, scaled
+
+MAX_SHAPES = 256
+"""Sizes remembered per kernel and device. The least recently run go first."""
+MAX_CURVES = 4096
+
+_Z90 = 1.645
+_NEWS = 1.1
+_NEWS_SECONDS = 5e-6
+"""A price is worth telling the scheduler once it has moved by both that factor and this time."""
+_TWIN_DOUBT = 8.0
+_SURPRISE = 2.0
+_UNKNOWN_SIGMA = 2.0
+_UNKNOWN_SECONDS_PER_ITEM = 5e-9
+_Estimate = tuple[float, float, str]
+"""Seconds, the sigma of their logarithm, and the basis."""
+
+
+class _Curve:
+    """All that was measured of one kernel variant on one device."""
+
+    __slots__ = ("fit", "runs", "series", "told", "unfitted")
+
+    def __init__(self) -> None:
+        self.series: OrderedDict[Work, Series] = OrderedDict()
+        self.told: dict[Work, float] = {}
+        """Each size's estimate as of the last revision that it caused."""
+        self.fit: SizeFit | None = None
+        self.unfitted = 0
+        self.runs = 0
+
+    def estimate(self, work: Work) -> _Estimate:
+        if (series := self.series.get(work)) is not None:
+            return series.seconds, 0.15, "history"
+        if self.fit is None or self.unfitted > self.fit.size // 8:
+            points = [(seen, series.seconds) for seen, series in self.series.items()]
+            self.fit, self.unfitted = SizeFit(points), 0
+        seconds, sigma = self.fit.estimate(work)
+        # A new label may mean any amount of work at the same size.
+        return seconds, math.hypot(sigma, 0.7) if work.label else sigma, self.fit.name
+
+
+class Predictor:
+    """Learns from finished runs and answers from memory. Not thread-safe."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.revision = 0
+        self.rejected = 0
+        """Samples left out because they were not positive, finite times."""
+        self.links: defaultdict[str, Link] = defaultdict(Link)
+        self.overheads: defaultdict[str, Overhead] = defaultdict(Overhead)
+        self._models = {device.key: device.model for device in devices}
+        self._curves: OrderedDict[tuple[str, str], dict[str, _Curve]] = OrderedDict()
+        """By kernel and variant, then by device key."""
+        self._ratios: dict[tuple[str, str], tuple[int, float, float]] = {}
+        self._surprises: dict[str, list[tuple[Series, float]]] = {}
+
+    # Learning
+
+    def restore(
+        self, work: Work, key: str, variant: str, samples: Iterable[float], count: int
+    ) -> None:
+        """Take up what an earlier process measured, unless this one has measured it too."""
+        curve = self._curve(work, key, variant)
+        if work not in curve.series:
+            curve.series[work] = Series(samples, count)
+            curve.runs += count
+            curve.unfitted += 1
+            self.revision += 1
+
+    def observe(self, work: Work, key: str, variant: str, seconds: float) -> bool:
+        """Learn from one run's kernel time. Return whether the sample was usable."""
+        if not 0.0 < seconds < math.inf:
+            self.rejected += 1
+            return False
+        curve = self._curve(work, key, variant)
+        series = curve.series.get(work)
+        if series is None:
+            # Among many sizes, one more that falls on the curve changes nothing.
+            if len(curve.series) > 16:
+                curve.told[work] = curve.estimate(work)[0]
+            series = curve.series[work] = Series()
+            curve.unfitted += 1
+            if len(curve.series) > MAX_SHAPES:
+                curve.told.pop(curve.series.popitem(last=False)[0], None)
+        else:
+            curve.series.move_to_end(work)
+            if key in self._surprises or not 1 / _SURPRISE < seconds / series.seconds < _SURPRISE:
+                self._follow_pace(key, series, seconds)
+        series.add(seconds)
+        curve.runs += 1
+        told = curve.told.get(work, 0.0)
+        moved = abs(series.seconds - told) > _NEWS_SECONDS and not (
+            told / _NEWS < series.seconds < told * _NEWS
+        )
+        if moved or (series.count <= 4 and len(curve.series) <= 16):
+            curve.told[work] = series.seconds
+            curve.unfitted += 1
+            self.revision += 1
+        return True
+
+    def _curve(self, work: Work, key: str, variant: str) -> _Curve:
+        curves = self._curves.get((work.kernel, variant))
+        if curves is None:
+            curves = self._curves[work.kernel, variant] = {}
+            if len(self._curves) > MAX_CURVES:
+                self._curves.popitem(last=False)
+        curve = curves.get(key)
+        if curve is None:
+            curve = curves[key] = _Curve()
+        return curve
+
+    def _follow_pace(self, key: str, series: Series, seconds: float) -> None:
+        """When unrelated work changes speed together, the device has changed: rescale it all."""
+        ratio = seconds / series.seconds
+        if abs(seconds - series.seconds) < 10 * _NEWS_SECONDS and series.seconds < 1e-4:
+            return
+        run = self._surprises.setdefault(key, [])
+        if 1 / _SURPRISE < ratio < _SURPRISE:
+            del self._surprises[key]
+            return
+        if run and not 1 / _SURPRISE < ratio / run[-1][1] < _SURPRISE:
+            run.clear()
+        run.append((series, ratio))
+        del run[:-8]
+        if len({id(surprised) for surprised, _ in run}) < 4:
+            return
+        factor = median(ratio for _, ratio in run)
+        already = {id(surprised) for surprised, _ in run[:-1]}
+        del self._surprises[key]
+        for curves in self._curves.values():
+            if (curve := curves.get(key)) is not None:
+                curve.fit = None
+                for other in curve.series.values():
+                    other.rescale(factor, keep_last=id(other) in already)
+        self.revision += 1
+
+    # Predicting
+
+    def price(self, work: Work, device: Device, option: Option) -> Cost:
+        """Kernel and copies, with an interval, and how long the device would be held."""
+        key = device.key
+        curves = self._curves.get((work.kernel, option.variant), {})
+        series = curves[key].series.get(work) if key in curves else None
+        if series is None:
+            seconds, sigma, basis = self._estimate(work, key, curves)
+            spread = math.exp(_Z90 * sigma)
+            low, high, samples = seconds / spread, seconds * spread, 0
+        else:
+            seconds, (low, high), basis = series.seconds, series.interval(), "history"
+            samples = series.count
+            twin = self._twin_seconds(work, key, curves) if samples <= 5 else 0.0
+            if twin and seconds > twin * _TWIN_DOUBT:
+                seconds, low, basis = twin, twin / 1.5, "an identical device"
+        copies = self.links[key].seconds(option.move_bytes)
+        prediction = Prediction(seconds + copies, low + copies / 2, high + copies * 2, basis)
+        held = prediction.seconds + self.overheads[key].seconds
+        return Cost(option, held, prediction, samples, curves[key].runs if key in curves else 0)
+
+    def _twin_seconds(self, work: Work, key: str, curves: dict[str, _Curve]) -> float:
+        times = [
+            curve.series[work].seconds
+            for other, curve in curves.items()
+            if other != key and work in curve.series and self._twins(key, other)
+        ]
+        return min(times, default=0.0)
+
+    def _twins(self, key: str, other: str) -> bool:
+        return bool(model := self._models.get(key)) and model == self._models.get(other)
+
+    def _estimate(self, work: Work, key: str, curves: dict[str, _Curve]) -> _Estimate:
+        """The surest of this device's size fit and what the other devices suggest."""
+        own = curves.get(key)
+        estimates = [own.estimate(work)] if own else []
+        if estimates and estimates[0][1] < 0.2:
+            return estimates[0]
+        for other, curve in curves.items():
+            if other == key:
+                continue
+            seconds, sigma, _ = curve.estimate(work)
+            if self._twins(key, other):
+                estimates.append((seconds, math.hypot(sigma, 0.1), "an identical device"))
+            elif own:
+                near = min(list(own.series)[-16:], key=lambda seen: distance(seen, work))
+                there, sigma_there, _ = curve.estimate(near)
+                sigma = math.hypot(sigma, sigma_there, 0.2 + 0.12 * distance(near, work))
+                ratio = own.series[near].seconds / there
+                estimates.append((seconds * ratio, sigma, "its speed ratio at another size"))
+            else:
+                ratio, spread = self._device_ratio(key, other)
+                estimates.append((seconds * ratio, math.hypot(sigma, spread), "other kernels"))
+        if estimates:
+            return min(estimates, key=lambda estimate: estimate[1])
+        return self._unseen_kernel(work, key)
+
+    def _device_ratio(self, key: str, other: str) -> tuple[float, float]:
+        """How much longer other kernels took on `key` than on `other`, and the sigma of that."""
+        revision, ratio, sigma = self._ratios.get((key, other), (-1, 1.0, 1.0))
+        if revision < 0 or self.revision - revision > len(self._curves) // 16:
+            logs = []
+            for curves in self._curves.values():
+                if key in curves and other in curves:
+                    work = max(list(curves[key].series)[-16:], key=effort)
+                    there = curves[other].estimate(work)[0]
+                    logs.append(math.log(curves[key].series[work].seconds / there))
+            # Shrunk towards equal speed and a wide spread, which a few kernels cannot refute.
+            centre = sum(logs) / (len(logs) + 1)
+            variance = (2.0 + sum((x - centre) ** 2 for x in logs)) / (len(logs) + 2)
+            ratio, sigma = math.exp(centre), max(math.sqrt(variance), 0.7)
+            self._ratios[key, other] = (self.revision, ratio, sigma)
+        return ratio, sigma
+
+    def _unseen_kernel(self, work: Work, key: str) -> _Estimate:
+        seconds = scaled(1e-4, work.items * _UNKNOWN_SECONDS_PER_ITEM / 1e-4)
+        reference = next(iter(self._models), key)
+        if key == reference:
+            return seconds, _UNKNOWN_SIGMA, "no history"
+        return seconds * self._device_ratio(key, reference)[0], _UNKNOWN_SIGMA, "no history"

@@ -1,0 +1,51 @@
+"""The recent run times of one piece of work on one device."""
+
+from collections.abc import Iterable
+
+WINDOW = 9
+"""Samples kept."""
+_DRIFT = 1.15
+_SUDDEN_DROP = 4.0
+_MARGINS = (1.0, 1.6, 1.3, 1.2, 1.15, 1.1, 1.08, 1.06, 1.05, 1.04)
+"""By sample count: how far the interval reaches beyond the samples seen."""
+
+
+class Series:
+    """A median that ignores spikes but follows a lasting change."""
+
+    __slots__ = ("count", "recent", "seconds")
+
+    def __init__(self, samples: Iterable[float] = (), count: int = 0) -> None:
+        self.recent = list(samples)[-WINDOW:]
+        self.count = max(count, len(self.recent))
+        self.seconds = self._estimate() if self.recent else 0.0
+
+    def add(self, seconds: float) -> None:
+        self.count += 1
+        self.recent.append(seconds)
+        if len(self.recent) > WINDOW:
+            del self.recent[0]
+        self.seconds = self._estimate()
+
+    def rescale(self, factor: float, keep_last: bool) -> None:
+        """The device's speed has changed. `keep_last`: the last sample already shows it."""
+        scaled = [seconds * factor for seconds in self.recent]
+        self.recent = scaled[:-1] + self.recent[-1:] if keep_last else scaled
+        self.seconds = self._estimate()
+
+    def interval(self) -> tuple[float, float]:
+        margin = _MARGINS[len(self.recent)]
+        return min(self.recent) / margin, max(self.recent) * margin
+
+    def _estimate(self) -> float:
+        recent = self.recent
+        # The lower median, because disturbances only ever add time.
+        median = sorted(recent)[(len(recent) - 1) // 2]
+        # For the same reason, one far quicker run outweighs many slow ones.
+        if recent[-1] * _SUDDEN_DROP < median:
+            return recent[-1]
+        if len(recent) > 3:
+            low, middle, high = sorted(recent[-3:])
+            if low > median * _DRIFT or high * _DRIFT < median:
+                return middle
+        return median

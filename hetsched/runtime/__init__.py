@@ -1,0 +1,1 @@
+"""The public `Runtime`: programs, arrays, dependencies, and a worker thread per device."""

@@ -1,0 +1,227 @@
+"""Checking a launch's arguments against the kernel's signature."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetsched.errors import ArgumentError
+from hetsched.kernel.info import KernelInfo, Param
+from hetsched.kernel.types import Image, Opaque, Pointer, Scalar, Vector
+from hetsched.opencl.values import ImageLayout, LocalMemory, Memory, as_sampler, is_pyopencl_array
+from hetsched.runtime import dtypes, images, scalars
+from hetsched.runtime.array import Array, to_numpy
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.operands import Borrowed, Managed, Operand
+from hetsched.runtime.scalars import shown
+
+EMPTY = object()
+"""Stands among the values for an array without elements."""
+
+
+class Bound:
+    """One launch's arguments."""
+
+    # Defaults live on the class, which makes a launch cheaper.
+    borrowed: Sequence[Borrowed] = ()
+    foreign: Sequence[tuple[Any, np.ndarray]] = ()
+    """PyOpenCL arrays that the kernel writes, each with the copy that it really works on."""
+    plain = True
+    """There are no images, samplers, empty arrays or local memory."""
+    local_bytes = 0
+    nbytes = 0
+    largest = 0
+    trips: tuple[float, ...] = ()
+    scalars: tuple[float, ...] = ()
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+        """For the driver. Those of `operands` are filled in on the chosen device."""
+        self.operands: list[tuple[int, Operand]] = []
+        self.managed: list[Managed] = []
+
+
+class Signature:
+    """Binds arguments for one kernel. What can be worked out once is done here."""
+
+    def __init__(self, engine: Engine, info: KernelInfo) -> None:
+        self._engine = engine
+        self._info = info
+        self._where = [
+            f"{info.name}'s argument {i + 1}, '{param.type} {param.name}',"
+            for i, param in enumerate(info.params)
+        ]
+        params = list(enumerate(info.params))
+        self._memory = [(i, p, set[np.dtype]()) for i, p in params if p.is_memory]
+        """With each, the dtypes that have passed the check."""
+        self._special = [
+            (i, p)
+            for i, p in params
+            if not p.is_memory and (isinstance(p.type, Pointer) or p.type == Opaque("sampler_t"))
+        ]
+        taken = {entry[0] for entry in (*self._memory, *self._special)}
+        self._packers = [
+            (i, scalars.packer(p.type, self._where[i])) for i, p in params if i not in taken
+        ]
+        self._trips = [i for i, p in params if p.steers == "loop"]
+        self._branches = [i for i, p in params if p.steers == "branch"]
+
+    def bind(self, args: Sequence[Any]) -> Bound:
+        info = self._info
+        if len(args) != len(info.params):
+            names = ", ".join(param.name for param in info.params)
+            raise ArgumentError(
+                f"{info.name} takes {len(info.params)} arguments ({names}) after the global and "
+                f"local sizes, but {len(args)} were given."
+            )
+        values = list(args)
+        bound = Bound(values)
+        for i, pack in self._packers:
+            values[i] = pack(args[i])
+        for i, param, passed in self._memory:
+            value = args[i]
+            if (
+                type(value) is Array
+                and value.dtype in passed
+                and value._engine is self._engine
+                and value.size
+            ):
+                use = Managed(param.name, value, value._storage, value._region, param.written)
+                bound.managed.append(use)
+                bound.operands.append((i, use))
+            elif value is not None or isinstance(param.type, Image):
+                self._bind_memory(bound, i, param, passed)
+            if value is not None:
+                bound.nbytes += value.nbytes
+                if value.nbytes > bound.largest:
+                    bound.largest = value.nbytes
+        for i, param in self._special:
+            self._bind_special(bound, i, param)
+        if len(bound.operands) > 1:
+            self._check_aliases(bound)
+        if self._trips:
+            bound.trips = tuple([float(args[i]) for i in self._trips])
+        if self._branches:
+            # Infinities and NaNs are no sizes, and cannot be stored.
+            steering = [float(args[i]) for i in self._branches]
+            bound.scalars = tuple([x if x - x == 0.0 else 0.0 for x in steering])
+        return bound
+
+    def _bind_memory(self, bound: Bound, i: int, param: Param, passed: set[np.dtype]) -> None:
+        where, given = self._where[i], bound.values[i]
+        if not isinstance(given, Array | np.ndarray) and not is_pyopencl_array(given):
+            hint = (
+                "A buffer belongs to one device; use rt.array. "
+                if isinstance(given, Memory)
+                else ""
+            )
+            raise ArgumentError(
+                f"{where} needs a NumPy or managed array, not {shown(given)}. {hint}".strip()
+            )
+        value = given if isinstance(given, Array) else self._as_numpy(bound, given, param)
+        layout: ImageLayout | None = None
+        if isinstance(param.type, Pointer):
+            self._check_elements(value, param.type, where)
+            if (
+                isinstance(param.type.target, Scalar)
+                or value.dtype.itemsize == param.type.target.size
+            ):
+                passed.add(value.dtype)
+        else:
+            order = value._channel_order if isinstance(value, Array) else None
+            layout = images.layout_for(value.shape, value.dtype, order, param, where)
+            bound.plain = False
+        use: Operand
+        if not value.size:
+            bound.values[i], bound.plain = EMPTY, False
+            return
+        if isinstance(value, Array):
+            if value._engine is not self._engine:
+                raise ArgumentError(
+                    f"{where} was given an array of another Runtime. Pass its get()."
+                )
+            use = Managed(param.name, value, value._storage, value._region, param.written, layout)
+            bound.managed.append(use)
+        elif param.written and not value.flags.writeable:
+            raise ArgumentError(
+                f"{where} may be written by the kernel, but the array is read-only. Pass a copy."
+            )
+        else:
+            use = Borrowed(param.name, value, param.written, layout)
+            bound.borrowed = [*bound.borrowed, use]
+        bound.operands.append((i, use))
+
+    def _as_numpy(self, bound: Bound, given: Any, param: Param) -> np.ndarray:
+        for foreign, copy in bound.foreign:
+            if foreign is given:
+                return copy
+        if is_pyopencl_array(given) and (given.queue is None or not given.flags.forc):
+            raise ArgumentError(
+                f"The PyOpenCL array for '{param.name}' must be contiguous and have a queue."
+            )
+        value = to_numpy(given)
+        if param.written and not isinstance(given, np.ndarray):
+            bound.foreign = [*bound.foreign, (given, value)]
+        return value
+
+    def _check_elements(self, value: Array | np.ndarray, pointer: Pointer, where: str) -> None:
+        target = pointer.target
+        if not dtypes.fits(value.dtype, target):
+            raise ArgumentError(
+                f"{where} needs {dtypes.describe(target)}, not {value.dtype}. Convert the array "
+                "with astype, or use view to pass its bytes as they are."
+            )
+        if (
+            isinstance(target, Vector)
+            and target.count == 3
+            and value.shape[-1:] == (3,)
+            and not value.dtype.names
+        ):
+            raise ArgumentError(
+                f"{where} takes four elements of room per {target}. Pad the last axis to 4."
+            )
+        if target.size and not isinstance(target, Opaque) and value.nbytes % target.size:
+            raise ArgumentError(f"{where} needs a whole number of {target}, not {shown(value)}.")
+
+    def _bind_special(self, bound: Bound, i: int, param: Param) -> None:
+        value = bound.values[i]
+        bound.plain = False
+        if isinstance(param.type, Pointer):
+            if not isinstance(value, LocalMemory) or value.size <= 0:
+                raise ArgumentError(
+                    f"{self._where[i]} needs pyopencl.LocalMemory(nbytes) with nbytes above zero, "
+                    f"not {shown(value)}."
+                )
+            bound.local_bytes += value.size
+        elif (sampler := as_sampler(value)) is None:
+            raise ArgumentError(f"{self._where[i]} needs a hetsched.Sampler, not {shown(value)}.")
+        else:
+            bound.values[i] = sampler
+
+    def _check_aliases(self, bound: Bound) -> None:
+        """The same view twice is one buffer. Where views only overlap, inputs are read from a copy."""
+        if not bound.borrowed and len({use.storage for use in bound.managed}) == len(bound.managed):
+            return
+        for at, (position, second) in enumerate(bound.operands):
+            for _, first in bound.operands[:at]:
+                if isinstance(first, Managed) and isinstance(second, Managed):
+                    a, b = first.region, second.region
+                    same = a is b and first.layout == second.layout
+                    overlap = first.storage is second.storage and a.lo < b.hi and b.lo < a.hi
+                    if overlap and not same and first.written != second.written:
+                        (second if first.written else first).private = True
+                elif isinstance(first, Borrowed) and isinstance(second, Borrowed):
+                    overlap = first.overlaps(second)
+                    same = overlap and first.same_view(second) and first.layout == second.layout
+                    if same:
+                        first.written |= second.written
+                        bound.operands[at] = (position, first)
+                        bound.borrowed = [use for use in bound.borrowed if use is not second]
+                        break
+                else:
+                    continue
+                if overlap and not same and first.written and second.written:
+                    raise ArgumentError(
+                        f"{self._info.name} may write both '{first.name}' and '{second.name}', which "
+                        "overlap without being the same view. Pass one array and an offset."
+                    )

@@ -1,0 +1,205 @@
+"""Managed arrays: they stay on the devices between launches and move only when needed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from hetsched.errors import ArgumentError, UsageError
+from hetsched.opencl.values import is_pyopencl_array
+from hetsched.runtime import ordering
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.operands import Borrowed, Managed
+from hetsched.runtime.scalars import shown
+from hetsched.runtime.station import address_of, aligned_bytes
+from hetsched.runtime.storage import Storage
+from hetsched.runtime.tasks import HostTask, Task
+
+
+class Array:
+    """Made by `Runtime.array`, `empty`, `zeros` and `image`. Always contiguous, in C order.
+
+    `get`, `set` and `fill` take effect in the order in which they and launches were
+    submitted. The memory is released when the last reference goes.
+    """
+
+    def __init__(self, engine: Engine, storage: Storage, view: np.ndarray, lo: int) -> None:
+        self._engine = engine
+        self._storage = storage
+        self._view = view
+        """Its part of the host copy, which may be out of date."""
+        self._region = storage.region(lo, lo + view.nbytes, self)
+        self._channel_order: str | None = None
+        self.shape: tuple[int, ...] = view.shape
+        self.dtype: np.dtype = view.dtype
+        self.ndim: int = view.ndim
+        self.size: int = view.size
+        self.nbytes: int = view.nbytes
+
+    def get(self, out: np.ndarray | None = None) -> np.ndarray:
+        """Wait for the jobs that write this array, and return a copy of its contents."""
+        if out is not None:
+            self._check_like(out, "get(out=)")
+            if not out.flags.writeable:
+                raise ArgumentError("get(out=) was given a read-only array. Pass a writable one.")
+        result = np.empty(self.shape, self.dtype) if out is None else out
+
+        def read() -> None:
+            self._storage.on_host(self._region)
+            result[...] = self._view
+
+        task = self._task("get", False, read)
+        if out is not None and self.size:
+            task.borrowed = [Borrowed("out", out, written=True)]
+        self._engine.submit(task).result()
+        return result
+
+    def set(self, values: npt.ArrayLike) -> None:
+        """Replace the contents. `values` may be refilled as soon as this returns."""
+        source = to_numpy(values, self.dtype)
+        self._check_like(source, "set")
+        use = Borrowed("values", source, written=False)
+        task = self._task("set", True, lambda: self._overwrite(use.value))
+        task.borrowed = [use] if self.size else []
+        # With nothing to wait for, the values can go straight in, with no snapshot.
+        pending: dict[Task, None] = {}
+        if not self._engine.refusal:
+            with self._engine.lock:
+                ordering.conflicts(task.managed, pending)
+        task.needs_snapshots = bool(pending)
+        future = self._engine.submit(task)
+        if use.snapshot is None and not task.settled and not task.needs_snapshots:
+            future.result()
+
+    def fill(self, value: Any) -> None:
+        """Set every element to `value`."""
+        element = _exact(value, self.dtype, "fill")
+        if element.shape:
+            raise ArgumentError(f"fill takes one value, not {shown(element)}. Use set.")
+        self._engine.submit(self._task("fill", True, lambda: self._overwrite(element)))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The same memory with another shape."""
+        return self._derive(lambda view: view.reshape(*shape))
+
+    def view(self, dtype: npt.DTypeLike) -> "Array":
+        """The same memory read as another dtype."""
+        return self._derive(lambda view: view.view(_plain_dtype(dtype)))
+
+    def __getitem__(self, index: Any) -> "Array":
+        """A contiguous part, such as `a[10:20]` or `m[3]`, that shares this array's memory."""
+        parts = index if isinstance(index, tuple) else (index,)
+        basic = (int, np.integer, slice, type(None), type(...))
+        if all(isinstance(part, basic) and not isinstance(part, bool) for part in parts):
+            view = self._view[parts if any(part is ... for part in parts) else (*parts, ...)]
+            if view.flags.c_contiguous:
+                return self._derive(lambda _: view)
+        raise ArgumentError(
+            f"A slice of a managed array must be contiguous, and [{index!r}] is not. "
+            "Slice the result of get(), or pass an offset and a stride to the kernel."
+        )
+
+    def __setitem__(self, index: Any, values: npt.ArrayLike) -> None:
+        part = self[index]
+        if np.ndim(values):
+            part.set(values)
+        else:
+            part.fill(values)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise UsageError("A managed array can be read only by copying it.")
+        return self.get() if dtype is None else self.get().astype(dtype, copy=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __repr__(self) -> str:
+        return f"<hetsched.Array shape={self.shape} dtype={self.dtype}>"
+
+    def __reduce__(self) -> Any:
+        raise UsageError("A managed array cannot be pickled or copied. Use its get() instead.")
+
+    def _derive(self, change: Callable[[np.ndarray], np.ndarray]) -> "Array":
+        try:
+            view = change(self._view)
+        except ValueError as error:
+            raise ArgumentError(f"{self!r}: {error}.") from None
+        lo = address_of(view) - self._storage.whole.address if view.size else 0
+        derived = Array(self._engine, self._storage, view, lo)
+        derived._channel_order = self._channel_order
+        return derived
+
+    def _use(self, name: str, written: bool) -> Managed:
+        return Managed(name, self, self._storage, self._region, written)
+
+    def _task(self, name: str, written: bool, action: Callable[[], None]) -> HostTask:
+        if not self.size:
+            return HostTask(self._engine, name, [], lambda: None)
+        return HostTask(self._engine, name, [self._use("the array", written)], action)
+
+    def _overwrite(self, values: np.ndarray) -> None:
+        self._storage.before_host_write(self._region)
+        self._view[...] = values
+        self._storage.mark(self._region, None)
+
+    def _check_like(self, other: object, call: str) -> None:
+        if not (
+            isinstance(other, np.ndarray)
+            and other.shape == self.shape
+            and other.dtype.newbyteorder("=") == self.dtype
+        ):
+            raise ArgumentError(
+                f"{call} needs a {self.dtype} array of shape {self.shape}, not {shown(other)}. "
+                "Convert it with astype or reshape."
+            )
+
+
+def new_array(engine: Engine, shape: Any, dtype: npt.DTypeLike) -> Array:
+    if engine.refusal:
+        raise UsageError(engine.refusal)
+    dtype = _plain_dtype(dtype)
+    try:
+        like = np.broadcast_to(np.empty((), dtype.base), shape)
+        host = aligned_bytes(like.size * dtype.itemsize)
+    except (TypeError, ValueError, MemoryError) as error:
+        raise ArgumentError(f"Cannot make a {dtype} array of shape {shape!r}: {error}.") from None
+    view = host.view(dtype.base).reshape(like.shape + dtype.shape)
+    return Array(engine, Storage(host, initialised=False), view, 0)
+
+
+def to_numpy(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """Any kind of array as NumPy's. Lists and numbers, which have no dtype, get `dtype`."""
+    if isinstance(values, np.ma.MaskedArray):
+        raise ArgumentError("A masked array would lose its mask. Pass its filled() or its data.")
+    if is_pyopencl_array(values):
+        values = values.get()
+    if dtype is None or hasattr(values, "dtype"):
+        return np.asarray(values)
+    return _exact(values, dtype, "set")
+
+
+def _exact(value: Any, dtype: np.dtype, call: str) -> np.ndarray:
+    """`value` as `dtype`, refusing what would be cut off, wrap around or overflow."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            converted = np.array(value, dtype)
+        if dtype.kind in "iub" and not np.array_equal(converted, value):
+            raise ValueError("it would change")
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise ArgumentError(f"{call}: {shown(value)} does not fit {dtype} ({error}).") from None
+    return converted
+
+
+def _plain_dtype(dtype: npt.DTypeLike) -> np.dtype:
+    try:
+        result = np.dtype(dtype)
+    except TypeError as error:
+        raise ArgumentError(f"{error}.") from None
+    if result.hasobject or not result.itemsize or result.kind in "UT":
+        raise ArgumentError(f"A device cannot hold the dtype {result}. Use a numeric one.")
+    return result.newbyteorder("=")

@@ -1,0 +1,114 @@
+"""Request, grant, release: all that the runtime knows of scheduling and learning."""
+
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import perf_counter
+
+from hetsched.core.jobs import Grant, Job
+from hetsched.core.policies import find_policy
+from hetsched.core.policy import Policy
+from hetsched.core.records import Run
+from hetsched.core.scheduler import Scheduler
+from hetsched.core.values import Cost, Device, Option, Work
+from hetsched.history.recorder import Recorder
+from hetsched.history.records import Session, Shape
+from hetsched.predict.link import Link
+from hetsched.predict.predictor import MAX_SHAPES, Predictor
+
+_SHAPES_OF_OTHER_KERNELS = 256
+"""Enough to tell how the devices compare, however large the history."""
+
+
+class LocalBroker:
+    """The scheduler, the predictor and the history, in this process.
+
+    Each event returns the grants that follow from it. Except for `read_history` and
+    `close`, the caller must not call two methods at once.
+    """
+
+    def __init__(self, devices: Sequence[Device], policy: str | type[Policy], folder: Path) -> None:
+        self._policy = find_policy(policy, devices)
+        self.predictor = Predictor(devices)
+        self.scheduler = Scheduler(devices, self._policy, self.predictor)
+        self.epoch = perf_counter()
+        name = policy if isinstance(policy, str) else f"{policy.__module__}:{policy.__qualname__}"
+        self._recorder = Recorder(
+            folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices))
+        )
+        self._known_kernels: set[str] = set()
+        for key, copies in self._recorder.copies().items():
+            self.predictor.links[key] = Link(copies)
+
+    def request(self, job: Job, after: Iterable[Job], now: float) -> list[Grant]:
+        self.scheduler.submit(job, after, now)
+        return self.scheduler.decide(now)
+
+    def release(self, job: Job, now: float, run: Run | None) -> list[Grant]:
+        if run is not None:
+            self._learn(run)
+        self.scheduler.finish(job, now)
+        return self.scheduler.decide(now)
+
+    def hand_back(self, job: Job) -> list[Grant]:
+        self.scheduler.hand_back(job, perf_counter())
+        return self.wake()
+
+    def refresh(self, jobs: Iterable[Job]) -> list[Grant]:
+        now = perf_counter()
+        for job in jobs:
+            self.scheduler.refresh(job, now)
+        return self.wake()
+
+    def add_device(self, device: Device) -> None:
+        self._recorder.add_device(device)
+        self.scheduler.add_device(device, perf_counter())
+
+    def remove_device(self, id: str) -> None:
+        self.scheduler.remove_device(id, perf_counter())
+
+    def wake(self) -> list[Grant]:
+        return self.scheduler.decide(perf_counter())
+
+    @property
+    def wake_at(self) -> float | None:
+        return self.scheduler.wake_at
+
+    def forget_jobs(self) -> None:
+        """Start afresh, after an exception may have cut an event short."""
+        devices = list(self.scheduler.view.devices.values())
+        self.scheduler = Scheduler(devices, self._policy, self.predictor)
+
+    def price(self, work: Work, device: Device, option: Option) -> Cost:
+        return self.predictor.price(work, device, option)
+
+    def read_history(self, kernels: Iterable[str]) -> list[Shape]:
+        """Fetch what `restore` needs for these kernels. This is the slow half."""
+        new = [kernel for kernel in kernels if kernel not in self._known_kernels]
+        if not new:
+            return []
+        others = (
+            [] if self._known_kernels else self._recorder.shapes(None, _SHAPES_OF_OTHER_KERNELS)
+        )
+        self._known_kernels.update(new)
+        return self._recorder.shapes(new, 4 * MAX_SHAPES) + others
+
+    def restore(self, shapes: Iterable[Shape]) -> None:
+        for shape in shapes:
+            if shape.recent:
+                self.predictor.restore(
+                    shape.work, shape.device, shape.variant, shape.recent, shape.runs
+                )
+
+    def close(self) -> None:
+        self._recorder.close()
+
+    def _learn(self, run: Run) -> None:
+        predictor = self.predictor
+        predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
+        if run.moved_bytes:
+            predictor.links[run.device].add(run.moved_bytes, run.transfer_seconds)
+        held = run.end - run.start - run.kernel_seconds - run.transfer_seconds
+        predictor.overheads[run.device].add(held)
+        self._recorder.record(run)

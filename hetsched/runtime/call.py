@@ -1,0 +1,293 @@
+"""`Runtime.submit`: a Python function placed whole, and the work started inside it."""
+
+import functools
+import hashlib
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from hetsched.core.jobs import Grant
+from hetsched.core.values import Demand, Option, Work
+from hetsched.errors import ArgumentError, DriverError, UsageError
+from hetsched.runtime import ordering
+from hetsched.runtime.array import Array
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.operands import Borrowed, Managed
+from hetsched.runtime.station import Replica, Station
+from hetsched.runtime.tasks import HostTask, Retry, Task
+
+PYTHON = "python"
+"""The variant that is the plain Python alternative."""
+
+
+class Call(Task):
+    """Its arrays count as written unless they are read-only or listed in `readonly`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        function: Callable[..., Any],
+        alternative: Callable[..., Any] | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        readonly: Sequence[object],
+        priority: int,
+    ) -> None:
+        for candidate in (function, alternative or function):
+            if not callable(candidate):
+                raise ArgumentError(f"submit needs a function, not {candidate!r:.60}.")
+        super().__init__(engine, _name(function), [], priority)
+        self._function: Any = function
+        self._alternative: Any = alternative
+        self._uses: dict[int, Managed | Borrowed] = {}
+        self._readonly = {id(array) for array in readonly}
+        self._arguments: Any = _map_arrays((args, kwargs), self._note)
+        self.managed = [use for use in self._uses.values() if isinstance(use, Managed)]
+        self.borrowed = [use for use in self._uses.values() if isinstance(use, Borrowed)]
+        self._held: dict[Managed, Replica] = {}
+        self._station: Station | None = None
+        self._in_python = False
+        self._enclosing: Sequence[Call] = ()
+        self._check_overlaps()
+
+    def describe(self, size: float | None, label: str) -> None:
+        """Set what the history files this call under."""
+        if size is not None and not (isinstance(size, numbers.Real) and 0 <= size < 2**63):
+            raise ArgumentError(f"size= must be a number of at least zero, not {size!r}.")
+        arrays: list[Any] = [use.array for use in self._uses.values()]
+        items = sum(array.size for array in arrays) or 1 if size is None else size
+        args, kwargs = self._arguments
+        plain = [] if size is not None else [*args, *kwargs.values()]
+        integers = tuple(
+            float(a) for a in plain if isinstance(a, int | np.integer) and abs(a) < 2**63
+        )
+        identity = f"{_identity(self._function)} {len(integers)}"
+        key = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        nbytes = sum(array.nbytes for array in arrays)
+        self.work = Work(key, self.name, float(items), nbytes, scalars=integers, label=label)
+        for station in self.engine.stations.values():
+            sizes = [use.region.host.nbytes for use in self.managed]
+            too_large = max(sizes, default=0) > station.max_buffer or sum(sizes) > station.capacity
+            if too_large and not self._runs_in_python(station.id):
+                self.leave_out(station.id, f"it has no room for arrays of {sum(sizes):,} bytes")
+
+    def _note(self, array: Array | np.ndarray) -> Any:
+        written = id(array) not in self._readonly
+        if not array.size or id(array) in self._uses:
+            return array
+        if isinstance(array, np.ndarray):
+            if not array.dtype.hasobject:
+                self._uses[id(array)] = Borrowed(
+                    "an array", array, written and array.flags.writeable
+                )
+        elif array._engine is not self.engine:
+            raise ArgumentError(
+                f"{self.name} was given an array of another Runtime. Pass its get()."
+            )
+        else:
+            self._uses[id(array)] = array._use("an array", written)
+        return array
+
+    def _check_overlaps(self) -> None:
+        ordered = sorted(self.managed, key=lambda use: (use.storage.id, use.region.lo))
+        for i, first in enumerate(ordered):
+            for second in ordered[i + 1 :]:
+                if second.storage is not first.storage or second.region.lo >= first.region.hi:
+                    break
+                if first.region is not second.region and (first.written or second.written):
+                    raise ArgumentError(
+                        f"{self.name} was given overlapping slices of one managed array. "
+                        "Pass the whole array and slice it inside the function."
+                    )
+
+    def _runs_in_python(self, id: str) -> bool:
+        station = self.engine.stations.get(id)
+        return self._alternative is not None and (station is None or station.device.kind == "cpu")
+
+    def demand(self) -> Demand | None:
+        if not self.check_inputs():
+            return None
+        options = tuple(map(self._option, self.candidates()))
+        if not options:
+            self.failure = self.no_device()
+        return Demand(self.work, options) if options else None
+
+    def _option(self, id: str) -> Option:
+        if self._runs_in_python(id):
+            return Option(
+                id, sum(m.region.host.nbytes for m in self.managed if m.region.dirty), PYTHON
+            )
+        station = self.engine.stations[id]
+        return Option(
+            id, sum(m.storage.bytes_to_move(m.region, station, None) for m in self.managed)
+        )
+
+    def run(self, grant: Grant) -> None:
+        assert grant.device is not None
+        self._grant = grant
+        self._in_python = self._runs_in_python(grant.device.id)
+        station = self._station = self.engine.stations.get(grant.device.id)
+        began = perf_counter()
+        enclosing, self.engine.thread.outer = self.engine.thread.outer, self
+        try:
+            try:
+                moved = self._acquire()
+            except DriverError as error:
+                raise Retry(DriverError(str(error), error.device, error.job_specific)) from None
+            called = perf_counter()
+            args, kwargs = _map_arrays(self._arguments, self._hand_over)
+            try:
+                if self._in_python or station is None:
+                    self.value = self._alternative(*args, **kwargs)
+                else:
+                    self.value = self._function(station.driver.queue, *args, **kwargs)
+            finally:
+                self._commit()
+        finally:
+            self.engine.thread.outer = enclosing
+            for replica in self._held.values():
+                replica.last_used = replica.station.clock
+            self._held = {}
+        end = perf_counter()
+        self.note_run(
+            grant, self.work, end, (end - called, called - began if moved else 0.0, 0.0), moved
+        )
+
+    def _acquire(self) -> int:
+        """Bring the managed arrays to where the function works on them. Return the bytes moved."""
+        station = self._station
+        if self._in_python or station is None:
+            return sum(use.storage.on_host(use.region) for use in self.managed)
+        station.clock += 1
+        station.moved = 0
+        for use in self.managed:
+            self._held[use] = use.on_device(station)
+            self._held[use].last_used = math.inf  # not even nested launches may evict it
+        return station.moved
+
+    def _commit(self) -> None:
+        """Take in what the function has written so far."""
+        try:
+            if self._station is not None:
+                self._station.driver.finish()
+        finally:
+            for use in self.managed:
+                if use.written and use in self._held:
+                    use.storage.written_on_device(use.region, self._held[use])
+                elif use.written:
+                    use.storage.before_host_write(use.region)
+
+    def _hand_over(self, array: Array | np.ndarray) -> Any:
+        use = self._uses.get(id(array))
+        if isinstance(array, np.ndarray):
+            return use.value if isinstance(use, Borrowed) else array
+        if self._in_python or self._station is None:
+            view = array._view.view()
+            view.flags.writeable = use is None or use.written
+            return view
+        memory = self._held[use].memory if isinstance(use, Managed) else None
+        return self._station.driver.as_array(memory, array._view)
+
+    def run_nested(self, task: Task) -> None:
+        """Run, at once and on this call's device, a task that its function has submitted."""
+        engine, device = self.engine, self._grant.device
+        assert device is not None
+        on_host = isinstance(task, HostTask)
+        if not on_host and device.id not in task.allowed:
+            raise UsageError(
+                f"{task.name} asks for {' or '.join(task.allowed)} inside {self.name}, which holds "
+                f"{device.id}. Work started inside a submitted function runs on its device."
+            )
+        grant = Grant(
+            task, None if on_host else device, perf_counter(), f"{self.name} holds it", {}
+        )
+        self._enter_nested(task, grant)
+        try:
+            self._commit()
+            if task.check_inputs():
+                task.run_inside(grant)
+            self._acquire()
+        except Retry as retry:
+            task.failure = retry.cause
+        except BaseException as error:
+            task.failure = error
+        engine.settle(task)
+
+    def _enter_nested(self, task: Task, grant: Grant) -> None:
+        """Arrays that this call holds need no ordering. Any other must have nothing pending."""
+        engine, holders = self.engine, [*self._enclosing, self]
+        free = [use for use in task.managed if not any(h._holds(use) for h in holders)]
+        lent = tuple(
+            b
+            for b in task.borrowed
+            if any(b.overlaps(o) for h in holders for o in h.borrowed if o.written)
+        )
+        with engine.host_memory.lock, engine.lock:
+            pending: dict[Task, None] = {}
+            ordering.conflicts(free, pending)
+            for use in task.borrowed:
+                writes = [] if use in lent else engine.host_memory.writers(use)
+                pending.update((w.task, None) for w in writes if w.task and not w.task.settled)
+            if pending:
+                raise UsageError(
+                    f"{task.name}, inside {self.name}, uses an array that {next(iter(pending)).name} "
+                    "is still to use. Pass the array to submit(), not as readonly, so that it is ordered."
+                )
+            task.upstream = engine.host_memory.enter(task, skip=lent)
+            engine.register(task)
+            ordering.enter(task, free)
+            engine.mark_started(task, grant)
+        if isinstance(task, Call):
+            task._enclosing = holders
+
+    def _holds(self, use: Managed) -> bool:
+        return any(
+            own.storage is use.storage
+            and own.region.lo <= use.region.lo
+            and use.region.hi <= own.region.hi
+            and (own.written or not use.written)
+            for own in self.managed
+        )
+
+    def drop_references(self) -> None:
+        super().drop_references()
+        self._function = self._alternative = self._arguments = None
+        self._uses, self._enclosing = {}, ()
+
+
+def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to the arrays in plain tuples, lists and dicts. Others keep their identity."""
+    if isinstance(value, Array | np.ndarray):
+        return change(value)
+    if type(value) not in (tuple, list, dict):
+        return value
+    items: Iterable[Any] = value.values() if isinstance(value, Mapping) else value
+    changed = [_map_arrays(item, change) for item in items]
+    if all(new is old for new, old in zip(changed, items, strict=True)):
+        return value
+    return (
+        dict(zip(value, changed, strict=True)) if isinstance(value, dict) else type(value)(changed)
+    )
+
+
+def _unwrapped(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if hasattr(function, "__qualname__") else type(function)
+
+
+def _name(function: Any) -> str:
+    return str(_unwrapped(function).__name__)
+
+
+def _identity(function: Any) -> str:
+    """Changes when the function's code does, so that stale timings are left behind."""
+    function = _unwrapped(function)
+    code = getattr(function, "__code__", None)
+    constants = [c for c in code.co_consts if isinstance(c, str | int | float)] if code else []
+    body = (code.co_code, code.co_names, constants) if code else ()
+    return f"{getattr(function, '__module__', '')} {function.__qualname__} {body!r}"

@@ -1,0 +1,442 @@
+"""Takes tasks from submission to their end: orders them, asks for grants, and runs them.
+
+One lock guards the tasks' states and the broker. No driver call is made under it.
+"""
+
+import logging
+import math
+import threading
+import traceback
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
+from time import perf_counter
+from typing import Any
+
+from hetsched.core.jobs import Grant
+from hetsched.core.values import Device
+from hetsched.errors import DependencyError, DriverError, HetschedError, HetschedWarning, UsageError
+from hetsched.runtime import ordering
+from hetsched.runtime.broker import LocalBroker
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.host_memory import HostMemory
+from hetsched.runtime.station import Station
+from hetsched.runtime.tasks import Pin, Retry, Task
+from hetsched.runtime.worker import Worker
+
+FAILURES_BEFORE_SET_ASIDE = 3
+BACKLOG_STEP = 1024
+"""At each so many pending jobs, the submitter lets the workers catch up if they can."""
+
+log = logging.getLogger("hetsched")
+
+
+class _ThreadState(threading.local):
+    outer: Any = None
+    """The function task that this thread is inside."""
+
+
+class Engine:
+    def __init__(
+        self, stations: Sequence[Station], broker: LocalBroker, snapshot_limit: int
+    ) -> None:
+        self.stations = {station.id: station for station in stations}
+        self.broker = broker
+        self.lock = threading.RLock()
+        self.host_memory = HostMemory(snapshot_limit)
+        self.thread = _ThreadState()
+        self.refusal = ""
+        """Why no more work is taken: the runtime is closed, or the process was forked."""
+        self.set_aside: dict[str, str] = {}
+        self.workers = {s.id: Worker(s.id, s.driver.pinned) for s in stations}
+        self.builders = {s.id: Worker(f"build-{s.id}", s.driver.pinned) for s in stations}
+        self._host_worker = Worker("host")
+        self._callbacks = Worker("callbacks")
+        self._callbacks_due = 0
+        self._pending: OrderedDict[Task, None] = OrderedDict()
+        self._running: set[Task] = set()
+        self._unread: dict[int, Task] = {}
+        """Failed tasks, by the id of their exception."""
+        self._failures_in_a_row: dict[str, int] = {}
+        self._last_id = 0
+        self._deferred: list[tuple[Task, Iterable[Task]]] | None = None
+        """After an interrupt, new tasks wait here until the running ones have ended."""
+        self._changed = threading.Condition(self.lock)
+        self._awaited: list[float] = []
+        """For each thread in `wait`: the id of the last task that it waits for."""
+        self._alarm = threading.Condition(self.lock)
+        self._alarm_at: float | None = None
+        self._timer = Worker("timer")
+        self._timer.post(self._keep_time)
+
+    # Submitting
+
+    def submit(self, task: Task) -> JobFuture:
+        if self.refusal:
+            raise UsageError(self.refusal)
+        if (outer := self.thread.outer) is not None:
+            outer.run_nested(task)
+            return task.future
+        try:
+            if task.borrowed:
+                with self.host_memory.lock:
+                    self.host_memory.wait_for_room(task)
+                    task.upstream = self.host_memory.enter(task)
+                    own_grant = self._enter(task)
+            else:
+                own_grant = self._enter(task)
+            if own_grant is not None:
+                self._execute(task, own_grant, task.run_in_caller)
+            elif not len(self._pending) % BACKLOG_STEP:
+                self._let_workers_catch_up()
+        except KeyboardInterrupt:
+            self.interrupt(task)
+            raise
+        return task.future
+
+    def _enter(self, task: Task) -> Grant | None:
+        """Order the task and request a device. Return its grant if the caller is to run it."""
+        with self.lock:
+            if self.refusal:
+                raise UsageError(self.refusal)
+            after = dict.fromkeys(task.upstream)
+            ordering.conflicts(task.managed, after)
+            self.register(task)
+            ordering.enter(task, task.managed)
+            if after:
+                task.after = tuple([earlier.id for earlier in after])
+            if self._deferred is not None:
+                self._deferred.append((task, after))
+                return None
+            try:
+                grants = self.broker.request(task, after, task.arrival)
+            except Exception as error:
+                self._abandon(error)
+                return None
+            own = None
+            if len(grants) == 1 and grants[0].job is task and task.start_in_caller(grants[0]):
+                own = grants.pop()
+                task.in_caller = True
+            self._dispatch(grants)
+            return own if own is not None and self._claim(task, own) else None
+
+    def register(self, task: Task) -> None:
+        task.id = self._last_id = self._last_id + 1
+        task.arrival = perf_counter()
+        self._pending[task] = None
+
+    def _let_workers_catch_up(self) -> None:
+        """Keep a stream of tiny jobs from piling up, without ever waiting on slow ones."""
+        with self.lock:
+            while (before := len(self._pending)) >= BACKLOG_STEP // 2:
+                self._changed.wait(0.02)
+                if before - len(self._pending) < 32:
+                    return
+
+    # Grants. All of these need the lock.
+
+    def tell(self, event: Callable[..., list[Grant]], *args: Any) -> None:
+        """Report an event to the broker and act on its answer."""
+        if self._deferred is None:
+            try:
+                self._dispatch(event(*args))
+            except Exception as error:
+                self._abandon(error)
+
+    def _dispatch(self, grants: list[Grant]) -> None:
+        for grant in grants:
+            worker = self._host_worker if grant.device is None else self.workers[grant.device.id]
+            worker.post(self._work, grant.job, grant)
+        wake_at = self.broker.wake_at
+        if wake_at is not None and (self._alarm_at is None or wake_at < self._alarm_at):
+            self._alarm.notify()
+
+    def _claim(self, task: Task, grant: Grant) -> bool:
+        """Mark the task as running, unless its grant has been overtaken by events."""
+        device = grant.device
+        if task.settled or self._deferred is not None:
+            return False
+        if device is not None:
+            if task.cancelled or (task.pin is not None and not task.accepts(device.id)):
+                task.in_caller = False
+                self.tell(self.broker.hand_back, task)
+                return False
+            if task.pin is not None and len(task.pin.allowed) > 1:
+                self.fix_pin(task.pin, device.id)
+            if log.isEnabledFor(logging.DEBUG):
+                log.debug("job %d, %s, starts on %s", task.id, task.name, grant.reason())
+        self.mark_started(task, grant)
+        return True
+
+    def mark_started(self, task: Task, grant: Grant) -> None:
+        self._running.add(task)
+        future = task.future
+        if not task.started and not task.cancelled:
+            task.started = True
+            future.set_running_or_notify_cancel()
+        if task.failure is None:
+            future.device, future.started = grant.device, grant.time
+            future._grant, future._left_out = grant, task.left_out
+
+    def fix_pin(self, pin: Pin, device: str) -> None:
+        pin.allowed = (device,)
+        undecided, pin.undecided = pin.undecided, {}
+        self.tell(self.broker.refresh, undecided)
+
+    def add_device(self, device: Device) -> None:
+        if device.id not in self.workers:
+            self.workers[device.id] = Worker(device.id)
+            self.broker.add_device(device)
+            self.tell(self.broker.wake)
+
+    # Running
+
+    def _work(self, task: Task, grant: Grant) -> None:
+        with self.lock:
+            if not self._claim(task, grant):
+                return
+        self._execute(task, grant, task.run)
+
+    def _take_over(self, task: Task, grant: Grant) -> None:
+        with self.lock:
+            if not task.in_caller:
+                return
+            task.in_caller = False
+        self._execute(task, grant, task.run)
+
+    def _execute(self, task: Task, grant: Grant, run: Callable[[Grant], bool | None]) -> None:
+        try:
+            if task.failure is None and run(grant) is False and grant.device is not None:
+                self.workers[grant.device.id].post(self._take_over, task, grant)
+                return
+        except Retry as retry:
+            self._retry(task, grant, retry.cause)
+            return
+        except BaseException as error:
+            if task.in_caller and isinstance(error, KeyboardInterrupt):
+                raise
+            task.failure = error
+        self.settle(task)
+
+    def _retry(self, task: Task, grant: Grant, error: DriverError | None) -> None:
+        assert grant.device is not None
+        with self.lock:
+            self._running.discard(task)
+            task.in_caller = False
+            if error is not None:
+                log.info("job %d, %s, moves to another device: %s", task.id, task.name, error)
+                task.leave_out(grant.device.id, str(error))
+                self._count_failure(error)
+            self.tell(self.broker.hand_back, task)
+            if self._deferred is not None:
+                self._host_worker.post(self._recover)
+
+    def _count_failure(self, error: DriverError) -> None:
+        id = error.device
+        if error.job_specific or id in self.set_aside or id not in self.stations:
+            return
+        count = self._failures_in_a_row[id] = self._failures_in_a_row.get(id, 0) + 1
+        if count >= FAILURES_BEFORE_SET_ASIDE and len(self.set_aside) + 1 < len(self.stations):
+            why = f"it was set aside after {count} failures in a row, the last being: {error}"
+            self.set_aside = {**self.set_aside, id: why}
+            self.broker.remove_device(id)
+            self.call_back(_warn, f"{id} takes no more jobs: {why}")
+
+    def settle(self, task: Task) -> None:
+        """End a task: free what waits for it, then resolve its Future."""
+        if task.borrowed:
+            with self.host_memory.lock:
+                task.unread = task.failure is not None and not task.cancelled
+                self.host_memory.leave(task)
+                self._settle(task)
+        else:
+            self._settle(task)
+
+    def _settle(self, task: Task) -> None:
+        failure, future = task.failure, task.future
+        with self.lock:
+            ordering.leave(task)
+            if failure is None:
+                if self._failures_in_a_row and future.device is not None:
+                    self._failures_in_a_row.pop(future.device.id, None)
+            elif not task.cancelled:
+                self._note_failure(task, failure)
+            self.tell(self.broker.release, task, perf_counter(), task.run_record)
+            task.settled = task.done = True
+            value = task.value
+            task.drop_references()
+            if task.cancelled:
+                future._set_cancelled()
+            elif future.done():
+                pass  # an interrupt cut the first attempt short after this point
+            elif failure is None:
+                future.set_result(value)
+            else:
+                future.set_exception(failure)
+            future._task = None
+            self._running.discard(task)
+            self._pending.pop(task, None)
+            if self._deferred is not None and not self._running:
+                self._host_worker.post(self._recover)
+            if self._awaited and (not self._pending or self._oldest() > min(self._awaited)):
+                self._changed.notify_all()
+
+    def _note_failure(self, task: Task, failure: BaseException) -> None:
+        task.unread = True
+        self._unread.setdefault(id(failure), task)
+        if isinstance(failure, HetschedError):
+            traceback.clear_frames(failure.__traceback__)  # they hold device memory
+        if isinstance(failure, DriverError):
+            self._count_failure(failure)
+
+    def _keep_time(self) -> None:
+        with self.lock:
+            while not self.refusal:
+                at = self._alarm_at = self.broker.wake_at if self._deferred is None else None
+                if at is not None and at <= perf_counter():
+                    self.tell(self.broker.wake)
+                else:
+                    self._alarm.wait(None if at is None else at - perf_counter())
+
+    # Cancelling
+
+    def cancel(self, task: Task) -> bool:
+        with self.lock:
+            if task.started or task.settled:
+                return False
+            if not task.cancelled:
+                task.cancelled = True
+                task.failure = CancelledError(f"{task.name} was cancelled")
+                task.future._set_cancelled()
+                self.tell(self.broker.refresh, [task])
+            return True
+
+    def interrupt(self, submitting: Task | None = None) -> None:
+        """Ctrl-C: cancel every job that has not started.
+
+        The exception may have struck in the middle of any update made by this thread,
+        so the scheduler is dropped, and replaced once the running jobs have ended.
+        """
+        if self.refusal:
+            return
+        with self.host_memory.lock, self.lock:
+            self._deferred = []
+            if submitting is not None and not submitting.settled:
+                self._pending[submitting] = None
+            if submitting is not None and submitting.in_caller:
+                submitting.in_caller = False
+                self._running.discard(submitting)
+                if (device := submitting.future.device) is not None:
+                    self.workers[device.id].post(self.stations[device.id].driver.finish)
+            for task in list(self._pending):
+                if task not in self._running and not self.cancel(task) and not task.settled:
+                    task.failure = CancelledError(f"{task.name} was interrupted")
+            self._host_worker.post(self._recover)
+
+    def _abandon(self, error: Exception) -> None:
+        """The policy raised. Fail the waiting jobs with its error rather than hang."""
+        self._deferred = []
+        for task in self._pending:
+            if task not in self._running and task.failure is None:
+                task.failure = error
+        self._host_worker.post(self._recover)
+
+    def _recover(self) -> None:
+        with self.host_memory.lock, self.lock:
+            if self._deferred is None or self._running:
+                return
+            deferred = dict(self._deferred)
+            for task in [task for task in self._pending if task not in deferred]:
+                if task.settled:
+                    del self._pending[task]
+                    continue
+                task.failure = task.failure or CancelledError(f"{task.name} was interrupted")
+                task.cancelled |= isinstance(task.failure, CancelledError) and not task.started
+                self.settle(task)
+                if isinstance(task.failure, CancelledError):
+                    self.mark_read(task.failure)
+            self.broker.forget_jobs()
+            self._deferred = None
+            for task, after in deferred.items():
+                self.tell(self.broker.request, task, after, perf_counter())
+            self._changed.notify_all()
+
+    # Waiting
+
+    def before_waiting(self, future: JobFuture) -> None:
+        if self.refusal and not future.done():
+            raise UsageError(self.refusal)
+        if self.thread.outer is not None and not future.done():
+            raise UsageError(
+                f"Waiting for {future.name} inside a submitted function could deadlock, since it "
+                "may need this device. Pass its arrays to submit(), or wait before submitting."
+            )
+
+    def call_back(self, function: Callable[[Any], object], argument: object) -> None:
+        def call() -> None:
+            try:
+                function(argument)
+            finally:
+                with self.lock:
+                    self._callbacks_due -= 1
+                    self._changed.notify_all()
+
+        with self.lock:
+            self._callbacks_due += 1
+        self._callbacks.post(call)
+
+    def mark_read(self, error: BaseException) -> None:
+        """Someone has seen this failure, and with a dependant's the one behind it."""
+        seen = [error, error.__cause__] if isinstance(error, DependencyError) else [error]
+        for failure in seen:
+            if (task := self._unread.pop(id(failure), None)) is not None:
+                task.unread = False
+
+    def wait(self, closing: bool = False) -> None:
+        """Wait for all submitted so far; when closing, also for what callbacks add."""
+        on_callback = threading.current_thread() is self._callbacks.thread
+        try:
+            with self.lock:
+                last = math.inf if closing else self._last_id
+                self._awaited.append(last)
+                try:
+                    while (self._pending and self._oldest() <= last) or (
+                        closing and self._callbacks_due and not on_callback
+                    ):
+                        self._changed.wait()
+                finally:
+                    self._awaited.remove(last)
+                if closing:
+                    self.refusal = "The runtime is closed. Read results before it closes."
+                    self._alarm.notify()
+        except KeyboardInterrupt:
+            self.interrupt()
+            raise
+
+    def _oldest(self) -> int:
+        return next(iter(self._pending)).id
+
+    def take_unread(self) -> BaseException | None:
+        """The earliest failure that nobody has read. All count as read from now on."""
+        with self.host_memory.lock, self.lock:
+            tasks = sorted(self._unread.values(), key=lambda task: task.id)
+            self._unread.clear()
+            for task in tasks:
+                task.unread = False
+            self.host_memory.forget_failures()
+        failure = tasks[0].failure if tasks else None
+        if failure is not None and len(tasks) > 1:
+            failure.add_note(f"{len(tasks) - 1} more jobs failed; their Futures hold the errors.")
+        return failure
+
+    def stop(self) -> None:
+        """End the threads, after `wait(closing=True)`."""
+        workers = [*self.workers.values(), *self.builders.values()]
+        for worker in (*workers, self._host_worker, self._timer, self._callbacks):
+            worker.stop()
+        self.broker.close()
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, HetschedWarning, stacklevel=1)

@@ -1,0 +1,96 @@
+"""What a launch returns."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from hetsched.core.jobs import Grant
+from hetsched.core.values import Device
+
+if TYPE_CHECKING:
+    from hetsched.runtime.engine import Engine
+    from hetsched.runtime.tasks import Task
+
+
+class JobFuture(Future[Any]):
+    """A `concurrent.futures.Future` that also says where the job ran, why, and for how long.
+
+    `device`, `predicted_seconds` and `reason` are set when the job starts, and the times
+    when it ends. Until then they are None.
+    """
+
+    device: Device | None = None
+    kernel_seconds: float | None = None
+    transfer_seconds: float | None = None
+    build_seconds: float | None = None
+    """Compilation that this job triggered or was the first to use. Not part of `seconds`."""
+    started: float | None = None
+    """When it took the device, on the clock of `time.perf_counter`."""
+    ended: float | None = None
+
+    _task: "Task | None" = None
+    _grant: Grant | None = None
+    _left_out: dict[str, str] | None = None
+
+    def __init__(self, engine: "Engine", name: str) -> None:
+        super().__init__()
+        self._engine = engine
+        self.name = name
+
+    @property
+    def seconds(self) -> float | None:
+        """The kernel's time plus that of the copies made for it."""
+        if self.kernel_seconds is None:
+            return None
+        return self.kernel_seconds + (self.transfer_seconds or 0.0)
+
+    @property
+    def predicted_seconds(self) -> float | None:
+        """What `seconds` was expected to be when the device was chosen."""
+        if self._grant is None or self._grant.device is None or not self._grant.costs:
+            return None
+        return self._grant.costs[self._grant.device.id].prediction.seconds
+
+    @property
+    def reason(self) -> str | None:
+        """Why this device, what the others would have cost, and why any was left out."""
+        if self._grant is None:
+            return None
+        left_out = (f"; {id} was left out: {why}" for id, why in (self._left_out or {}).items())
+        return f"{self._grant.reason()}{''.join(left_out)}."
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self._task is not None or self._exception is not None:
+            self.exception(timeout)
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            if not self.done():
+                self._engine.before_waiting(self)
+            error = super().exception(timeout)
+        except KeyboardInterrupt:
+            self._engine.interrupt()
+            raise
+        if error is not None:
+            self._engine.mark_read(error)
+        return error
+
+    def cancel(self) -> bool:
+        """Cancel the job unless it has started. Jobs that need its output then fail."""
+        task = self._task
+        if task is not None and not self._engine.refusal:
+            self._engine.cancel(task)
+        return self.cancelled()
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        """Call `fn(future)` when the job ends, never on a device's worker thread."""
+        if self.done() and self._engine.thread.outer is None:
+            super().add_done_callback(fn)
+        else:
+            super().add_done_callback(lambda future: self._engine.call_back(fn, future))
+
+    def _set_cancelled(self) -> None:
+        if not self.done():
+            super().cancel()
+            self.set_running_or_notify_cancel()

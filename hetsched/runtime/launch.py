@@ -1,0 +1,227 @@
+"""One kernel launch: which devices can take it, and running it on the one granted."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+from hetsched.core.jobs import Grant
+from hetsched.core.values import Demand, Option, Work
+from hetsched.errors import BuildError, DriverError
+from hetsched.kernel.info import KernelInfo
+from hetsched.opencl.driver import Event
+from hetsched.opencl.values import Sampler
+from hetsched.runtime.arguments import EMPTY, Bound
+from hetsched.runtime.builds import Builds
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.grid import Grid
+from hetsched.runtime.operands import Borrowed, Managed, Operand
+from hetsched.runtime.station import Replica, Station
+from hetsched.runtime.tasks import Retry, Task
+
+TINY_SECONDS = 50e-6
+"""A job predicted to be shorter than this costs less to run than to hand to a worker."""
+WATCH_SECONDS = 300e-6
+"""How long the caller watches such a job before it leaves it to the worker after all."""
+WORTH_A_BUILD_SECONDS = 1.0
+"""A job waits for a faster device's build only if that is predicted to save this much."""
+_COMPILE_SPIKE_SECONDS = 5e-3
+
+
+class Launch(Task):
+    _event: Event | None = None
+    _replicas: dict[Operand, Replica]
+
+    def __init__(
+        self,
+        engine: Engine,
+        info: KernelInfo,
+        builds: Builds,
+        grid: Grid,
+        bound: Bound,
+        work: Work,
+        priority: int,
+    ) -> None:
+        super().__init__(engine, info.name, bound.managed, priority)
+        self.info = info
+        self.builds = builds
+        self.grid = grid
+        self.bound = bound
+        self.work = work
+        self.borrowed = bound.borrowed
+
+    # Where it can run
+
+    def demand(self) -> Demand | None:
+        if not self.check_inputs():
+            return None
+        options = []
+        building = []
+        fitting = self.grid.fitting
+        for id in self.candidates():
+            if id in fitting or (id in self.builds.results and self.fits(id)):
+                options.append(self.option(id))
+            elif id not in self.builds.results:
+                building.append(id)
+        if building:
+            self.builds.start(building)
+            self.builds.waiting[self] = None
+            if (
+                options
+                and self._least(options)
+                > self._least(map(self.option, building)) + WORTH_A_BUILD_SECONDS
+            ):
+                options = []
+        elif not options:
+            self.failure = self.builds.failure(self.allowed) or self.no_device()
+            return None
+        return Demand(self.work, tuple(options))
+
+    def fits(self, id: str) -> bool:
+        """Whether the device's finished build can run this launch. If not, the reason is kept."""
+        result = self.builds.results[id]
+        if isinstance(result, BuildError):
+            why = f"the build failed there: {result}"
+        elif not isinstance(result, dict):
+            why = str(result)
+        elif (kernel := result.get(self.name)) is None:
+            why = "its build has no such kernel"
+        elif kernel.arity != len(self.info.params):
+            why = f"the kernel takes {kernel.arity} arguments there; fix the macros that decide this with -D"
+        elif not (why := self.grid.kernel_misfit(self.engine.stations[id], kernel)):
+            self.grid.fitting[id] = kernel
+            return True
+        self.leave_out(id, why)
+        return False
+
+    def option(self, id: str) -> Option:
+        station = self.engine.stations[id]
+        nbytes = 0
+        for use in self.managed:
+            nbytes += use.storage.bytes_to_move(use.region, station, use.layout)
+        for borrowed in self.borrowed:
+            nbytes += borrowed.bytes_to_move(station)
+        return Option(id, nbytes)
+
+    def _least(self, options: Any) -> float:
+        engine = self.engine
+        costs = (
+            engine.broker.price(self.work, engine.stations[o.device].device, o) for o in options
+        )
+        return min(cost.seconds for cost in costs)
+
+    # Running
+
+    def start_in_caller(self, grant: Grant) -> bool:
+        if grant.device is None:
+            return False
+        cost = grant.costs[grant.device.id]
+        return cost.prediction.seconds < TINY_SECONDS and grant.device.id in self.grid.launched_on
+
+    def run_in_caller(self, grant: Grant) -> bool:
+        station, event = self._enqueue(grant)
+        if not station.driver.ends_within(event, WATCH_SECONDS):
+            self._event = event
+            return False
+        self._collect(grant, station, event)
+        return True
+
+    def run(self, grant: Grant) -> None:
+        if self._event is None:
+            self._collect(grant, *self._enqueue(grant))
+        elif grant.device is not None:
+            self._collect(grant, self.engine.stations[grant.device.id], self._event)
+
+    def _enqueue(self, grant: Grant) -> tuple[Station, Event]:
+        assert grant.device is not None
+        station = self.engine.stations[grant.device.id]
+        station.clock += 1
+        station.moved = 0
+        self._began = perf_counter()
+        try:
+            try:
+                event = self._try_enqueue(station)
+            except DriverError as error:
+                # Drivers report a lack of memory late, and under several names.
+                if error.job_specific or not station.evict():
+                    raise
+                event = self._try_enqueue(station)
+        except DriverError as error:
+            self._replicas = {}
+            for borrowed in self.borrowed:
+                borrowed.staged = None
+            raise Retry(DriverError(str(error), error.device, error.job_specific)) from None
+        for use in self.managed:
+            if use.written:
+                use.storage.written_on_device(use.region, self._replicas[use])
+        return station, event
+
+    def _try_enqueue(self, station: Station) -> Event:
+        replicas = self._replicas = {}
+        for _, use in self.bound.operands:
+            if use not in replicas:
+                replicas[use] = use.on_device(station)
+        self._enqueued = perf_counter()
+        return self.start_kernel(station, replicas)
+
+    def start_kernel(self, station: Station, replicas: dict[Operand, Replica]) -> Event:
+        values = self.bound.values.copy()
+        for position, use in self.bound.operands:
+            values[position] = replicas[use].memory
+        if not self.bound.plain:
+            for position, value in enumerate(values):
+                if value is EMPTY:
+                    values[position] = station.placeholder()
+                elif isinstance(value, Sampler):
+                    values[position] = station.driver.sampler(value)
+        grid = self.grid
+        local = grid.local_sizes[station.id]
+        return station.driver.launch(
+            grid.fitting[station.id], values, grid.global_size, local, grid.offset
+        )
+
+    def _collect(self, grant: Grant, station: Station, event: Event) -> None:
+        seconds = station.driver.wait(event)
+        end = ran = perf_counter()
+        if self.borrowed:
+            for use in self.borrowed:
+                if use.written:
+                    use.copy_back(station, self._replicas[use])
+            end = perf_counter()
+        wall = ran - self._enqueued
+        transfer = self._enqueued - self._began + end - ran if station.moved else 0.0
+        sound = 0.0 < seconds <= 1.1 * wall + 1e-4
+        build = 0.0
+        if station.id not in self.grid.launched_on:
+            # PoCL compiles again for each new local size, before the kernel's clock starts.
+            self.grid.launched_on.add(station.id)
+            build = self.builds.unreported_seconds.pop(station.id, 0.0)
+            if sound and wall - seconds > _COMPILE_SPIKE_SECONDS:
+                build += wall - seconds
+        self.note_run(
+            grant, self.work, end, (seconds if sound else 0.0, transfer, build), station.moved
+        )
+        if not sound:
+            self.future.kernel_seconds = wall
+
+    def run_inside(self, grant: Grant) -> None:
+        assert grant.device is not None
+        if grant.device.id not in self.left_out:
+            self.builds.wait(grant.device.id)
+        if grant.device.id in self.left_out or not self.fits(grant.device.id):
+            raise self.builds.failure([grant.device.id]) or self.no_device()
+        self.run(grant)
+
+    def drop_references(self) -> None:
+        super().drop_references()
+        self.builds.waiting.pop(self, None)
+        self._replicas = {}
+        self._event = None
+        self.bound = _NOTHING
+
+
+_NOTHING = Bound([])
+
+
+def outputs(bound: Bound) -> Sequence[Managed | Borrowed]:
+    """The operands that the kernel may write, each once."""
+    return list(dict.fromkeys(use for _, use in bound.operands if use.written))

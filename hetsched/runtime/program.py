@@ -1,0 +1,213 @@
+"""A program and its kernels, as the caller sees them."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from hetsched.core.values import Prediction, Work
+from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
+from hetsched.kernel.info import KernelInfo, ProgramInfo
+from hetsched.opencl.selectors import Selection
+from hetsched.runtime.arguments import Signature
+from hetsched.runtime.builds import Builds
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.grid import Grid, arguments_misfit
+from hetsched.runtime.launch import Launch
+from hetsched.runtime.placement import Placement, checked_key, checked_priority
+from hetsched.runtime.tasks import HostTask
+from hetsched.runtime.verify import VerifiedLaunch
+
+_CACHED_GRIDS = 256
+
+
+class Program:
+    """Made by `Runtime.program`. Its kernels are its attributes; `program["name"]` works too."""
+
+    def __init__(
+        self, engine: Engine, placement: Placement, info: ProgramInfo, cache: Path, verify: bool
+    ) -> None:
+        builds = Builds(engine, info, cache)
+        if info.module.errors or not info.kernels:
+            _ask_the_drivers(engine, builds, info)
+        self._kernels = {
+            name: Kernel(engine, placement, builds, kernel, info.digest, verify)
+            for name, kernel in info.kernels.items()
+        }
+        vars(self).update({n: k for n, k in self._kernels.items() if n != "_kernels"})
+        shapes = engine.broker.read_history(kernel._key for kernel in self._kernels.values())
+        with engine.lock:
+            engine.broker.restore(shapes)
+
+    def __getitem__(self, name: str) -> "Kernel":
+        kernels: dict[str, Kernel] = vars(self).get("_kernels", {})
+        if name not in kernels:
+            raise UnknownKernelError(
+                f"The program has no kernel {name!r}. It has: {', '.join(kernels)}."
+            )
+        return kernels[name]
+
+    __getattr__ = __getitem__
+
+    def __repr__(self) -> str:
+        return f"<hetsched.Program {', '.join(self._kernels)}>"
+
+
+def _ask_the_drivers(engine: Engine, builds: Builds, info: ProgramInfo) -> None:
+    """Our parser rejects the source, but a vendor's compiler may know better."""
+    builds.start(engine.stations)
+    if all(isinstance(builds.wait(id), BuildError) for id in engine.stations):
+        found = "".join(f"{error}\n" for error in info.module.errors[:5])
+        logs = str(builds.failure(engine.stations)).removeprefix("The program does not compile. ")
+        raise BuildError(f"The program does not compile.\n{found}{logs}")
+    if not info.kernels:
+        found = "".join(f" {error}" for error in info.module.errors[:5])
+        raise BuildError(f"The source has no kernel that hetsched can read.{found}")
+
+
+class Kernel:
+    """Calling it is PyOpenCL's call without the queue."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        placement: Placement,
+        builds: Builds,
+        info: KernelInfo,
+        digest: str,
+        verify: bool,
+    ) -> None:
+        self.name = info.name
+        self._engine = engine
+        self._placement = placement
+        self._builds = builds
+        self._info = info
+        self._key = hashlib.sha256(f"{digest} {info.name}".encode()).hexdigest()[:16]
+        self._signature = Signature(engine, info)
+        self._verified: set[str] | None = set() if verify else None
+        self._grids: dict[Any, Grid] = {}
+        self._smallest_buffer_limit = min(s.max_buffer for s in engine.stations.values())
+
+    def __call__(
+        self,
+        global_size: Any,
+        local_size: Any,
+        *args: Any,
+        device: Selection = None,
+        priority: int = 0,
+        global_offset: Any = None,
+        key: object = None,
+        **unknown: Any,
+    ) -> JobFuture:
+        """Submit a launch and return at once.
+
+        `local_size` is None, a tuple, or a function from a `Device` to either. `key` labels
+        the input where the time depends on its contents. Higher `priority` goes first.
+        """
+        if unknown:
+            raise self._unknown_keywords(unknown)
+        task = self._launch(global_size, local_size, args, device, priority, global_offset, key)
+        if not task.grid.items:
+            return self._engine.submit(HostTask(self._engine, self.name, [], lambda: None))
+        foreign = task.bound.foreign
+        future = self._engine.submit(task)
+        # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
+        for array, copy in foreign:
+            future.result()
+            array.set(copy)
+        return future
+
+    def predict(
+        self,
+        global_size: Any,
+        local_size: Any,
+        *args: Any,
+        global_offset: Any = None,
+        key: object = None,
+    ) -> dict[str, Prediction]:
+        """For each device that can take it, this launch's time with its data where it is now."""
+        task = self._launch(global_size, local_size, args, None, 0, global_offset, key)
+        engine = self._engine
+        with engine.lock:
+            able = [
+                id for id in task.allowed if id not in task.left_out and id not in engine.set_aside
+            ]
+            return {
+                id: engine.broker.price(
+                    task.work, engine.stations[id].device, task.option(id)
+                ).prediction
+                for id in able
+                if id not in self._builds.results or task.fits(id)
+            }
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{param.type} {param.name}" for param in self._info.params)
+        return f"<hetsched.Kernel {self.name}({params})>"
+
+    def _launch(
+        self,
+        global_size: Any,
+        local_size: Any,
+        args: tuple[Any, ...],
+        device: Selection,
+        priority: int,
+        offset: Any,
+        key: object,
+    ) -> Launch:
+        engine = self._engine
+        if engine.refusal:
+            raise UsageError(engine.refusal)
+        try:
+            grid = self._grids[global_size, local_size, offset]
+        except (KeyError, TypeError):
+            grid = self._new_grid(global_size, local_size, offset)
+        bound = self._signature.bind(args)
+        label = "" if key is None else checked_key(key)
+        work = Work(
+            self._key,
+            self.name,
+            grid.items,
+            bound.nbytes,
+            bound.trips,
+            bound.scalars,
+            grid.global_size,
+            grid.shared_local,
+            label,
+        )
+        priority = priority if priority == 0 else checked_priority(priority)
+        if self._verified is None:
+            task = Launch(engine, self._info, self._builds, grid, bound, work, priority)
+        else:
+            task = VerifiedLaunch(engine, self._info, self._builds, grid, bound, work, priority)
+            task.verified = self._verified
+        task.left_out = grid.left_out
+        self._placement.restrict(task, self._placement.select(device))
+        if bound.nbytes > self._smallest_buffer_limit or not bound.plain:
+            for station in engine.stations.values():
+                if why := arguments_misfit(station, bound):
+                    task.leave_out(station.id, why)
+        if task.left_out and all(id in task.left_out for id in task.allowed):
+            raise task.no_device()
+        return task
+
+    def _new_grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
+        stations = list(self._engine.stations.values())
+        grid = Grid(self._info, stations, global_size, local_size, offset)
+        if len(self._grids) >= _CACHED_GRIDS:
+            self._grids.clear()
+        # A function's answer may change, so it is asked at every launch.
+        local = (
+            tuple(grid.local_sizes.items()) if callable(local_size) else grid.shared_local or None
+        )
+        return self._grids.setdefault((grid.global_size, local, grid.offset), grid)
+
+    def _unknown_keywords(self, unknown: dict[str, Any]) -> ArgumentError:
+        name = next(iter(unknown))
+        advice = {
+            "wait_for": "Leave it out: launches that share memory are ordered for you.",
+            "g_times_l": "Multiply the global size by the local size instead.",
+            "allow_empty_ndrange": "Leave it out: empty ranges are always allowed.",
+        }.get(name, "Pass the kernel's arguments by position.")
+        return ArgumentError(
+            f"A launch of {self.name} takes device=, priority=, global_offset= and key=, not {name}=. {advice}"
+        )

@@ -1,0 +1,201 @@
+"""The entry point of the library."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from hetsched.core.policy import Policy
+from hetsched.core.values import Device
+from hetsched.errors import ArgumentError, UsageError
+from hetsched.home import Home, host_folder
+from hetsched.kernel.source import Source, load_source
+from hetsched.opencl import discovery
+from hetsched.opencl.selectors import Selection
+from hetsched.runtime import lifetime
+from hetsched.runtime.array import Array, new_array, to_numpy
+from hetsched.runtime.broker import LocalBroker
+from hetsched.runtime.call import Call
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.images import CHANNEL_ORDERS
+from hetsched.runtime.placement import Placement, checked_key, checked_priority
+from hetsched.runtime.program import Program
+from hetsched.runtime.station import Station
+
+_CACHED_PROGRAMS = 128
+
+
+class Runtime:
+    """Runs kernels and functions on whichever device gets all of the work done soonest.
+
+    Args:
+        devices: Selectors such as `"gpu,cpu@0-5"`. The default is `HETSCHED_DEVICES`, or all.
+        policy: A built-in policy's name, `module:Class`, or a subclass of `Policy`.
+        home: Where the history is kept. The default is `HETSCHED_HOME`, or the user's data folder.
+        verify: Check each kernel's first result on each device against another device's.
+        device_memory: The most bytes to use on each device. Implies `zero_copy=False`.
+        zero_copy: Let CPU devices work directly on host memory.
+        snapshot_bytes: Submitting blocks while copies of NumPy inputs take more than this.
+    """
+
+    def __init__(
+        self,
+        devices: Selection = None,
+        policy: str | type[Policy] = "throughput",
+        home: Home = None,
+        *,
+        verify: bool = False,
+        device_memory: int | None = None,
+        zero_copy: bool = True,
+        snapshot_bytes: int = 1 << 30,
+    ) -> None:
+        for name, value in (("device_memory", device_memory), ("snapshot_bytes", snapshot_bytes)):
+            if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+                raise UsageError(f"{name} must be a number of bytes above zero, not {value!r}.")
+        self._folder = host_folder(home)
+        drivers = discovery.open_drivers(devices, self._folder)
+        self.devices: tuple[Device, ...] = tuple(driver.device for driver in drivers)
+        self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES"))
+        self._verify = verify
+        self._placement = Placement(self.devices)
+        self._programs: dict[Source, Program] = {}
+        stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
+        broker = LocalBroker(self.devices, policy, self._folder)
+        self._engine = Engine(stations, broker, snapshot_bytes)
+        lifetime.opened(self._engine)
+
+    def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
+        """Read OpenCL C from text or a `Path`. Each device builds it at the first launch."""
+        from hetsched.kernel.analysis import read_program  # loads libclang
+
+        self._check_open()
+        loaded = load_source(source, options or "")
+        if (program := self._programs.get(loaded)) is None:
+            cache = self._folder / "builds"
+            program = Program(
+                self._engine, self._placement, read_program(loaded), cache, self._verify
+            )
+            if len(self._programs) >= _CACHED_PROGRAMS:
+                self._programs.clear()
+            self._programs[loaded] = program
+        return program
+
+    def array(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
+        """A managed copy of `values`."""
+        source = to_numpy(values) if dtype is None else np.asarray(to_numpy(values), dtype)
+        array = new_array(self._engine, source.shape, source.dtype)
+        array.set(source)
+        return array
+
+    def empty(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float64) -> Array:
+        """A managed array whose contents are undefined until something writes them."""
+        return new_array(self._engine, shape, dtype)
+
+    def zeros(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float64) -> Array:
+        """A managed array of zeros."""
+        array = new_array(self._engine, shape, dtype)
+        array.fill(np.zeros((), array.dtype))
+        return array
+
+    def image(self, values: npt.ArrayLike, order: str | None = None) -> Array:
+        """A managed copy of `values` for `image2d_t` and `image3d_t` arguments.
+
+        The shape is `([depth,] height, width[, channels])`. `order` names the channels
+        where they are not R, RG or RGBA.
+        """
+        if order is not None and str(order).upper() not in CHANNEL_ORDERS:
+            raise ArgumentError(
+                f"Unknown channel order {order!r}. Use one of {', '.join(CHANNEL_ORDERS)}."
+            )
+        array = self.array(values)
+        array._channel_order = order and order.upper()
+        return array
+
+    def submit(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        device: Selection = None,
+        priority: int = 0,
+        size: float | None = None,
+        key: object = None,
+        cpu: Callable[..., Any] | None = None,
+        readonly: Sequence[Array | np.ndarray] = (),
+        **kwargs: Any,
+    ) -> JobFuture:
+        """Place `fn(queue, *args, **kwargs)` whole. The Future holds what it returns.
+
+        Managed arrays arrive as `pyopencl.array.Array`s on the chosen device. `size` is the
+        amount of work, by default the arrays' elements. If `cpu` is given, a CPU runs
+        `cpu(*args, **kwargs)` instead, on NumPy arrays. Arrays count as written, and so
+        belong to the job until it ends, unless they are listed in `readonly`.
+        """
+        self._check_open()
+        engine = self._engine
+        if isinstance(readonly, Array | np.ndarray):
+            readonly = [readonly]
+        task = Call(engine, fn, cpu, args, kwargs, readonly, checked_priority(priority))
+        task.describe(size, "" if key is None else checked_key(key))
+        allowed = self._placement.select(device)
+        wants_host = cpu is not None and device is None and self._all_devices
+        if wants_host and not any(d.kind == "cpu" for d in self.devices):
+            host = discovery.plain_cpu()
+            with engine.lock:
+                engine.add_device(host)
+            allowed += (host.id,)
+        self._placement.restrict(task, allowed)
+        if shapes := engine.broker.read_history([task.work.kernel]):
+            with engine.lock:
+                engine.broker.restore(shapes)
+        return engine.submit(task)
+
+    def pinned(self, device: Selection = None) -> contextlib.AbstractContextManager[None]:
+        """Keep all jobs submitted in the block, by this thread or task, on one device."""
+        return self._placement.pinned(device)
+
+    def wait(self) -> None:
+        """Wait for all that was submitted, then raise the first failure that nobody has read."""
+        self._check_open()
+        if self._engine.thread.outer is not None:
+            return  # work inside a submitted function is done when its call returns
+        self._engine.wait()
+        if (failure := self._engine.take_unread()) is not None:
+            raise failure
+
+    def close(self) -> None:
+        """Like `wait`; then flush the history and end the threads. Closing again does nothing."""
+        if (failure := self._close()) is not None:
+            raise failure
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._engine.interrupt()
+        failure = self._close()
+        if failure is not None and error is None:
+            raise failure
+        if failure is not None and error is not None:
+            error.add_note(f"A job failed too: {type(failure).__name__}: {failure}")
+
+    def _close(self) -> BaseException | None:
+        if self._engine.thread.outer is not None:
+            raise UsageError("A submitted function cannot close the runtime that is running it.")
+        self._programs.clear()
+        return lifetime.close(self._engine)
+
+    def _check_open(self) -> None:
+        if self._engine.refusal:
+            raise UsageError(self._engine.refusal)

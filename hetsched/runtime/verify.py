@@ -1,0 +1,111 @@
+"""`Runtime(verify=True)`: a kernel's first result on each device is checked against another's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hetsched.core.jobs import Grant
+from hetsched.errors import DriverError, VerificationError
+from hetsched.runtime.launch import Launch, outputs
+from hetsched.runtime.operands import Operand, scratch_replica
+from hetsched.runtime.station import Station
+from hetsched.runtime.tasks import Retry
+
+_TOLERANCE = {2: 2e-2, 4: 1e-3, 8: 1e-9}
+"""By the size of a float. Devices round differently, and sums magnify that."""
+
+
+class VerifiedLaunch(Launch):
+    """Takes three grants: the device is chosen, another computes the reference, the first runs."""
+
+    verified: set[str]
+    """The devices on which this kernel has passed."""
+    _target = ""
+    _reference: tuple[str, dict[Operand, np.ndarray]] | None = None
+
+    def candidates(self) -> Sequence[str]:
+        if self._target in self.left_out or self._target in self.engine.set_aside:
+            self._target, self._reference = "", None
+        if not self._target:
+            return super().candidates()
+        return [self._target] if self._reference else self._referees(self._target) or [self._target]
+
+    def accepts(self, device: str) -> bool:
+        return bool(self._target) or super().accepts(device)
+
+    def start_in_caller(self, grant: Grant) -> bool:
+        return False
+
+    def run(self, grant: Grant) -> None:
+        assert grant.device is not None
+        here = grant.device.id
+        if not self._target and grant.costs and here not in self.verified and self._referees(here):
+            self._target = here
+            raise Retry
+        if self._target and here != self._target:
+            try:
+                self._reference = (here, self._on_copies(self.engine.stations[here]))
+            except DriverError as error:
+                raise Retry(error) from None
+            raise Retry
+        super().run(grant)
+        if self._reference is not None:
+            referee, expected = self._reference
+            for use, theirs in expected.items():
+                dtype = use.array.dtype.newbyteorder("=")  # type: ignore[attr-defined]
+                if problem := _difference(use.contents().view(dtype), theirs.view(dtype)):
+                    raise VerificationError(
+                        f"{self.name} gives different results on {here} and {referee}: '{use.name}' "
+                        f"{problem}. Look for a race, a missing barrier or an assumed work-group size."
+                    )
+            self.verified.update((here, referee))
+
+    def _referees(self, target: str) -> list[str]:
+        """The other devices that can run it, those already trusted if there are any."""
+        unable = {target, *self.left_out, *self.engine.set_aside}
+        able = [
+            id
+            for id in self.engine.stations
+            if id not in unable and (id not in self.builds.results or self.fits(id))
+        ]
+        return [id for id in able if id in self.verified] or able
+
+    def _on_copies(self, station: Station) -> dict[Operand, np.ndarray]:
+        station.clock += 1
+        copies = {}
+        shared: dict[object, Operand] = {}
+        for _, use in self.bound.operands:
+            twin = shared.setdefault((getattr(use, "region", use), use.layout), use)
+            copies[use] = copies.get(twin) or scratch_replica(use.contents(), station, use.layout)
+        station.driver.wait(
+            self.start_kernel(station, {use: copy[1] for use, copy in copies.items()})
+        )
+        for storage, replica in (copies[use] for use in outputs(self.bound)):
+            storage.written_on_device(storage.whole, replica)
+            storage.on_host(storage.whole)
+        return {use: copies[use][0].whole.host for use in outputs(self.bound)}
+
+    def drop_references(self) -> None:
+        super().drop_references()
+        self._reference = None
+
+
+def _difference(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """Where two results differ by more than rounding explains; empty if nowhere."""
+    if ours.dtype.names:
+        return next(filter(None, (_difference(ours[n], theirs[n]) for n in ours.dtype.names)), "")
+    if ours.dtype.kind in "fc":
+        tolerance = _TOLERANCE[ours.real.itemsize]
+        with np.errstate(all="ignore"):
+            sizes = np.abs(theirs[np.isfinite(theirs)])
+            floor = tolerance * float(np.median(sizes)) if sizes.size else 0.0
+            wrong = ~np.isclose(ours, theirs, rtol=tolerance, atol=floor, equal_nan=True)
+    else:
+        wrong = ours != theirs
+    if not wrong.any():
+        return ""
+    first = int(np.flatnonzero(wrong)[0])
+    return (
+        f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements, first at {first} "
+        f"({ours.flat[first]} against {theirs.flat[first]})"
+    )
