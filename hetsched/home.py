@@ -1,10 +1,13 @@
 """Where hetsched keeps its files."""
 
+import contextlib
 import os
 import platform
 import re
-import tempfile
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -22,14 +25,20 @@ def host_folder(home: Home = None) -> Path:
     return Path(root).expanduser().absolute() / host
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` so that a reader sees the old contents or the new, never a mixture."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write `path` so that a reader sees the old contents or the new, never a mixture."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-        Path(name).replace(path)
-    except BaseException:
-        Path(name).unlink(missing_ok=True)
-        raise
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(data)

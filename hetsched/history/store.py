@@ -91,7 +91,8 @@ class Store:
         """A session's runs in order of submission. The file is not held between pages."""
         query = """
             SELECT job, work, device, variant, arrival, start, "end", kernel_seconds,
-                   transfer_seconds, build_seconds, moved_bytes, predicted_seconds, priority, context
+                   transfer_seconds, build_seconds, moved_bytes, predicted_seconds, priority,
+                   context
             FROM runs JOIN shapes ON shapes.id = runs.shape
             WHERE session = (SELECT id FROM sessions WHERE uuid = ?) AND job > ?
             ORDER BY job LIMIT ?"""

@@ -19,7 +19,7 @@ FORKED = (
     "OpenCL was started before this process was forked, and drivers do not survive a fork. "
     "Start child processes with multiprocessing's 'spawn' method."
 )
-_INSTALL = "Install your GPU's OpenCL driver, or a CPU runtime with: pip install 'hetsched[cpu]'"
+_INSTALL = "Install your GPU's OpenCL driver, or a CPU runtime: PoCL, or hetsched's `cpu` extra."
 
 
 @dataclass
@@ -33,6 +33,10 @@ class Found:
     """Its key without the cores."""
     verdict: probe.Verdict | None = None
     driver: Driver | None = None
+
+    @property
+    def problem(self) -> str:
+        return self.verdict.problem if self.verdict else "it has not been tested"
 
 
 @dataclass
@@ -73,12 +77,10 @@ def survey(
 def open_drivers(selection: Selection, folder: Path) -> list[Driver]:
     """A context for each usable selected device. A device keeps one for the process's life."""
     chosen, notes = survey(selection, folder)
-    problems = [
-        f"{f.device.id}: {f.verdict.problem}." for f in chosen if f.verdict and f.verdict.problem
-    ]
-    usable = [found for found in chosen if found.verdict and not found.verdict.problem]
+    problems = [f"{found.device.id}: {found.problem}." for found in chosen if found.problem]
+    usable = [found for found in chosen if not found.problem]
     if not usable:
-        raise DeviceError(" ".join(["No usable OpenCL device.", *problems, *notes, _INSTALL]))
+        raise no_device([*problems, *notes])
     for selector in parse_selectors(selection or os.environ.get("HETSCHED_DEVICES")):
         if not any(selector.matches(found.device) for found in usable):
             raise DeviceError(" ".join([f"No usable device matches '{selector}'.", *problems]))
@@ -87,6 +89,10 @@ def open_drivers(selection: Selection, folder: Path) -> list[Driver]:
         for found in usable:
             found.driver = found.driver or _open(found, _process.allowed)
     return [found.driver for found in usable if found.driver]
+
+
+def no_device(details: list[str]) -> DeviceError:
+    return DeviceError(" ".join(["No usable OpenCL device.", *details, _INSTALL]))
 
 
 def plain_cpu() -> Device:

@@ -183,16 +183,18 @@ class Driver:
         except cl.Error as error:
             raise self._error("launching the kernel", error) from error
 
-    def ends_within(self, event: Event, seconds: float) -> bool:
-        """Watch a kernel for a moment without sleeping, which is quicker than being woken."""
-        deadline = perf_counter() + seconds
-        with contextlib.suppress(cl.Error):  # `wait` will report it
+    def watch(self, event: Event, patience: float) -> float | None:
+        """Like `wait`, but without sleeping. None if the kernel has not ended well in time."""
+        deadline = perf_counter() + patience
+        try:
             self.queue.flush()
-            while raw.event_status(event, _STATUS) > 0:
+            while (status := raw.event_status(event, _STATUS)) > 0:
                 if perf_counter() > deadline:
-                    return False
+                    return None
                 _yield_core()
-        return True
+        except cl.Error:
+            return None
+        return None if status else _duration(event)
 
     def wait(self, event: Event) -> float:
         """Wait for a kernel. Return its seconds by the device's clock, or 0 if it has none."""
@@ -200,10 +202,7 @@ class Driver:
             event.wait()
         except cl.Error as error:
             raise self._error("running the kernel", error) from error
-        try:
-            return 1e-9 * (event.get_profiling_info(_END) - event.get_profiling_info(_START))
-        except cl.Error:
-            return 0.0
+        return _duration(event)
 
     def finish(self) -> None:
         with self._checked("finishing the queue"):
@@ -224,6 +223,14 @@ class Driver:
         )
         message = f"{self.device.id} failed while {doing}: {error}"
         return DriverError(message, self.device.id, job_specific=code in _JOB_SPECIFIC)
+
+
+def _duration(event: Any) -> float:
+    try:
+        nanoseconds: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
+    except cl.Error:
+        return 0.0
+    return 1e-9 * nanoseconds
 
 
 def _store(path: Path, binary: bytes) -> None:

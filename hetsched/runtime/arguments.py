@@ -52,19 +52,27 @@ class Signature:
             for i, param in enumerate(info.params)
         ]
         params = list(enumerate(info.params))
-        self._memory = [(i, p, set[np.dtype]()) for i, p in params if p.is_memory]
+        self.memory = [(i, p, set[np.dtype]()) for i, p in params if p.is_memory]
         """With each, the dtypes that have passed the check."""
-        self._special = [
+        self.special = [
             (i, p)
             for i, p in params
             if not p.is_memory and (isinstance(p.type, Pointer) or p.type == Opaque("sampler_t"))
         ]
-        taken = {entry[0] for entry in (*self._memory, *self._special)}
-        self._packers = [
+        taken = {entry[0] for entry in (*self.memory, *self.special)}
+        self.packers = [
             (i, scalars.packer(p.type, self._where[i])) for i, p in params if i not in taken
         ]
         self._trips = [i for i, p in params if p.steers == "loop"]
         self._branches = [i for i, p in params if p.steers == "branch"]
+        self.steered = bool(self._trips or self._branches)
+        self.arity = len(params)
+
+    def steering(self, args: Sequence[Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The scalars that reach loops' conditions, and those that reach only branches."""
+        # Infinities and NaNs are no sizes, and cannot be stored.
+        branches = [x if (x := float(args[i])) - x == 0.0 else 0.0 for i in self._branches]
+        return tuple([float(args[i]) for i in self._trips]), tuple(branches)
 
     def bind(self, args: Sequence[Any]) -> Bound:
         info = self._info
@@ -76,9 +84,9 @@ class Signature:
             )
         values = list(args)
         bound = Bound(values)
-        for i, pack in self._packers:
+        for i, pack in self.packers:
             values[i] = pack(args[i])
-        for i, param, passed in self._memory:
+        for i, param, passed in self.memory:
             value = args[i]
             if (
                 type(value) is Array
@@ -95,16 +103,12 @@ class Signature:
                 bound.nbytes += value.nbytes
                 if value.nbytes > bound.largest:
                     bound.largest = value.nbytes
-        for i, param in self._special:
+        for i, param in self.special:
             self._bind_special(bound, i, param)
         if len(bound.operands) > 1:
             self._check_aliases(bound)
-        if self._trips:
-            bound.trips = tuple([float(args[i]) for i in self._trips])
-        if self._branches:
-            # Infinities and NaNs are no sizes, and cannot be stored.
-            steering = [float(args[i]) for i in self._branches]
-            bound.scalars = tuple([x if x - x == 0.0 else 0.0 for x in steering])
+        if self.steered:
+            bound.trips, bound.scalars = self.steering(args)
         return bound
 
     def _bind_memory(self, bound: Bound, i: int, param: Param, passed: set[np.dtype]) -> None:
@@ -199,7 +203,7 @@ class Signature:
             bound.values[i] = sampler
 
     def _check_aliases(self, bound: Bound) -> None:
-        """The same view twice is one buffer. Where views only overlap, inputs are read from a copy."""
+        """The same view twice is one buffer. An input that overlaps an output is copied."""
         if not bound.borrowed and len({use.storage for use in bound.managed}) == len(bound.managed):
             return
         for at, (position, second) in enumerate(bound.operands):
@@ -222,6 +226,7 @@ class Signature:
                     continue
                 if overlap and not same and first.written and second.written:
                     raise ArgumentError(
-                        f"{self._info.name} may write both '{first.name}' and '{second.name}', which "
+                        f"{self._info.name} may write both '{first.name}' and "
+                        f"'{second.name}', which "
                         "overlap without being the same view. Pass one array and an offset."
                     )

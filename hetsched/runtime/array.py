@@ -1,5 +1,6 @@
 """Managed arrays: they stay on the devices between launches and move only when needed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from hetsched.runtime.scalars import shown
 from hetsched.runtime.station import address_of, aligned_bytes
 from hetsched.runtime.storage import Storage
 from hetsched.runtime.tasks import HostTask, Task
+
+_SMALL_BYTES = 1 << 16
 
 
 class Array:
@@ -49,6 +52,8 @@ class Array:
             self._storage.on_host(self._region)
             result[...] = self._view
 
+        if out is None and self._done_at_once(read):
+            return result
         task = self._task("get", False, read)
         if out is not None and self.size:
             task.borrowed = [Borrowed("out", out, written=True)]
@@ -59,6 +64,9 @@ class Array:
         """Replace the contents. `values` may be refilled as soon as this returns."""
         source = to_numpy(values, self.dtype)
         self._check_like(source, "set")
+        no_failed_writer = not self._engine.host_memory.has_writes()
+        if no_failed_writer and self._done_at_once(lambda: self._overwrite(source)):
+            return
         use = Borrowed("values", source, written=False)
         task = self._task("set", True, lambda: self._overwrite(use.value))
         task.borrowed = [use] if self.size else []
@@ -77,7 +85,9 @@ class Array:
         element = _exact(value, self.dtype, "fill")
         if element.shape:
             raise ArgumentError(f"fill takes one value, not {shown(element)}. Use set.")
-        self._engine.submit(self._task("fill", True, lambda: self._overwrite(element)))
+        write = functools.partial(self._overwrite, element)
+        if not self._done_at_once(write):
+            self._engine.submit(self._task("fill", True, write))
 
     def reshape(self, *shape: Any) -> "Array":
         """The same memory with another shape."""
@@ -136,6 +146,16 @@ class Array:
 
     def _use(self, name: str, written: bool) -> Managed:
         return Managed(name, self, self._storage, self._region, written)
+
+    def _done_at_once(self, action: Callable[[], None]) -> bool:
+        """Act on a small, sound array without a task, if no job is pending."""
+        if not 0 < self.nbytes <= _SMALL_BYTES or self._engine.refusal:
+            return False
+        with self._engine.lock:
+            if self._storage.spoiled.ranges or not self._engine.is_idle():
+                return False
+            action()
+            return True
 
     def _task(self, name: str, written: bool, action: Callable[[], None]) -> HostTask:
         if not self.size:

@@ -37,6 +37,8 @@ class LocalBroker:
         self._recorder = Recorder(
             folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices))
         )
+        self.record = self._recorder.record
+        """Store a run that would teach the predictor nothing new."""
         self._known_kernels: set[str] = set()
         for key, copies in self._recorder.copies().items():
             self.predictor.links[key] = Link(copies)
@@ -47,7 +49,7 @@ class LocalBroker:
 
     def release(self, job: Job, now: float, run: Run | None) -> list[Grant]:
         if run is not None:
-            self._learn(run)
+            self.learn(run)
         self.scheduler.finish(job, now)
         return self.scheduler.decide(now)
 
@@ -104,7 +106,8 @@ class LocalBroker:
     def close(self) -> None:
         self._recorder.close()
 
-    def _learn(self, run: Run) -> None:
+    def learn(self, run: Run) -> None:
+        """Update the predictions by a run, and record it."""
         predictor = self.predictor
         predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         if run.moved_bytes:

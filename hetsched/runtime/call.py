@@ -56,14 +56,14 @@ class Call(Task):
 
     def describe(self, size: float | None, label: str) -> None:
         """Set what the history files this call under."""
-        if size is not None and not (isinstance(size, numbers.Real) and 0 <= size < 2**63):
+        if size is not None and not (isinstance(size, numbers.Real) and 0 <= float(size) < 2**63):
             raise ArgumentError(f"size= must be a number of at least zero, not {size!r}.")
         arrays: list[Any] = [use.array for use in self._uses.values()]
         items = sum(array.size for array in arrays) or 1 if size is None else size
         args, kwargs = self._arguments
         plain = [] if size is not None else [*args, *kwargs.values()]
         integers = tuple(
-            float(a) for a in plain if isinstance(a, int | np.integer) and abs(a) < 2**63
+            float(a) for a in plain if isinstance(a, int | np.integer) and abs(int(a)) < 2**63
         )
         identity = f"{_identity(self._function)} {len(integers)}"
         key = hashlib.sha256(identity.encode()).hexdigest()[:16]
@@ -234,8 +234,10 @@ class Call(Task):
                 pending.update((w.task, None) for w in writes if w.task and not w.task.settled)
             if pending:
                 raise UsageError(
-                    f"{task.name}, inside {self.name}, uses an array that {next(iter(pending)).name} "
-                    "is still to use. Pass the array to submit(), not as readonly, so that it is ordered."
+                    f"{task.name}, inside {self.name}, uses an array that "
+                    f"{next(iter(pending)).name} "
+                    "is still to use. Pass the array to submit(), not as readonly, so that "
+                    "it is ordered."
                 )
             task.upstream = engine.host_memory.enter(task, skip=lent)
             engine.register(task)

@@ -26,6 +26,7 @@ from hetsched.runtime.tasks import Pin, Retry, Task
 from hetsched.runtime.worker import Worker
 
 FAILURES_BEFORE_SET_ASIDE = 3
+_FEW = 4
 BACKLOG_STEP = 1024
 """At each so many pending jobs, the submitter lets the workers catch up if they can."""
 
@@ -88,7 +89,7 @@ class Engine:
                 own_grant = self._enter(task)
             if own_grant is not None:
                 self._execute(task, own_grant, task.run_in_caller)
-            elif not len(self._pending) % BACKLOG_STEP:
+            elif len(self._pending) % BACKLOG_STEP == BACKLOG_STEP - 1:
                 self._let_workers_catch_up()
         except KeyboardInterrupt:
             self.interrupt(task)
@@ -122,15 +123,42 @@ class Engine:
             return own if own is not None and self._claim(task, own) else None
 
     def register(self, task: Task) -> None:
-        task.id = self._last_id = self._last_id + 1
+        task.id = self.next_id()
         task.arrival = perf_counter()
         self._pending[task] = None
+
+    def next_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def is_idle(self, patience: float = 0.0) -> bool:
+        """Whether no job is pending, after waiting that long for the last few. Needs the lock."""
+        if patience and 0 < len(self._pending) <= _FEW:
+            self._await_idle(patience)
+        return not self._pending and not self.refusal and self._deferred is None
+
+    def _await_idle(self, seconds: float) -> None:
+        self._awaited.append(math.inf)
+        try:
+            self._changed.wait_for(lambda: not self._pending, seconds)
+        finally:
+            self._awaited.remove(math.inf)
+
+    def adopt(self, task: Task) -> JobFuture:
+        """Leave to a worker a task that the caller started while the engine was idle."""
+        self.register(task)
+        ordering.enter(task, task.managed)
+        (grant,) = self.broker.request(task, (), task.arrival)
+        assert grant.device is not None
+        self.mark_started(task, grant)
+        self.workers[grant.device.id].post(self._execute, task, grant, task.run)
+        return task.future
 
     def _let_workers_catch_up(self) -> None:
         """Keep a stream of tiny jobs from piling up, without ever waiting on slow ones."""
         with self.lock:
-            while (before := len(self._pending)) >= BACKLOG_STEP // 2:
-                self._changed.wait(0.02)
+            while before := len(self._pending):
+                self._await_idle(0.02)
                 if before - len(self._pending) < 32:
                     return
 

@@ -1,5 +1,6 @@
 """What a launch returns."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,9 @@ from hetsched.core.values import Device
 if TYPE_CHECKING:
     from hetsched.runtime.engine import Engine
     from hetsched.runtime.tasks import Task
+
+
+_LAZY_PARTS = {"_condition": threading.Condition, "_waiters": list, "_done_callbacks": list}
 
 
 class JobFuture(Future[Any]):
@@ -28,6 +32,8 @@ class JobFuture(Future[Any]):
     """When it took the device, on the clock of `time.perf_counter`."""
     ended: float | None = None
 
+    _result: Any = None
+    _exception: BaseException | None = None
     _task: "Task | None" = None
     _grant: Grant | None = None
     _left_out: dict[str, str] | None = None
@@ -36,6 +42,39 @@ class JobFuture(Future[Any]):
         super().__init__()
         self._engine = engine
         self.name = name
+
+    @classmethod
+    def finished(
+        cls,
+        engine: "Engine",
+        name: str,
+        grant: Grant,
+        left_out: dict[str, str],
+        start: float,
+        end: float,
+        seconds: float,
+    ) -> "JobFuture":
+        """The Future of a launch that has already run. It has no lock until one is needed."""
+        future = cls.__new__(cls)
+        future.__dict__ = {
+            "_state": "FINISHED",
+            "_engine": engine,
+            "_grant": grant,
+            "_left_out": left_out,
+            "name": name,
+            "device": grant.device,
+            "started": start,
+            "ended": end,
+            "kernel_seconds": seconds or end - start,
+            "transfer_seconds": 0.0,
+            "build_seconds": 0.0,
+        }
+        return future
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _LAZY_PARTS:
+            raise AttributeError(f"A JobFuture has no attribute {name!r}.")
+        return self.__dict__.setdefault(name, _LAZY_PARTS[name]())
 
     @property
     def seconds(self) -> float | None:
@@ -60,8 +99,9 @@ class JobFuture(Future[Any]):
         return f"{self._grant.reason()}{''.join(left_out)}."
 
     def result(self, timeout: float | None = None) -> Any:
-        if self._task is not None or self._exception is not None:
-            self.exception(timeout)
+        if self._state == "FINISHED" and self._exception is None:
+            return self._result
+        self.exception(timeout)
         return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:

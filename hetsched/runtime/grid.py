@@ -42,6 +42,8 @@ class Grid:
             self.local_sizes[station.id] = local
             if why := _misfit(info, station, local):
                 self.left_out[station.id] = why
+        self.express: Any = None
+        """The standing decision for tiny launches, if there is one."""
         self.launched_on: set[str] = set()
         self.fitting: dict[str, Kernel] = {}
         """The built kernel on each device where it has been found to take this grid."""
@@ -62,7 +64,8 @@ class Grid:
             rounded = tuple(-(-g // n) * n for g, n in zip(self.global_size, local, strict=True))
             raise ArgumentError(
                 f"{name}'s local size {local} does not divide the global size {self.global_size}. "
-                f"Pass None, or round the global size up to {rounded} and check bounds in the kernel."
+                f"Pass None, or round the global size up to {rounded} and check bounds in "
+                "the kernel."
             )
         return local
 
@@ -81,7 +84,10 @@ class Grid:
                 )
             local = self.local_sizes[station.id] = required
         if local is not None and math.prod(local) > kernel.max_group:
-            return f"the local size {local} is over this kernel's work-group limit of {kernel.max_group} there"
+            return (
+                f"the local size {local} is over this kernel's work-group limit of "
+                f"{kernel.max_group} there"
+            )
         if kernel.local_bytes > station.driver.facts.local_memory:
             return _local_memory_short(kernel.local_bytes, station)
         return ""
@@ -90,12 +96,18 @@ class Grid:
 def arguments_misfit(station: Station, bound: Bound) -> str:
     """Why the device cannot hold these arguments; empty if it can."""
     if bound.largest > station.max_buffer:
-        return f"an array of {bound.largest:,} bytes is over its limit of {station.max_buffer:,} per buffer"
+        return (
+            f"an array of {bound.largest:,} bytes is over its limit of "
+            f"{station.max_buffer:,} per buffer"
+        )
     if bound.nbytes > station.capacity:
         distinct = {getattr(use, "region", use): use for _, use in bound.operands}
         total = sum(use.array.nbytes for use in distinct.values())  # type: ignore[attr-defined]
         if total > station.capacity:
-            return f"the arrays take {total:,} bytes together, and it has room for {station.capacity:,}"
+            return (
+                f"the arrays take {total:,} bytes together, and it has room for "
+                f"{station.capacity:,}"
+            )
     facts = station.driver.facts
     if bound.local_bytes > facts.local_memory:
         return _local_memory_short(bound.local_bytes, station)
@@ -105,12 +117,18 @@ def arguments_misfit(station: Station, bound: Bound) -> str:
             if not any(limits):
                 return "it does not support images"
             if any(size > limit for size, limit in zip(use.layout.shape, limits, strict=False)):
-                return f"the image '{use.name}' of {use.layout.shape} pixels is over its limit of {limits}"
+                return (
+                    f"the image '{use.name}' of {use.layout.shape} pixels is over its limit "
+                    f"of {limits}"
+                )
     return ""
 
 
 def _local_memory_short(needed: int, station: Station) -> str:
-    return f"the kernel needs {needed:,} bytes of local memory, and it has {station.driver.facts.local_memory:,}"
+    return (
+        f"the kernel needs {needed:,} bytes of local memory, and it has "
+        f"{station.driver.facts.local_memory:,}"
+    )
 
 
 def _misfit(info: KernelInfo, station: Station, local: Sizes | None) -> str:

@@ -26,6 +26,10 @@ class HostMemory:
         self.snapshot_bytes = 0
         self._writes: SpanIndex[Borrowed] = SpanIndex()
 
+    def has_writes(self) -> bool:
+        """Whether any NumPy output is pending or failed. This one needs no lock."""
+        return bool(self._writes)
+
     def wait_for_room(self, task: "Task") -> None:
         """Block while the snapshots are over the limit. One job is always let in."""
         needed = sum(b.array.nbytes for b in task.borrowed if not b.written)

@@ -1,6 +1,6 @@
 """One kernel launch: which devices can take it, and running it on the one granted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -28,6 +28,8 @@ _COMPILE_SPIKE_SECONDS = 5e-3
 
 
 class Launch(Task):
+    when_tiny: Callable[["Launch", Grant], None] | None = None
+    """Told if the kernel turns out to be tiny."""
     _event: Event | None = None
     _replicas: dict[Operand, Replica]
 
@@ -86,7 +88,10 @@ class Launch(Task):
         elif (kernel := result.get(self.name)) is None:
             why = "its build has no such kernel"
         elif kernel.arity != len(self.info.params):
-            why = f"the kernel takes {kernel.arity} arguments there; fix the macros that decide this with -D"
+            why = (
+                f"the kernel takes {kernel.arity} arguments there; fix the macros that "
+                "decide this with -D"
+            )
         elif not (why := self.grid.kernel_misfit(self.engine.stations[id], kernel)):
             self.grid.fitting[id] = kernel
             return True
@@ -119,11 +124,19 @@ class Launch(Task):
 
     def run_in_caller(self, grant: Grant) -> bool:
         station, event = self._enqueue(grant)
-        if not station.driver.ends_within(event, WATCH_SECONDS):
+        if station.driver.watch(event, WATCH_SECONDS) is None:
             self._event = event
             return False
         self._collect(grant, station, event)
         return True
+
+    def already_started(self, station: Station, event: Event, start: float) -> "Launch":
+        """Make this the task for a kernel that is running on resident arrays."""
+        self.allowed = (station.id,)
+        self._event = event
+        self._began = self._enqueued = start
+        station.moved = 0
+        return self
 
     def run(self, grant: Grant) -> None:
         if self._event is None:
@@ -202,6 +215,8 @@ class Launch(Task):
         )
         if not sound:
             self.future.kernel_seconds = wall
+        elif self.when_tiny is not None and seconds < TINY_SECONDS and grant.costs:
+            self.when_tiny(self, grant)
 
     def run_inside(self, grant: Grant) -> None:
         assert grant.device is not None

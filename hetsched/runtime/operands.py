@@ -93,7 +93,7 @@ class Borrowed:
         if self.lo >= other.hi or other.lo >= self.hi:
             return False
         try:
-            return bool(np.shares_memory(self.array, other.array, max_work=_OVERLAP_EFFORT))  # type: ignore[call-arg]
+            return bool(np.shares_memory(self.array, other.array, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 

@@ -39,6 +39,11 @@ class Placement:
             self._selected[selection] = ids
         return ids
 
+    def permits(self, device: str) -> bool:
+        """Whether a job may go to this device without a `pinned()` block having to choose."""
+        pin = self._pin.get()
+        return pin is None or pin.allowed == (device,)
+
     def restrict(self, task: Task, allowed: tuple[str, ...]) -> None:
         """Give the task its devices, and its `pinned()` block if it is in one."""
         task.allowed = allowed
@@ -47,7 +52,8 @@ class Placement:
             if not set(allowed) & set(pin.allowed):
                 raise UsageError(
                     f"{task.name} asks for {' or '.join(allowed)} inside a pinned() block that is "
-                    f"on {' or '.join(pin.allowed)}. Leave out device=, or move it out of the block."
+                    f"on {' or '.join(pin.allowed)}. Leave out device=, or move it out of "
+                    "the block."
                 )
 
     @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """A program and its kernels, as the caller sees them."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hetsched.core.jobs import Grant
 from hetsched.core.values import Prediction, Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
 from hetsched.kernel.info import KernelInfo, ProgramInfo
@@ -11,6 +13,7 @@ from hetsched.opencl.selectors import Selection
 from hetsched.runtime.arguments import Signature
 from hetsched.runtime.builds import Builds
 from hetsched.runtime.engine import Engine
+from hetsched.runtime.express import Express
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.grid import Grid, arguments_misfit
 from hetsched.runtime.launch import Launch
@@ -85,6 +88,7 @@ class Kernel:
         self._key = hashlib.sha256(f"{digest} {info.name}".encode()).hexdigest()[:16]
         self._signature = Signature(engine, info)
         self._verified: set[str] | None = set() if verify else None
+        self._suits_express = Express.suits(self._signature) and not verify
         self._grids: dict[Any, Grid] = {}
         self._smallest_buffer_limit = min(s.max_buffer for s in engine.stations.values())
 
@@ -106,10 +110,25 @@ class Kernel:
         """
         if unknown:
             raise self._unknown_keywords(unknown)
-        task = self._launch(global_size, local_size, args, device, priority, global_offset, key)
-        if not task.grid.items:
+        grid = self._grid(global_size, local_size, global_offset)
+        express, placement = grid.express, self._placement
+        if (
+            express is not None
+            and key is None
+            and priority == 0
+            and express.selected == placement.select(device)
+            and placement.permits(express.device)
+            and self._engine.thread.outer is None
+        ):
+            quick: JobFuture | None = express.launch(args, self._launch)
+            if quick is not None:
+                return quick
+        task = self._launch(grid, args, device, priority, key)
+        if not grid.items:
             return self._engine.submit(HostTask(self._engine, self.name, [], lambda: None))
         foreign = task.bound.foreign
+        if self._suits_express and key is None and not task.borrowed:
+            task.when_tiny = self._open_express
         future = self._engine.submit(task)
         # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
         for array, copy in foreign:
@@ -126,7 +145,7 @@ class Kernel:
         key: object = None,
     ) -> dict[str, Prediction]:
         """For each device that can take it, this launch's time with its data where it is now."""
-        task = self._launch(global_size, local_size, args, None, 0, global_offset, key)
+        task = self._launch(self._grid(global_size, local_size, global_offset), args, key=key)
         engine = self._engine
         with engine.lock:
             able = [
@@ -144,23 +163,18 @@ class Kernel:
         params = ", ".join(f"{param.type} {param.name}" for param in self._info.params)
         return f"<hetsched.Kernel {self.name}({params})>"
 
+    def _open_express(self, launch: Launch, grant: Grant) -> None:
+        launch.grid.express = Express(launch, grant, self._signature)
+
     def _launch(
         self,
-        global_size: Any,
-        local_size: Any,
-        args: tuple[Any, ...],
-        device: Selection,
-        priority: int,
-        offset: Any,
-        key: object,
+        grid: Grid,
+        args: Sequence[Any],
+        device: Selection = None,
+        priority: int = 0,
+        key: object = None,
     ) -> Launch:
         engine = self._engine
-        if engine.refusal:
-            raise UsageError(engine.refusal)
-        try:
-            grid = self._grids[global_size, local_size, offset]
-        except (KeyError, TypeError):
-            grid = self._new_grid(global_size, local_size, offset)
         bound = self._signature.bind(args)
         label = "" if key is None else checked_key(key)
         work = Work(
@@ -190,7 +204,13 @@ class Kernel:
             raise task.no_device()
         return task
 
-    def _new_grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
+    def _grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
+        if self._engine.refusal:
+            raise UsageError(self._engine.refusal)
+        try:
+            return self._grids[global_size, local_size, offset]
+        except (KeyError, TypeError):
+            pass
         stations = list(self._engine.stations.values())
         grid = Grid(self._info, stations, global_size, local_size, offset)
         if len(self._grids) >= _CACHED_GRIDS:
@@ -209,5 +229,6 @@ class Kernel:
             "allow_empty_ndrange": "Leave it out: empty ranges are always allowed.",
         }.get(name, "Pass the kernel's arguments by position.")
         return ArgumentError(
-            f"A launch of {self.name} takes device=, priority=, global_offset= and key=, not {name}=. {advice}"
+            f"A launch of {self.name} takes device=, priority=, global_offset= and key=, "
+            f"not {name}=. {advice}"
         )

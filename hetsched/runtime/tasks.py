@@ -79,7 +79,7 @@ class Task(Job):
         return False
 
     def run_in_caller(self, grant: Grant) -> bool:
-        """Run the task if that is quick. Otherwise return False, and `run` will go on from there."""
+        """Run the task if that is quick. If not, return False; `run` goes on from there."""
         self.run(grant)
         return True
 

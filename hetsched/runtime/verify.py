@@ -8,7 +8,8 @@ from hetsched.core.jobs import Grant
 from hetsched.errors import DriverError, VerificationError
 from hetsched.runtime.launch import Launch, outputs
 from hetsched.runtime.operands import Operand, scratch_replica
-from hetsched.runtime.station import Station
+from hetsched.runtime.station import Replica, Station
+from hetsched.runtime.storage import Storage
 from hetsched.runtime.tasks import Retry
 
 _TOLERANCE = {2: 2e-2, 4: 1e-3, 8: 1e-9}
@@ -55,8 +56,10 @@ class VerifiedLaunch(Launch):
                 dtype = use.array.dtype.newbyteorder("=")  # type: ignore[attr-defined]
                 if problem := _difference(use.contents().view(dtype), theirs.view(dtype)):
                     raise VerificationError(
-                        f"{self.name} gives different results on {here} and {referee}: '{use.name}' "
-                        f"{problem}. Look for a race, a missing barrier or an assumed work-group size."
+                        f"{self.name} gives different results on {here} and {referee}: "
+                        f"'{use.name}' "
+                        f"{problem}. Look for a race, a missing barrier or an assumed "
+                        "work-group size."
                     )
             self.verified.update((here, referee))
 
@@ -72,7 +75,7 @@ class VerifiedLaunch(Launch):
 
     def _on_copies(self, station: Station) -> dict[Operand, np.ndarray]:
         station.clock += 1
-        copies = {}
+        copies: dict[Operand, tuple[Storage, Replica]] = {}
         shared: dict[object, Operand] = {}
         for _, use in self.bound.operands:
             twin = shared.setdefault((getattr(use, "region", use), use.layout), use)

@@ -1,0 +1,48 @@
+"""The `hetsched` command. Each module parses, calls the library and prints.
+
+Modules import the library inside their functions, which keeps `--help` quick.
+"""
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from hetsched import __version__
+from hetsched.cli import demo, devices, history
+from hetsched.cli.output import note
+from hetsched.errors import HetschedError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(devices.devices)
+app.command()(demo.demo)
+app.add_typer(history.app, name="history")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run OpenCL work on whichever device gets the whole batch done soonest."""
+    if version:
+        print(f"hetsched {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    try:
+        app(prog_name="hetsched")
+    except HetschedError as error:
+        note(f"error: {error}")
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,73 @@
+"""`hetsched devices`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from hetsched.cli.output import JsonFlag, console, note, print_json
+
+DevicesOption = Annotated[
+    str | None,
+    typer.Option(
+        "--devices", help="Selectors such as gpu,cpu@0-5. Default: HETSCHED_DEVICES, or all."
+    ),
+]
+
+
+def devices(
+    selection: DevicesOption = None,
+    recheck: Annotated[
+        bool, typer.Option("--recheck", help="Run each device's smoke test again.")
+    ] = False,
+    json: JsonFlag = False,
+) -> None:
+    """List the devices, which share hardware, and why any is unusable."""
+    from hetsched.home import host_folder
+    from hetsched.opencl import discovery
+    from hetsched.opencl.selectors import format_cores
+    from hetsched.report.terminal import table
+
+    found, notes = discovery.survey(selection, host_folder(), recheck)
+    if not found:
+        raise discovery.no_device(notes)
+    entries: list[dict[str, Any]] = [
+        {
+            "id": f.device.id,
+            "name": f.device.name,
+            "kind": f.device.kind,
+            "vendor": f.device.vendor,
+            "platform": f.facts.platform,
+            "driver": f.device.driver,
+            "cores": f.device.cores,
+            "memory_bytes": f.facts.memory,
+            "doubles": f.facts.doubles,
+            "images": any(f.facts.max_image),
+            "shares_hardware_with": [
+                o.device.id for o in found if o is not f and o.device.resources & f.device.resources
+            ],
+            "usable": not f.problem,
+            "problem": f.problem or None,
+        }
+        for f in found
+    ]
+    for line in notes:
+        note(line)
+    if json:
+        return print_json({"devices": entries})
+    headings = ["id", "kind", "name", "cores", "shares hardware with", "state", "memory"]
+    rows = [
+        [
+            *(e["id"], e["kind"], e["name"], format_cores(e["cores"])),
+            ", ".join(e["shares_hardware_with"]),
+            "ready" if e["usable"] else "unusable",
+            f"{e['memory_bytes'] / 2**30:.1f} GiB",
+        ]
+        for e in entries
+    ]
+    out = console()
+    out.print(table(headings, rows, text_columns=6))
+    for entry in entries:
+        if entry["problem"]:
+            out.print(f"\n{entry['id']} is unusable: {entry['problem']}")
+    if any(entry["shares_hardware_with"] for entry in entries):
+        out.print("\nDevices that share hardware take turns: each job gets the one that suits it.")

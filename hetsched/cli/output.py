@@ -1,0 +1,77 @@
+"""Results go to stdout; progress and warnings go to stderr."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from hetsched.errors import UsageError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    # A pipe has no width, and should not get wrapped columns.
+    return Console(
+        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120
+    )
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def note(message: str) -> None:
+    from hetsched.report.terminal import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress(steps: int) -> Iterator[Callable[[str], None]]:
+    """Give a function to call, with a description, as each step begins."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    # Redrawn rarely: the drawing would take time from what is being measured.
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=1
+    ) as bar:
+        task = bar.add_task("", total=steps, completed=-1)
+
+        def step(description: str) -> None:
+            bar.update(task, advance=1, description=description, refresh=True)
+            if not sys.stderr.isatty():
+                note(description)
+
+        yield step
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Open an output; `-` is stdout. A failure leaves an existing file as it was."""
+    from hetsched.home import replacing
+
+    try:
+        if str(path) == "-":
+            yield sys.stdout.buffer
+        elif path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+        else:
+            with replacing(path.resolve()) as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

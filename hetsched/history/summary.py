@@ -1,0 +1,36 @@
+"""The history as people ask about it: by kernel name, not by digest."""
+
+from collections.abc import Sequence
+
+from hetsched.errors import UsageError
+from hetsched.history.recorder import collect_unwritten
+from hetsched.history.records import Shape
+from hetsched.history.store import Store
+from hetsched.home import Home, host_folder
+
+
+def open_history(home: Home = None) -> Store:
+    store = Store(host_folder(home))
+    collect_unwritten(store)
+    return store
+
+
+def device_id(key: str) -> str:
+    return key.partition("|")[0]
+
+
+def device_label(key: str) -> str:
+    """`pocl-cpu@1` for a device key."""
+    _, pinned, cores = key.partition("|cores ")
+    return f"{device_id(key)}@{cores}" if pinned else device_id(key)
+
+
+def shapes_of(shapes: Sequence[Shape], kernel: str) -> list[Shape]:
+    """Those of a kernel given by name, or by the start of its digest."""
+    found = [shape for shape in shapes if shape.work.name == kernel]
+    if len(kernel) >= 4:
+        found = found or [shape for shape in shapes if shape.work.kernel.startswith(kernel)]
+    if not found:
+        known = ", ".join(sorted({shape.work.name for shape in shapes})[:40]) or "none yet"
+        raise UsageError(f"The history has no kernel {kernel!r}. It has: {known}.")
+    return found

@@ -1,0 +1,1 @@
+"""Real kernels with NumPy references, for the demo and the benchmarks."""
