@@ -25,6 +25,10 @@ class Device:
     vendor: str = ""
     driver: str = ""
     cores: tuple[int, ...] = ()
+    # Limits, under PyOpenCL's names. Sizes are in bytes; 0 where they do not apply.
+    max_work_group_size: int = 0
+    local_mem_size: int = 0
+    global_mem_size: int = 0
 
 
 class Work(NamedTuple):

@@ -33,7 +33,9 @@ def read_program(source: Source) -> ProgramInfo:
         for name, info in _kernels(source, other, trusted=not other.errors).items():
             kernels[name] = _merge(kernels.get(name, info), info)
     options = [word for word in source.options if not word.startswith("-I")]
-    text = "\0".join([*filter(None, source.lines), " ".join(usual.text.split()), *options])
+    text = "\0".join(
+        [*filter(None, map(str.strip, source.lines)), " ".join(usual.text.split()), *options]
+    )
     return ProgramInfo(source, module, kernels, hashlib.sha256(text.encode()).hexdigest()[:32])
 
 

@@ -146,7 +146,10 @@ class _Gatherer:
         lines = _strip_comments(text).split("\n")
         once = bool(parents) and any(map(_PRAGMA_ONCE.match, lines))
         if once:
-            guard = "HETSCHED_ONCE_" + hashlib.sha256(text.encode()).hexdigest()[:16]
+            guard = (
+                "HETSCHED_ONCE_"
+                + hashlib.sha256(" ".join("".join(lines).split()).encode()).hexdigest()[:16]
+            )
             self._emit(f"#ifndef {guard}", name, 1)
             self._emit(f"#define {guard}", name, 1)
         for number, line in enumerate(lines, 1):

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyopencl as cl
 
@@ -131,6 +131,9 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
             model=f"{fact.vendor}|{fact.model}|{fact.driver}",
             vendor=fact.vendor,
             driver=fact.driver,
+            max_work_group_size=fact.max_group,
+            local_mem_size=fact.local_memory,
+            global_mem_size=fact.memory,
         )
     return [devices[i] for i in range(len(facts))]
 
@@ -138,15 +141,11 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
 def on_cores(device: Device, cores: tuple[int, ...], threads: int) -> Device:
     """A CPU device as granted. Its timings hold only for these cores and this many threads."""
     limit = f" with {threads} threads" if threads != len(cores) else ""
-    return Device(
-        device.id,
-        device.name,
-        device.kind,
+    return replace(
+        device,
         resources=frozenset(f"core {core}" for core in cores),
         key=f"{device.key}|cores {format_cores(cores)}{limit}",
         model=f"{device.model}|{min(threads, len(cores))} cores",
-        vendor=device.vendor,
-        driver=device.driver,
         cores=cores,
     )
 

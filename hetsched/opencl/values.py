@@ -37,6 +37,8 @@ class Sampler:
     filter_mode: str | int = "nearest"
 
     def __post_init__(self) -> None:
+        if self.normalized_coords not in (False, True):
+            raise ArgumentError("A Sampler's first argument is True or False. It takes no context.")
         self.modes()
 
     def modes(self) -> tuple[Any, Any]:

@@ -8,10 +8,11 @@ import numpy as np
 from hetsched.errors import ArgumentError
 from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.types import Image, Opaque, Pointer, Scalar, Vector
-from hetsched.opencl.values import ImageLayout, LocalMemory, Memory, as_sampler, is_pyopencl_array
+from hetsched.opencl.values import ImageLayout, LocalMemory, as_sampler, is_pyopencl_array
 from hetsched.runtime import dtypes, images, scalars
 from hetsched.runtime.array import Array, to_numpy
 from hetsched.runtime.engine import Engine
+from hetsched.runtime.habits import advice
 from hetsched.runtime.operands import Borrowed, Managed, Operand
 from hetsched.runtime.scalars import shown
 
@@ -114,13 +115,8 @@ class Signature:
     def _bind_memory(self, bound: Bound, i: int, param: Param, passed: set[np.dtype]) -> None:
         where, given = self._where[i], bound.values[i]
         if not isinstance(given, Array | np.ndarray) and not is_pyopencl_array(given):
-            hint = (
-                "A buffer belongs to one device; use rt.array. "
-                if isinstance(given, Memory)
-                else ""
-            )
             raise ArgumentError(
-                f"{where} needs a NumPy or managed array, not {shown(given)}. {hint}".strip()
+                f"{where} needs a NumPy or managed array, not {shown(given)}. {advice(given)}".strip()
             )
         value = given if isinstance(given, Array) else self._as_numpy(bound, given, param)
         layout: ImageLayout | None = None

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +11,7 @@ from hetsched.errors import ArgumentError, UsageError
 from hetsched.opencl.values import is_pyopencl_array
 from hetsched.runtime import ordering
 from hetsched.runtime.engine import Engine
+from hetsched.runtime.habits import advice, missing_attribute
 from hetsched.runtime.operands import Borrowed, Managed
 from hetsched.runtime.scalars import shown
 from hetsched.runtime.station import address_of, aligned_bytes
@@ -125,6 +126,25 @@ class Array:
     def __bool__(self) -> bool:
         return bool(self.get())
 
+    def __int__(self) -> int:
+        return int(self.get().item())
+
+    def __float__(self) -> float:
+        return float(self.get().item())
+
+    def __eq__(self, other: object) -> Any:
+        """Compares the contents, as NumPy does, so that `flag[0] == 0` means what it says."""
+        return self.get() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.get() != other
+
+    __hash__ = object.__hash__
+
+    @property
+    def data(self) -> NoReturn:
+        raise missing_attribute("A managed array", "data")
+
     def __len__(self) -> int:
         return len(self._view)
 
@@ -175,7 +195,7 @@ class Array:
         ):
             raise ArgumentError(
                 f"{call} needs a {self.dtype} array of shape {self.shape}, not {shown(other)}. "
-                "Convert it with astype or reshape."
+                f"{advice(other) or 'Convert it with astype or reshape.'}"
             )
 
 

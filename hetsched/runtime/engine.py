@@ -205,7 +205,7 @@ class Engine:
             future.set_running_or_notify_cancel()
         if task.failure is None:
             future.device, future.started = grant.device, grant.time
-            future._grant, future._left_out = grant, task.left_out
+            future._grant, future._left_out = grant, task.why_not(grant)
 
     def fix_pin(self, pin: Pin, device: str) -> None:
         pin.allowed = (device,)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Device
+from hetsched.runtime.habits import missing_attribute
 
 if TYPE_CHECKING:
     from hetsched.runtime.engine import Engine
@@ -73,7 +74,7 @@ class JobFuture(Future[Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in _LAZY_PARTS:
-            raise AttributeError(f"A JobFuture has no attribute {name!r}.")
+            raise missing_attribute("A job", name)
         return self.__dict__.setdefault(name, _LAZY_PARTS[name]())
 
     @property

@@ -9,6 +9,8 @@ from hetsched.errors import ArgumentError
 from hetsched.kernel.info import KernelInfo
 from hetsched.opencl.driver import Kernel
 from hetsched.runtime.arguments import Bound
+from hetsched.runtime.habits import advice
+from hetsched.runtime.scalars import shown
 from hetsched.runtime.station import Station
 
 Sizes = tuple[int, ...]
@@ -148,8 +150,7 @@ def _sizes(value: Any, what: str, least: int) -> Sizes:
     except TypeError:
         sizes = ()
     if not 1 <= len(sizes) <= 3 or not least <= min(sizes) <= max(sizes) < 2**63:
-        hint = " A launch takes no queue." if "Queue" in type(value).__name__ else ""
         raise ArgumentError(
-            f"{what} must be one to three integers of at least {least}, not {value!r:.60}.{hint}"
+            f"{what} must be one to three integers of at least {least}, not {shown(value)}. {advice(value)}".strip()
         )
     return sizes

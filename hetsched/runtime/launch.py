@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Demand, Option, Work
@@ -22,8 +21,9 @@ TINY_SECONDS = 50e-6
 """A job predicted to be shorter than this costs less to run than to hand to a worker."""
 WATCH_SECONDS = 300e-6
 """How long the caller watches such a job before it leaves it to the worker after all."""
-WORTH_A_BUILD_SECONDS = 1.0
-"""A job waits for a faster device's build only if that is predicted to save this much."""
+FIRST_BUILD_SECONDS = 1.0
+CACHED_BUILD_SECONDS = 0.05
+"""What a build is taken to cost where the kernel has never run, and where it has."""
 _COMPILE_SPIKE_SECONDS = 5e-3
 
 
@@ -67,11 +67,7 @@ class Launch(Task):
         if building:
             self.builds.start(building)
             self.builds.waiting[self] = None
-            if (
-                options
-                and self._least(options)
-                > self._least(map(self.option, building)) + WORTH_A_BUILD_SECONDS
-            ):
+            if options and self._worth_waiting(options, building):
                 options = []
         elif not options:
             self.failure = self.builds.failure(self.allowed) or self.no_device()
@@ -107,12 +103,31 @@ class Launch(Task):
             nbytes += borrowed.bytes_to_move(station)
         return Option(id, nbytes)
 
-    def _least(self, options: Any) -> float:
+    def _worth_waiting(self, ready: Sequence[Option], building: Sequence[str]) -> bool:
+        """Whether a device that is still building is so much faster that the job should wait."""
         engine = self.engine
-        costs = (
-            engine.broker.price(self.work, engine.stations[o.device].device, o) for o in options
+        here, there = (
+            min(
+                (
+                    engine.broker.price(self.work, engine.stations[o.device].device, o)
+                    for o in options
+                ),
+                key=lambda cost: cost.seconds,
+            )
+            for options in (ready, map(self.option, building))
         )
-        return min(cost.seconds for cost in costs)
+        build = CACHED_BUILD_SECONDS if there.kernel_samples else FIRST_BUILD_SECONDS
+        return here.seconds > there.seconds + build
+
+    def why_not(self, grant: Grant) -> dict[str, str]:
+        if (
+            len(grant.costs) + len(self.left_out) >= len(self.allowed)
+            or self.pin
+            or not grant.costs
+        ):
+            return self.left_out
+        missing = (id for id in self.allowed if id not in grant.costs)
+        return dict.fromkeys(missing, "it was still building the program") | self.left_out
 
     # Running
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Prediction, Work
@@ -16,6 +16,7 @@ from hetsched.runtime.engine import Engine
 from hetsched.runtime.express import Express
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.grid import Grid, arguments_misfit
+from hetsched.runtime.habits import instead_of, missing_attribute
 from hetsched.runtime.launch import Launch
 from hetsched.runtime.placement import Placement, checked_key, checked_priority
 from hetsched.runtime.tasks import HostTask
@@ -46,7 +47,8 @@ class Program:
         kernels: dict[str, Kernel] = vars(self).get("_kernels", {})
         if name not in kernels:
             raise UnknownKernelError(
-                f"The program has no kernel {name!r}. It has: {', '.join(kernels)}."
+                f"The program has no kernel {name!r}. "
+                + (instead_of(name) or f"It has: {', '.join(kernels)}.")
             )
         return kernels[name]
 
@@ -162,6 +164,11 @@ class Kernel:
     def __repr__(self) -> str:
         params = ", ".join(f"{param.type} {param.name}" for param in self._info.params)
         return f"<hetsched.Kernel {self.name}({params})>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise missing_attribute("A kernel", name)
 
     def _open_express(self, launch: Launch, grant: Grant) -> None:
         launch.grid.express = Express(launch, grant, self._signature)

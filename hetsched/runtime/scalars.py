@@ -34,7 +34,8 @@ def shown(value: object) -> str:
     """A value's type, for a message."""
     if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic):
         return f"a {value.dtype} array of shape {value.shape}"
-    return f"{type(value).__name__} {value!r:.40}"
+    text = repr(value)
+    return f"a {type(value).__name__}" if len(text) > 40 or text.startswith("<") else text
 
 
 def _struct_code(type: Scalar) -> str:

@@ -52,11 +52,17 @@ class Replica:
         """The device memory that it takes: 0 if it is the host memory itself."""
         self.valid = False
         self.last_used: float = station.clock
-        self.evict: Callable[[], None] | None = None
+        self.evict: Callable[[Replica], None] | None = None
+        """Saves its contents, if need be, and makes its region forget it."""
 
-    def __del__(self) -> None:
-        if self.nbytes:
-            self.station.freed.append(self.nbytes)
+    def release(self) -> None:
+        """Give the memory back now, even if a traceback still refers to this."""
+        nbytes, self.nbytes = self.nbytes, 0
+        if nbytes:
+            del self.memory
+            self.station.freed.append(nbytes)
+
+    __del__ = release
 
 
 class Station:
@@ -107,12 +113,13 @@ class Station:
     def evict(self, down_to: float = -math.inf) -> bool:
         """Move the least recently used arrays to the host. Say whether any went."""
         before = self.used
-        idle = [(r.last_used, r.evict) for r in self._replicas if r.last_used < self.clock]
-        for _, evict in sorted(idle, key=lambda pair: pair[0]):
+        idle = [r for r in self._replicas if r.nbytes and r.last_used < self.clock]
+        for replica in sorted(idle, key=lambda replica: replica.last_used):
             if self.used <= down_to:
                 break
-            if evict is not None:
-                evict()
+            if replica.evict is not None:
+                replica.evict(replica)
+            replica.release()
         return self.used < before
 
     def placeholder(self) -> Memory:

@@ -113,8 +113,7 @@ class Storage:
         replica = region.replicas.get((station, layout))
         if replica is None:
             replica = station.new_replica(region.host, layout)
-            owners = weakref.ref(self), weakref.ref(region)
-            replica.evict = functools.partial(_evict, *owners, (station, layout))
+            replica.evict = functools.partial(_evict, weakref.ref(self), weakref.ref(region))
         if replica.last_used < station.clock:
             replica.last_used = station.clock
         if not replica.valid:
@@ -192,14 +191,12 @@ def _covers(outer: Region, inner: Region) -> bool:
 
 
 def _evict(
-    storage_ref: "weakref.ref[Storage]",
-    region_ref: "weakref.ref[Region]",
-    key: tuple[Station, ImageLayout | None],
+    storage_ref: "weakref.ref[Storage]", region_ref: "weakref.ref[Region]", replica: Replica
 ) -> None:
     storage, region = storage_ref(), region_ref()
     if storage is not None and region is not None:
         with storage._lock:
-            if region.dirty is region.replicas.get(key):
+            if region.dirty is replica:
                 storage._flush(region)
             storage._sole = None
-            region.replicas.pop(key, None)
+            region.replicas.pop((replica.station, replica.layout), None)

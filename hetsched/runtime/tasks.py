@@ -130,6 +130,10 @@ class Task(Job):
         """Whether a grant of this device still stands, now that the task is to start."""
         return self.pin is None or device in self.pin.allowed
 
+    def why_not(self, grant: Grant) -> dict[str, str]:
+        """The reason for each device that was not considered for this grant."""
+        return self.left_out
+
     def no_device(self) -> DeviceError:
         reasons = [f"{id}: {why}" for id, why in self.left_out.items()]
         if self.pin is not None:

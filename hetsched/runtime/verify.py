@@ -34,6 +34,9 @@ class VerifiedLaunch(Launch):
     def accepts(self, device: str) -> bool:
         return bool(self._target) or super().accepts(device)
 
+    def why_not(self, grant: Grant) -> dict[str, str]:
+        return self.left_out if self._target else super().why_not(grant)
+
     def start_in_caller(self, grant: Grant) -> bool:
         return False
 

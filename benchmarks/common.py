@@ -1,0 +1,40 @@
+"""What the benchmarks share. Each compares things within one run, by interleaved medians."""
+
+import os
+import statistics
+import tempfile
+from time import perf_counter
+
+REPEATS = 5
+BED = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
+"""Two CPU runtimes on a core each stand in for a CPU and a GPU, unless devices are named."""
+
+
+def scratch_home():
+    return tempfile.TemporaryDirectory(prefix="hetsched-bench-")
+
+
+def timed(action):
+    start = perf_counter()
+    action()
+    return perf_counter() - start
+
+
+def interleaved(measurements, repeats=REPEATS):
+    """Call each function in turn, `repeats` times over, and return the median of each."""
+    results = {name: [] for name in measurements}
+    for _ in range(repeats):
+        for name, measure in measurements.items():
+            results[name].append(measure())
+    return {name: statistics.median(values) for name, values in results.items()}
+
+
+def report(what, value, limit=None, unit="x", at_least=False):
+    """Print a figure, and whether it meets its target if it has one."""
+    verdict = ""
+    if limit is not None:
+        met = value >= limit if at_least else value <= limit
+        verdict = (
+            f"  (target {'>=' if at_least else '<='} {limit:g}{unit}: {'met' if met else 'MISSED'})"
+        )
+    print(f"{what:<66} {value:9.3f}{unit}{verdict}", flush=True)

@@ -1,0 +1,36 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support import cli, python
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_demo_checks_its_results_and_leaves_the_history_alone(home):
+    out = cli("demo", "--launches", 20).stdout
+    assert "Every result matches NumPy" in out and "throughput, warm" in out and "=matmul" in out
+    assert not (home / "history.sqlite").exists()
+
+
+def test_demo_json_on_one_device(machine):
+    only = machine[0][0]["id"]
+    report = json.loads(cli("demo", "--launches", 5, "--devices", only, "--json").stdout)
+    assert report["correct"] and not report["stand_in"]
+    assert [run["jobs"] for run in report["runs"]] == [{only: 5}] * 5
+
+
+def test_the_readme_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert python(example).stdout.startswith("[1. 3. 5.]")
+
+
+@pytest.mark.parametrize(
+    "script", sorted((ROOT / "demos").glob("*.py")), ids=lambda path: path.name
+)
+def test_demo_scripts_run(script):
+    """Each checks its own result."""
+    assert python(
+        "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')", script
+    ).stdout

@@ -1,0 +1,93 @@
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+from support import KERNELS, cli
+
+import hetsched
+from hetsched.home import host_folder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def machine(tmp_path_factory):
+    """The usable devices as `hetsched devices` lists them, and the folder that it filled."""
+    os.environ.pop("HETSCHED_DEVICES", None)
+    home = tmp_path_factory.mktemp("shared-home")
+    listing = json.loads(cli("devices", "--json", env={"HETSCHED_HOME": str(home)}).stdout)
+    usable = [device for device in listing["devices"] if device["usable"]]
+    assert usable, "The tests need an OpenCL runtime: run `make test`."
+    (host_folder(home) / "builds").mkdir()
+    return usable, host_folder(home)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch, machine):
+    """An empty history for each test. Smoke tests and binaries are shared, to save time."""
+    folder = host_folder(tmp_path / "home")
+    folder.mkdir(parents=True)
+    shutil.copy(machine[1] / "smoke-tests.json", folder)
+    (folder / "builds").symlink_to(machine[1] / "builds")
+    monkeypatch.setenv("HETSCHED_HOME", str(folder.parent))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drivers(machine):
+    """Two devices that can run side by side: two runtimes, or else two contexts on one."""
+    from hetsched.opencl import discovery
+    from hetsched.opencl.driver import Driver
+
+    usable, folder = machine
+    cpus = [device["id"] for device in usable if device["kind"] == "cpu"]
+    others = [device["id"] for device in usable if device["kind"] != "cpu"]
+    cores = sorted(os.sched_getaffinity(0))
+    if others:
+        selection = ",".join([*others[:1], *cpus, *others[1:]][:2])
+    elif len(cpus) > 1 and len(cores) > 1:
+        selection = f"{cpus[0]}@{cores[0]},{cpus[1]}@{cores[1]}"
+    else:
+        selection = cpus[0]
+    found = discovery.open_drivers(selection, folder)
+    if len(found) == 1:
+        one = found[0]
+        names = {"id": "second", "key": "second", "vendor": "second"}
+        twin = dataclasses.replace(one.device, resources=frozenset(["second"]), **names)
+        found.append(Driver(twin, one.facts, one.context.devices[0], one.in_place, ()))
+    return found
+
+
+@pytest.fixture
+def open_runtime(drivers, monkeypatch):
+    """Makes runtimes on the two devices, and closes them afterwards."""
+    from hetsched.opencl import discovery
+
+    monkeypatch.setattr(discovery, "open_drivers", lambda *_: drivers)
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(hetsched.Runtime(**options))
+
+
+@pytest.fixture(params=["shared memory", "separate buffers"])
+def rt(request, open_runtime):
+    return open_runtime(zero_copy=request.param == "shared memory")
+
+
+@pytest.fixture
+def prog(rt):
+    return rt.program(KERNELS)
+
+
+@pytest.fixture
+def limit(drivers, monkeypatch):
+    """Makes the first device report less than it has."""
+
+    def change(**facts):
+        monkeypatch.setattr(drivers[0], "facts", dataclasses.replace(drivers[0].facts, **facts))
+
+    return change

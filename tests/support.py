@@ -1,0 +1,102 @@
+"""Helpers shared by the tests."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+
+from hetsched.core.jobs import Job
+from hetsched.core.values import Cost, Demand, Device, Option, Prediction, Work
+
+KERNELS = """
+kernel void saxpy(global float *y, global float *x, float a) {
+    y[get_global_id(0)] += a * x[get_global_id(0)];
+}
+kernel void mix_in(global uint *y, global uint *x, uint c) {
+    int i = get_global_id(0);
+    y[i] = y[i] * 3 + x[i] + c;
+}
+kernel void copy(global uint *y, global uint *x) { y[get_global_id(0)] = x[get_global_id(0)]; }
+kernel void bump(global uint *y) { y[get_global_id(0)] += 1; }
+kernel void spin(global uint *y, global const uint *rounds) {
+    uint h = y[0];
+    for (uint i = 0; i < rounds[0]; i++) h = (h ^ (h >> 15)) * 2246822519u + 1;
+    y[0] = h;
+    y[1] += 1;
+}
+"""
+PATIENCE = 60
+"""Seconds after which a wait counts as a hang."""
+
+
+def python(code, *args, env=None, check=True):
+    """Run a script in a fresh process, which can import this module."""
+    result = subprocess.run(
+        python_command(code, *args),
+        env={**os.environ, "PYTHONPATH": os.path.dirname(__file__), **(env or {})},  # noqa: PTH120
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE,
+    )
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def python_command(code, *args):
+    return [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+
+
+def cli(*args, env=None, status=0):
+    result = python("from hetsched.cli import main; main()", *args, env=env, check=False)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+@contextlib.contextmanager
+def blocked(rt, *arrays, devices=None):
+    """Hold devices, by default all, for the length of the block. The first also holds `arrays`."""
+    gate, entered = threading.Event(), threading.Semaphore(0)
+
+    def hold(queue, *_):
+        entered.release()
+        assert gate.wait(PATIENCE)
+
+    try:
+        for i, device in enumerate(devices or rt.devices):
+            rt.submit(hold, *(() if i else arrays), device=device)
+            assert entered.acquire(timeout=PATIENCE)
+        yield
+    finally:
+        gate.set()
+
+
+def device(id, kind="cpu", resources=None, model=""):
+    return Device(id, id, kind, frozenset(resources or [id]), id, model)
+
+
+class TableJob(Job):
+    """A job whose time on each device is written in its work's label."""
+
+    def __init__(self, id, times, priority=0):
+        super().__init__(id, priority)
+        self.times = times
+
+    def demand(self):
+        label = repr(sorted(self.times.items()))
+        TablePricer.times[label] = self.times
+        return Demand(Work(label, "job", 1, label=label), tuple(map(Option, self.times)))
+
+
+class TablePricer:
+    """Knows the time of every `TableJob` exactly."""
+
+    times = {}  # noqa: RUF012
+    revision = 0
+
+    def price(self, work, device, option):
+        seconds = self.times[work.label][device.id]
+        prediction = Prediction(seconds, seconds, seconds, "table")
+        return Cost(option, seconds, prediction, 10**9, 10**9)
