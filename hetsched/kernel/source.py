@@ -148,7 +148,7 @@ class _Gatherer:
         if once:
             guard = (
                 "HETSCHED_ONCE_"
-                + hashlib.sha256(" ".join("".join(lines).split()).encode()).hexdigest()[:16]
+                + hashlib.sha256(" ".join(" ".join(lines).split()).encode()).hexdigest()[:16]
             )
             self._emit(f"#ifndef {guard}", name, 1)
             self._emit(f"#define {guard}", name, 1)

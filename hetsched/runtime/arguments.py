@@ -116,7 +116,8 @@ class Signature:
         where, given = self._where[i], bound.values[i]
         if not isinstance(given, Array | np.ndarray) and not is_pyopencl_array(given):
             raise ArgumentError(
-                f"{where} needs a NumPy or managed array, not {shown(given)}. {advice(given)}".strip()
+                f"{where} needs a NumPy or managed array, "
+                f"not {shown(given)}. {advice(given)}".strip()
             )
         value = given if isinstance(given, Array) else self._as_numpy(bound, given, param)
         layout: ImageLayout | None = None

@@ -151,6 +151,7 @@ def _sizes(value: Any, what: str, least: int) -> Sizes:
         sizes = ()
     if not 1 <= len(sizes) <= 3 or not least <= min(sizes) <= max(sizes) < 2**63:
         raise ArgumentError(
-            f"{what} must be one to three integers of at least {least}, not {shown(value)}. {advice(value)}".strip()
+            f"{what} must be one to three integers of at least {least}, "
+            f"not {shown(value)}. {advice(value)}".strip()
         )
     return sizes
