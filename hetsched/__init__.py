@@ -18,7 +18,7 @@ from hetsched.errors import (
 )
 
 if TYPE_CHECKING:
-    from hetsched.core.policy import Choice, Policy
+    from hetsched.core.policy import Choice, Policy, QueuePolicy
     from hetsched.core.values import Device, Prediction
     from hetsched.opencl.values import Sampler
     from hetsched.runtime.array import Array
@@ -42,6 +42,7 @@ __all__ = [
     "Policy",
     "Prediction",
     "Program",
+    "QueuePolicy",
     "Runtime",
     "Sampler",
     "UsageError",
@@ -57,12 +58,15 @@ _MODULES = {
     "Policy": "core.policy",
     "Prediction": "core.values",
     "Program": "runtime.program",
+    "QueuePolicy": "core.policy",
     "Runtime": "runtime.runtime",
     "Sampler": "opencl.values",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "replay":
+        return importlib.import_module(f"hetsched.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'hetsched' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"hetsched.{_MODULES[name]}"), name)

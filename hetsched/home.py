@@ -11,6 +11,8 @@ from typing import IO
 
 import platformdirs
 
+from hetsched.errors import UsageError
+
 Home = str | os.PathLike[str] | None
 
 
@@ -22,7 +24,12 @@ def host_folder(home: Home = None) -> Path:
     """
     root = home or os.environ.get("HETSCHED_HOME") or platformdirs.user_data_dir("hetsched")
     host = re.sub(r"[^\w.-]", "_", platform.node()).strip(".") or "localhost"
-    return Path(root).expanduser().absolute() / host
+    try:
+        return Path(root).expanduser().absolute() / host
+    except RuntimeError:
+        raise UsageError(
+            f"The home folder {root} names an unknown user. Give a full path."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -43,10 +43,10 @@ def _decode(data: bytes) -> str:
 
 
 def json_lines(
-    path: Path, format: str, version: int, max_bytes: int
+    text: str, source: str, format: str, version: int
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects after a `{"format": ..., "version": ...}` line, each with its line number."""
-    text = read_text(path, max_bytes).rstrip()
+    text = text.rstrip()
     last = text.count("\n") + 1
     checked = False
     for number, line in enumerate(io.StringIO(text), 1):
@@ -58,8 +58,10 @@ def json_lines(
             if not checked:
                 break
             if number < last:
-                raise FormatError(f"{path}, line {number}: not a JSON object ({error}).") from None
-            message = f"{path} is cut off in its last line, {number}, which was left out."
+                raise FormatError(
+                    f"{source}, line {number}: not a JSON object ({error})."
+                ) from None
+            message = f"{source} is cut off in its last line, {number}, which was left out."
             warnings.warn(message, HetschedWarning, stacklevel=2)
             return
         if checked:
@@ -68,9 +70,9 @@ def json_lines(
             break
         elif record.get("version") not in range(1, version + 1):
             raise FormatError(
-                f"{path} has format version {record.get('version')!r}, and this hetsched reads "
+                f"{source} has format version {record.get('version')!r}, and this hetsched reads "
                 f"up to {version}. Upgrade hetsched."
             )
         checked = True
     if not checked:
-        raise FormatError(f'{path} does not start with a line that has "format": "{format}".')
+        raise FormatError(f'{source} does not start with a line that has "format": "{format}".')

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hetsched.cli.output import JsonFlag, console, note, print_json, writing
+from hetsched.cli.replay import RunOption
 from hetsched.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, help="See and manage what has been learned.")
@@ -80,19 +81,68 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
 
 
 @app.command()
+def runs(json: JsonFlag = False) -> None:
+    """List the recorded runs of programs, which `replay --run` takes."""
+    from hetsched.core.values import format_seconds
+    from hetsched.history.summary import device_label, open_history
+    from hetsched.report.terminal import table
+
+    store = open_history()
+    totals = store.totals()
+    entries: list[dict[str, Any]] = [
+        {"id": s.uuid, "started": time.strftime("%Y-%m-%d %H:%M", time.localtime(s.started))}
+        | {"policy": s.policy, "devices": [device_label(d.key) for d in s.devices]}
+        | {"jobs": totals[s.uuid][0], "seconds": totals[s.uuid][1]}
+        for s in store.sessions()
+        if s.uuid in totals
+    ]
+    if json:
+        return print_json({"runs": entries})
+    rows = [
+        [
+            e["id"][:8],
+            e["started"],
+            e["policy"],
+            ", ".join(e["devices"]),
+            e["jobs"],
+            format_seconds(e["seconds"]),
+        ]
+        for e in entries
+    ]
+    console().print(table(["id", "started", "policy", "devices", "jobs", "time"], rows, 4))
+
+
+@app.command()
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write; - is stdout.")] = Path("-"),
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Write the latest runs as a trace for `replay`.")
+    ] = False,
+    run: RunOption = None,
 ) -> None:
-    """Write the whole history as JSON Lines."""
+    """Write the whole history, or a trace, as JSON Lines."""
     from hetsched.history.exchange import export_history
     from hetsched.history.summary import open_history
 
     store = open_history()
     if file.resolve() == store.path.resolve():
         raise UsageError(f"{file} is the history itself. Export to another file.")
+    if trace or run:
+        return _export_trace(file, run)
     with writing(file) as out:
         count = export_history(store, out)
-    note(f"Exported {count:,} runs.")
+    note(f"Exported {count:,} jobs.")
+
+
+def _export_trace(file: Path, run: str | None) -> None:
+    from hetsched.replay.sources import history_trace
+    from hetsched.replay.trace import write_trace
+
+    if (trace := history_trace(run)) is None:
+        raise UsageError("The history has no jobs yet, so there is no trace to write.")
+    with writing(file) as out:
+        write_trace(trace, out)
+    note(f"Exported {sum(len(jobs) for _, jobs in trace.runs):,} jobs.")
 
 
 @app.command("import")
@@ -100,7 +150,7 @@ def import_file(
     file: Annotated[Path, typer.Argument(help="A file from `history export`.")],
     json: JsonFlag = False,
 ) -> None:
-    """Add an exported history. Runs that are already here are not added again."""
+    """Add an exported history. Jobs that are already here are not added again."""
     from hetsched.history.exchange import import_history
     from hetsched.history.summary import open_history
 
@@ -108,7 +158,7 @@ def import_file(
     if json:
         print_json({"imported": count})
     else:
-        print(f"Imported {count:,} new runs.")
+        print(f"Imported {count:,} new jobs.")
 
 
 @app.command()
@@ -116,7 +166,7 @@ def prune(
     keep: Annotated[
         int | None,
         typer.Option(
-            min=0, max=2**62, help="Keep this many of the latest runs, and all predictions."
+            min=0, max=2**62, help="Keep this many of the latest jobs, and all predictions."
         ),
     ] = None,
     older_than: Annotated[
@@ -126,7 +176,7 @@ def prune(
     kernel: Annotated[str | None, typer.Option(help=f"Forget one kernel. {_KERNEL}")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Forget runs and give the space back."""
+    """Forget jobs and give the space back."""
     from hetsched.history.summary import open_history, shapes_of
 
     if keep is None and older_than is None and kernel is None:
@@ -140,4 +190,4 @@ def prune(
     if json:
         print_json({"removed": count})
     else:
-        print(f"Removed {count:,} runs.")
+        print(f"Removed {count:,} jobs.")

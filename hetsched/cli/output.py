@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
+HtmlOption = Annotated[Path | None, typer.Option(help="Write a self-contained page with charts.")]
 
 
 def console() -> "Console":
@@ -75,3 +76,21 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
         raise
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def save(path: Path | None, text: Callable[[], str]) -> None:
+    """Write an optional output."""
+    if path is not None:
+        with writing(path) as out:
+            out.write(text().encode(errors="backslashreplace"))
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Before any work is done: no output may lack a folder, or replace another file in use."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise UsageError(f"{path} is also an input or another output. Choose another name.")
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise UsageError(f"Cannot write {path}: name a file in a folder that exists.")
+        taken.add(path.resolve())

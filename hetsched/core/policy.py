@@ -71,41 +71,61 @@ class Policy:
 
 
 class QueuePolicy(Policy):
-    """Base of policies that commit each job, in arrival order, to one device's queue."""
+    """Base of policies that commit each job, for good, to one device's queue.
+
+    Override `next_group` for the order in which jobs are committed, and `place` for where.
+    """
 
     eager = False
     """Commit on arrival. Otherwise jobs stay uncommitted until some device needs work."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
-        self._unplaced: OrderedDict[Job, Group] = OrderedDict()
+        self.unplaced: dict[Group, OrderedDict[Job, None]] = {}
+        self._arrivals: OrderedDict[Job, Group] = OrderedDict()
         self._queues: dict[str, OrderedDict[Job, tuple[float, str]]] = {
             id: OrderedDict() for id in view.devices
         }
         self._queued_seconds = dict.fromkeys(view.devices, 0.0)
+        self._rivals = {
+            id: [other for other, d in view.devices.items() if d.resources & device.resources]
+            for id, device in view.devices.items()
+        }
+
+    def next_group(self) -> Group:
+        """The one of `unplaced` whose oldest job is committed next. By default, arrival order."""
+        return next(iter(self._arrivals.values()))
 
     def place(self, group: Group) -> tuple[str, str]:
         """Return the device, one of `group.seconds`, for the group's next job, and why."""
-        raise NotImplementedError
+        return min(
+            group.seconds, key=lambda id: self.finish_time(group, id)
+        ), "it ends soonest here"
+
+    def backlog(self, device: str) -> float:
+        """Seconds until the device's hardware has done all that is committed to it."""
+        return self.view.wait(device) + sum(self._queued_seconds[id] for id in self._rivals[device])
 
     def finish_time(self, group: Group, device: str) -> float:
         """Seconds until one more job of `group` would end at the back of that queue."""
-        return self.view.wait(device) + self._queued_seconds[device] + group.seconds[device]
+        return self.backlog(device) + group.seconds[device]
 
-    def is_idle(self, device: str) -> bool:
-        """Whether the device is free and has nothing queued."""
-        return device not in self.view.held and not self._queues[device]
+    def queued(self, device: str) -> int:
+        """Jobs that are running on the device or committed to it."""
+        return len(self._queues[device]) + (device in self.view.held)
 
     def arrive(self, job: Job, group: Group) -> None:
         if self.eager:
             self._commit(job, group)
         else:
-            self._unplaced[job] = group
+            self._arrivals[job] = group
+            self.unplaced.setdefault(group, OrderedDict())[job] = None
 
     def leave(self, job: Job, group: Group) -> None:
-        if self._unplaced.pop(job, None) is None:
-            device = next(id for id, queue in self._queues.items() if job in queue)
-            self._dequeue(job, device)
+        if job in self._arrivals:
+            self._take(job, group)
+        else:
+            self._dequeue(job, next(id for id, queue in self._queues.items() if job in queue))
 
     def choose(self, free: Sequence[Device]) -> Choice | None:
         while True:
@@ -113,9 +133,17 @@ class QueuePolicy(Policy):
                 if queue := self._queues[device.id]:
                     job = next(iter(queue))
                     return Choice(job, device, self._dequeue(job, device.id))
-            if not self._unplaced:
+            if not self._arrivals:
                 return None
-            self._commit(*self._unplaced.popitem(last=False))
+            group = self.next_group()
+            job = next(iter(self.unplaced[group]))
+            self._take(job, group)
+            self._commit(job, group)
+
+    def _take(self, job: Job, group: Group) -> None:
+        del self._arrivals[job], self.unplaced[group][job]
+        if not self.unplaced[group]:
+            del self.unplaced[group]
 
     def _commit(self, job: Job, group: Group) -> None:
         device, why = self.place(group)

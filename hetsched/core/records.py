@@ -9,7 +9,7 @@ class Use(NamedTuple):
     """One array that a job touched."""
 
     array: int
-    """Equal for the same managed array within a process; 0 for a NumPy array."""
+    """Equal for the same managed array or slice within a process; 0 for a NumPy array."""
     nbytes: int
     written: bool
 

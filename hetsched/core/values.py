@@ -86,13 +86,16 @@ class Cost(NamedTuple):
     """Runs of this very work on this device."""
     kernel_samples: int = 0
     """Runs of its kernel there, at any size."""
+    transfer_seconds: float = 0.0
+    """The part of the prediction that is copies."""
 
 
 class Pricer(Protocol):
     """What the scheduler needs from a predictor."""
 
-    revision: int
-    """Goes up whenever some price has changed enough to matter."""
+    @property
+    def revision(self) -> int:
+        """Goes up whenever some price has changed enough to matter."""
 
     def price(self, work: Work, device: Device, option: Option) -> Cost: ...
 

@@ -11,7 +11,7 @@ from hetsched.core.values import Work
 from hetsched.errors import FormatError
 from hetsched.history.records import Batch, Session, Shape
 from hetsched.history.store import Store
-from hetsched.textfile import json_lines
+from hetsched.textfile import json_lines, read_text
 
 FORMAT = "hetsched-history"
 VERSION = 1
@@ -50,7 +50,7 @@ def write_batches(
 def read_batches(path: Path) -> tuple[list[Batch], list[Shape]]:
     batches: list[Batch] = []
     shapes: list[Shape] = []
-    for number, record in json_lines(path, FORMAT, VERSION, MAX_FILE_BYTES):
+    for number, record in json_lines(read_text(path, MAX_FILE_BYTES), str(path), FORMAT, VERSION):
         try:
             if "session" in record:
                 batches.append(Batch(msgspec.convert(record["session"], Session), []))
@@ -62,6 +62,8 @@ def read_batches(path: Path) -> tuple[list[Batch], list[Shape]]:
             elif "run" in record and batches:
                 batches[-1].runs.append(run := _named_tuple(record["run"], Run))
                 _check(run.work, run.job, abs(run.priority), *run[4:12])
+                if run.end > 1e10:
+                    raise ValueError(f"{run.end} is not a possible time")
             else:
                 raise ValueError("expected a session, a shape, or a run after its session")
         except (msgspec.ValidationError, ValueError, TypeError) as error:

@@ -1,21 +1,25 @@
 """The history's values, as they are handed in and out and exported."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from hetsched.core.records import Run
 from hetsched.core.values import Device, Work
 
+Moment = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+"""Seconds since the epoch."""
+
 
 class Session(msgspec.Struct, frozen=True):
     """One `Runtime`, from creation to close."""
 
     uuid: str
-    started: float
-    """Seconds since the epoch."""
+    started: Moment
     policy: str
     devices: tuple[Device, ...]
+    in_place: tuple[str, ...] = ()
+    """Ids of the devices that worked directly on host memory."""
 
 
 class Batch(NamedTuple):
@@ -32,4 +36,4 @@ class Shape(NamedTuple):
     runs: int
     recent: list[float]
     """The latest kernel times, oldest first."""
-    updated: float
+    updated: Moment

@@ -15,7 +15,8 @@ class NewerHistoryError(HistoryError):
 
 def _create(db: Database) -> None:
     db.table("sessions").create(
-        {"id": int, "uuid": str, "started": float, "policy": str, "devices": str}, pk="id"
+        {"id": int, "uuid": str, "started": float, "policy": str, "devices": str, "in_place": str},
+        pk="id",
     )
     db.table("sessions").create_index(["uuid"], unique=True)
     db.table("shapes").create(

@@ -10,7 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from sqlite_utils import Database
@@ -19,7 +19,7 @@ from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
 from hetsched.history import schema
-from hetsched.history.records import Batch, Session, Shape
+from hetsched.history.records import Batch, Moment, Session, Shape
 
 FILE_NAME = "history.sqlite"
 MAX_RUNS = 1_000_000
@@ -30,11 +30,13 @@ _ROWS_PER_INSERT = 512
 
 _encode = msgspec.json.Encoder().encode
 _decode_work = msgspec.json.Decoder(Work).decode
-_decode_times = msgspec.json.Decoder(list[float]).decode
-_decode_copies = msgspec.json.Decoder(list[tuple[int, float]]).decode
+_decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(gt=0)]]).decode
+_decode_copies = msgspec.json.Decoder(list[tuple[Annotated[int, msgspec.Meta(gt=0)], float]]).decode
 _decode_context = msgspec.json.Decoder(
     tuple[tuple[int, ...], tuple[Use, ...], tuple[str, ...], str]
 ).decode
+_ShapeRows = list[tuple[str, str, str, int, str, Moment]]
+_UNREADABLE = (msgspec.DecodeError, TypeError, UnicodeError)
 _SHAPES = "SELECT work, variant, device, runs, recent, updated FROM shapes"
 
 
@@ -66,7 +68,9 @@ class Store:
                 rows = [row for kernel in kernels for row in db.execute(query, [kernel, latest])]
             return [
                 Shape(_decode_work(work), variant, device, runs, _decode_times(recent), updated)
-                for work, variant, device, runs, recent, updated in reversed(rows)
+                for work, variant, device, runs, recent, updated in msgspec.convert(
+                    rows[::-1], _ShapeRows
+                )
             ]
 
     def copies(self) -> dict[str, list[tuple[int, float]]]:
@@ -83,9 +87,18 @@ class Store:
                     row["started"],
                     row["policy"],
                     msgspec.json.decode(row["devices"], type=tuple[Device, ...]),
+                    msgspec.json.decode(row["in_place"], type=tuple[str, ...]),
                 )
                 for row in db.table("sessions").rows_where(order_by="started")
             ]
+
+    def totals(self) -> dict[str, tuple[int, float]]:
+        """Each session's number of runs, and the time from its first arrival to its last end."""
+        query = """
+            SELECT uuid, count(*), max("end") - min(arrival)
+            FROM runs JOIN sessions ON sessions.id = session GROUP BY session"""
+        with self._open() as db:
+            return {uuid: (count, seconds) for uuid, count, seconds in db.execute(query)}
 
     def runs(self, session: Session, page: int = 20_000) -> Iterator[Run]:
         """A session's runs in order of submission. The file is not held between pages."""
@@ -117,10 +130,14 @@ class Store:
         `shapes` fill in what was learned from runs that have since been pruned.
         """
         with self._open(write=True) as db:
+            rows = [
+                (shape, _shape_row(db, shape.work, shape.variant, shape.device)) for shape in shapes
+            ]
             added = sum(_add_runs(db, *batch) for batch in batches)
-            for shape in shapes:
-                id, runs, _ = _shape_row(db, shape.work, shape.variant, shape.device)
-                if shape.runs > runs:
+            for shape, (id, runs, recent) in rows:
+                if recent == shape.recent and runs == shape.runs:
+                    _update_shape(db, id, runs, recent, shape.updated)  # they had been counted
+                elif shape.runs > _shape_row(db, shape.work, shape.variant, shape.device)[1]:
                     _update_shape(db, id, shape.runs, shape.recent, shape.updated)
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
@@ -152,6 +169,7 @@ class Store:
             with self._open() as db:
                 if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                     raise CorruptHistoryError
+                db.execute(f"SELECT {', '.join(Run._fields[4:13])} FROM runs, sessions LIMIT 0")
             self.shapes()
             self.copies()
         except CorruptHistoryError:
@@ -182,18 +200,18 @@ class Store:
                         connection.commit()
                 yield db
                 connection.commit()
-        except (sqlite3.Error, OSError, msgspec.DecodeError, schema.NewerHistoryError) as error:
+        except (sqlite3.Error, OSError, *_UNREADABLE, schema.NewerHistoryError) as error:
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> HistoryError:
-        code = getattr(error, "sqlite_errorname", "")
+        code = getattr(error, "sqlite_errorname", None) or ""
         prefix = f"Cannot use the history {self.path}:"
         if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             return LockedHistoryError(f"{prefix} another process has it locked.")
         if isinstance(error, schema.NewerHistoryError):
             return schema.NewerHistoryError(f"{prefix} {error}.")
         damaged = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-        if code.startswith(damaged) or isinstance(error, msgspec.DecodeError):
+        if code.startswith(damaged) or isinstance(error, _UNREADABLE) or "UTF-8" in str(error):
             return CorruptHistoryError(f"{prefix} it is corrupt ({error}).")
         return HistoryError(f"{prefix} {error}. Set HETSCHED_HOME to a writable folder with room.")
 
@@ -204,9 +222,15 @@ def _text(value: object) -> str:
 
 def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
     sql = db.conn.execute
-    row = (session.uuid, session.started, session.policy, _text(session.devices))
+    row = (
+        session.uuid,
+        session.started,
+        session.policy,
+        _text(session.devices),
+        _text(session.in_place),
+    )
     upsert = "ON CONFLICT (uuid) DO UPDATE SET devices = excluded.devices"
-    sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?) {upsert}", row)
+    sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?) {upsert}", row)
     (session_id,) = sql("SELECT id FROM sessions WHERE uuid = ?", [session.uuid]).fetchone()
     jobs = [run.job for run in runs] or [0]
     query = "SELECT job FROM runs WHERE session = ? AND job BETWEEN ? AND ?"

@@ -2,17 +2,18 @@
 
 import functools
 import hashlib
+import itertools
 import re
 from dataclasses import replace
 
 from hetsched.errors import BuildError
 from hetsched.kernel import ir
-from hetsched.kernel.effects import LOADED, effects_of
+from hetsched.kernel.effects import LOADED, effects_of, keeps_const
 from hetsched.kernel.info import KernelInfo, Param, ProgramInfo
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.source import Source
-from hetsched.kernel.types import Image, Pointer, Scalar, holds_double
+from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 
 MAX_DEVICE_MACROS = 4
 """Up to so many, each combination is read. Beyond, any buffer not `const` counts as written."""
@@ -31,7 +32,7 @@ def read_program(source: Source) -> ProgramInfo:
     for expanded in others or ():
         other = lower(source, expanded)
         for name, info in _kernels(source, other, trusted=not other.errors).items():
-            kernels[name] = _merge(kernels.get(name, info), info)
+            kernels[name] = _merge(kernels.get(name, info), info, sound=not other.errors)
     options = [word for word in source.options if not word.startswith("-I")]
     text = "\0".join(
         [*filter(None, map(str.strip, source.lines)), " ".join(usual.text.split()), *options]
@@ -40,24 +41,31 @@ def read_program(source: Source) -> ProgramInfo:
 
 
 def _other_devices(source: Source, usual: Expanded) -> list[Expanded] | None:
-    """The distinct texts that conditions on device macros can give; None if too many."""
-    macros = sorted(usual.device_macros)
+    """The distinct texts that conditions on device macros can give; None if that is unknown."""
+    macros = set(usual.device_macros)
     texts = {usual.text: usual}
-    tried = 1
-    while tried < 2 ** len(macros):
-        if len(macros) > MAX_DEVICE_MACROS:
-            return None
-        device = dict(USUAL_DEVICE)
-        for bit, macro in enumerate(macros):
-            # A flag that the usual device sets goes away; anything else gets a high value.
-            if tried >> bit & 1 and device.pop(macro, None) != "1":
-                device[macro] = "9999"
-        expanded = expand(source, device)
-        macros += sorted(expanded.device_macros.difference(macros))
-        if not expanded.errors:
-            texts.setdefault(expanded.text, expanded)
-        tried += 1
-    return list(texts.values())[1:]
+    tried = [USUAL_DEVICE]
+    while len(macros) <= MAX_DEVICE_MACROS and not any(text.guessed for text in texts.values()):
+        names = sorted(macros)
+        for values in itertools.product(*map(_possible_values, names)):
+            merged = USUAL_DEVICE | dict(zip(names, values, strict=True))
+            device = {name: value for name, value in merged.items() if value}
+            if device not in tried:
+                tried.append(device)
+                expanded = expand(source, device)
+                macros |= expanded.device_macros
+                if not expanded.errors:
+                    texts.setdefault(expanded.text, expanded)
+        if len(macros) == len(names):
+            return None if any(t.guessed for t in texts.values()) else list(texts.values())[1:]
+    return None
+
+
+def _possible_values(macro: str) -> tuple[str, ...]:
+    """An empty value stands for "not defined"."""
+    if macro in ("__OPENCL_VERSION__", "__OPENCL_C_VERSION__"):
+        return ("120", "200", "300")
+    return ("", USUAL_DEVICE.get(macro, "9999"))
 
 
 def _kernels(source: Source, module: ir.Module, trusted: bool) -> dict[str, KernelInfo]:
@@ -85,6 +93,8 @@ def _describe(
                 written = False
             elif isinstance(type, Pointer) and type.const and not trusted:
                 written = position in effects.writes or casts_away_const
+            elif isinstance(type, Pointer) and type.const:
+                written = written and not keeps_const(module, kernel)
             calls = frozenset(kind for at, kind in effects.pixels if at == position)
             read = position in effects.reads or not trusted
             param = replace(param, read=read, written=written, pixel_calls=calls)
@@ -99,7 +109,7 @@ def _describe(
     return KernelInfo(kernel.name, tuple(params), doubles, LOADED in effects.loops)
 
 
-def _merge(usual: KernelInfo, other: KernelInfo) -> KernelInfo:
+def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:
     """Keep the usual signature, with the effects of both."""
     theirs = {param.name: param for param in other.params}
     params = tuple(
@@ -111,4 +121,13 @@ def _merge(usual: KernelInfo, other: KernelInfo) -> KernelInfo:
     doubles = usual.needs_doubles and (
         other.needs_doubles or any(holds_double(p.type) for p in params)
     )
-    return replace(usual, params=params, needs_doubles=doubles)
+    varying = usual.varying
+    if sound and len(usual.params) == len(other.params):
+        for p, q in zip(usual.params, other.params, strict=True):
+            if _layout(p.type) != _layout(q.type) and not holds_double(p.type):
+                varying = f"'{p.name}' is {p.type} on some devices and {q.type} on others"
+    return replace(usual, params=params, needs_doubles=doubles, varying=varying)
+
+
+def _layout(type: Type) -> Type:
+    return type.target if isinstance(type, Pointer) else type

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hetsched.kernel import ir
-from hetsched.kernel.types import Image, Pointer
+from hetsched.kernel.types import Image, Pointer, Scalar, Struct
 
 _Origins = frozenset[int]
 _NONE: _Origins = frozenset()
@@ -78,7 +78,7 @@ class _Analysis:
                 if node.op == ",":
                     return right
                 if isinstance(node.left.type, Pointer):
-                    return left if isinstance(node.type, Pointer) else _NONE
+                    return _NONE if isinstance(node.type, Scalar) else left
                 return left | right
             case ir.Assign():
                 value = self._visit(node.value)
@@ -211,3 +211,25 @@ class _Analysis:
 def _could_hold_pointer(place: ir.Expr) -> bool:
     kind = getattr(getattr(place.type, "element", place.type), "kind", "")
     return place.type.size >= 8 and kind != "f"
+
+
+def keeps_const(module: ir.Module, function: ir.Function) -> bool:
+    """Whether nothing in the code could turn a pointer to const into one that can write."""
+    for node in (n for f in module.reachable(function) for n in f.body.walk()):
+        if isinstance(node, ir.Unknown):
+            return False
+        if (
+            isinstance(node, ir.Member)
+            and isinstance(node.base.type, Struct)
+            and node.base.type.union
+        ):
+            return False
+        if isinstance(node, ir.Cast) and isinstance(source := node.operand.type, Pointer):
+            still_const = isinstance(node.type, Pointer) and node.type.const
+            if (source.const and not still_const) or source.space in (
+                "private",
+                "local",
+                "generic",
+            ):
+                return False
+    return True

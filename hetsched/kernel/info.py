@@ -33,6 +33,8 @@ class KernelInfo:
     needs_doubles: bool
     data_dependent: bool
     """Whether the contents of a buffer reach a loop's condition."""
+    varying: str = ""
+    """How the signature depends on the device, if it does."""
 
     @property
     def reads(self) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from clang import cindex
 
+from hetsched.errors import BuildError
 from hetsched.kernel import types
 
 _HEADER = Path(cindex.__file__).parent / "native/resource/include/opencl-c-base.h"
@@ -43,7 +44,12 @@ def parse(text: str, options: Sequence[str]) -> Any:
     """Return the translation unit. Cursors are valid only while it is alive."""
     standard = next((w for w in options if w.startswith("-cl-std=")), "-cl-std=CL1.2")
     kept = [w for w in options if w == "-cl-single-precision-constant"]
-    return cindex.Index.create().parse(FILE, [*_FLAGS, standard, *kept], [(FILE, text)])
+    try:
+        return cindex.Index.create().parse(FILE, [*_FLAGS, standard, *kept], [(FILE, text)])
+    except cindex.TranslationUnitLoadError:
+        raise BuildError(
+            f"Cannot read the source with {standard}. Use CL1.2, CL2.0 or CL3.0."
+        ) from None
 
 
 @functools.cache

@@ -25,6 +25,7 @@ _CONSTANTS = {
     "CXX_BOOL_LITERAL_EXPR",
     "CXX_UNARY_EXPR",  # sizeof and vec_step
 }
+_NEVER_ARRAYS = {"BINARY_OPERATOR", "COMPOUND_ASSIGNMENT_OPERATOR", "CONDITIONAL_OPERATOR"}
 _ERROR = 3
 
 
@@ -88,8 +89,7 @@ class _Lowering:
         if key not in self._variables:
             type, space = self._type(cursor.type), libclang.space_of(cursor.type)
             if isinstance(type, ArrayOf) and cursor.kind.name == "PARM_DECL":
-                const = "const " in cursor.type.get_canonical().spelling
-                type, space = Pointer(type.element, space, const), "private"
+                type, space = _decayed(type, cursor), "private"
             self._variables[key] = ir.Variable(cursor.spelling, type, space)
         return self._variables[key]
 
@@ -175,6 +175,8 @@ class _Lowering:
     def _expression(self, cursor: Any) -> ir.Expr:
         kind = cursor.kind.name
         type = self._type(cursor.type)
+        if isinstance(type, ArrayOf) and kind in _NEVER_ARRAYS:
+            type = _decayed(type, cursor)
         if kind in _CONSTANTS:
             return ir.Const(type, libclang.evaluate(cursor) or 0)
         if kind == "STRING_LITERAL":
@@ -249,11 +251,17 @@ class _Lowering:
         return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
 
 
+def _decayed(array: ArrayOf, cursor: Any) -> Pointer:
+    """libclang reports a parameter declared as an array, and sums with it, by that type."""
+    const = "const " in cursor.type.get_canonical().spelling
+    return Pointer(array.element, libclang.space_of(cursor.type), const)
+
+
 def _convert(operand: ir.Expr, type: Type) -> ir.Expr:
     if isinstance(operand.type, ArrayOf) and isinstance(type, Pointer):
         return ir.AddressOf(type, operand)
     if isinstance(operand.type, Pointer) and isinstance(type, ArrayOf):
-        return operand  # libclang reports a parameter declared as an array by that type
+        return operand  # see `_decayed`
     return operand if operand.type == type else ir.Cast(type, operand)
 
 
@@ -280,7 +288,7 @@ def _binary(type: Type, op: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
 
 def _unary(type: Type, op: str, operand: ir.Expr, line: int) -> ir.Expr:
     if len(op) == 3:
-        return ir.Assign(type, op[1], operand, ir.Const(INT, 1), gives_old=op[0] == "x")
+        return ir.Assign(operand.type, op[1], operand, ir.Const(INT, 1), gives_old=op[0] == "x")
     if op == "&":
         return ir.AddressOf(type, operand)
     if op == "*":

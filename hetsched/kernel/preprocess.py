@@ -16,19 +16,22 @@ MAX_EXPANDED_TOKENS = 600_000
 _EVERYWHERE = {
     **{f"CL_VERSION_{v[0]}_{v[1]}": v for v in ("100", "110", "120", "200", "300")},
     "__ENDIAN_LITTLE__": "1",
-    "CHAR_BIT": "8",
-    "INT_MAX": "2147483647",
 }
 USUAL_DEVICE = {
-    "__OPENCL_VERSION__": "120",
+    "__OPENCL_VERSION__": "300",
+    "__OPENCL_C_VERSION__": "120",
     "__IMAGE_SUPPORT__": "1",
     "cl_khr_fp64": "1",
     "cl_khr_byte_addressable_store": "1",
     "cl_khr_global_int32_base_atomics": "1",
     "cl_khr_local_int32_base_atomics": "1",
 }
-_BUILT_IN = re.compile(r"M_(PI|E|LN|LOG|SQRT|[12]_)\w*|(FLT|DBL)_\w+|MAXFLOAT|INFINITY|NAN|NULL")
-_DEVICE_MACRO = re.compile(r"cl_[a-z]+_\w+|__\w+|POCL_\w+|FP_FAST_\w+")
+_BUILT_IN = re.compile(
+    r"M_(PI|E|LN|LOG|SQRT|[12]_)\w*|(FLT|DBL|CLK)_\w+|[SU]?(CHAR|SHRT|INT|LONG)_(MIN|MAX|BIT)"
+    r"|MAXFLOAT|HUGE_VALF?|INFINITY|NAN|NULL"
+)
+"""libclang expands these in code. pcpp knows only that they exist."""
+_DEVICE_MACRO = re.compile(r"cl_[a-z]+_\w+|__(?!CUDA|HIP|LINE|FILE)\w+|POCL_\w+|FP_FAST_\w+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +41,17 @@ class Expanded:
     device_macros: frozenset[str]
     """Macros that conditions asked about, and that only some devices define."""
     errors: tuple[str, ...]
+    guessed: bool = False
+    """Some condition needed a value that only a compiler has, so a branch may be wrong."""
 
 
 def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded:
     """Preprocess as a device that defines the macros in `device` would."""
     expander = _Expander(source)
-    standard = next((w[10:] for w in source.options if w.startswith("-cl-std=CL")), "1.2")
-    macros = {**_EVERYWHERE, "__OPENCL_C_VERSION__": standard.replace(".", "") + "0", **device}
+    macros = {}
+    for word in source.options:
+        if word.startswith("-cl-std=CL"):
+            macros["__OPENCL_C_VERSION__"] = word[10:].replace(".", "") + "0"
     if "-cl-fast-relaxed-math" in source.options:
         macros["__FAST_RELAXED_MATH__"] = "1"
     for word in source.options:
@@ -53,7 +60,7 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
             macros[name] = value if equals else "1"
         elif word.startswith("-U"):
             macros.pop(word[2:], None)
-    for name, value in macros.items():
+    for name, value in {**_EVERYWHERE, **device, **macros}.items():
         expander.define(f"{name} {value}")
     try:
         expander.parse("\n".join(source.lines) + "\n", "<source>")
@@ -62,9 +69,9 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
         raise BuildError("Macros nest too deeply, or an include includes itself.") from None
     except (IndexError, AttributeError, AssertionError, KeyError):
         return Expanded("", frozenset(), ("a preprocessor directive is malformed",))
-    fixed = macros.keys() - device.keys()
-    asked = expander.asked - expander.defined - fixed
-    return Expanded(text, frozenset(filter(_DEVICE_MACRO.fullmatch, asked)), tuple(expander.errors))
+    asked = expander.asked - expander.defined - macros.keys() - _EVERYWHERE.keys()
+    varying = frozenset(filter(_DEVICE_MACRO.fullmatch, asked))
+    return Expanded(text, varying, tuple(expander.errors), expander.guessed)
 
 
 class _Expander(Preprocessor):  # type: ignore[misc]
@@ -72,6 +79,7 @@ class _Expander(Preprocessor):  # type: ignore[misc]
         self._work = 0
         super().__init__()
         self.errors: list[str] = []
+        self.guessed = False
         self.asked: set[str] = set()
         self.defined: set[str] = {"__cplusplus"}
         self._source = source
@@ -115,7 +123,10 @@ class _Expander(Preprocessor):  # type: ignore[misc]
         self.lastdirective = directive
         names = [token.value for token in toks if token.type == self.t_ID]
         if directive.value in ("if", "elif", "ifdef", "ifndef"):
-            self.asked.update(names)
+            for name in names:
+                if name not in self.asked and name in self.macros:
+                    names += [t.value for t in self.macros[name].value if t.type == self.t_ID]
+                self.asked.add(name)
         elif directive.value == "define":
             self.defined.update(names[:1])
         return True
@@ -123,7 +134,17 @@ class _Expander(Preprocessor):  # type: ignore[misc]
     def on_directive_unknown(self, directive: Any, toks: list[Any], *rest: Any) -> None:
         if directive.value == "error":
             self.on_error("", directive.lineno, "".join(token.value for token in toks))
+        if directive.value == "pragma" and toks and toks[0].value == "pack":
+            raise OutputDirective(Action.IgnoreAndPassThrough)
         raise OutputDirective(Action.IgnoreAndRemove)
 
     def on_unknown_macro_in_defined_expr(self, tok: Any) -> bool:
         return bool(_BUILT_IN.fullmatch(tok.value))
+
+    def on_unknown_macro_in_expr(self, ident: str) -> int:
+        self.guessed |= bool(_BUILT_IN.fullmatch(ident))
+        return 0
+
+    def on_unknown_macro_function_in_expr(self, ident: str) -> Any:
+        self.guessed = True
+        return lambda *args: 0

@@ -63,5 +63,5 @@ def as_sampler(value: object) -> Sampler | None:
 
 
 def is_pyopencl_array(value: object) -> bool:
-    module = sys.modules.get("pyopencl.array")
-    return module is not None and isinstance(value, module.Array)
+    # The module may be absent, or half imported by another thread.
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))

@@ -69,6 +69,6 @@ class Overhead:
 
     def add(self, seconds: float) -> None:
         if not self.seconds:
-            self.seconds = min(max(seconds, 1e-9), 50e-6)
+            self.seconds = min(max(seconds, 0.0), 50e-6)
         else:
             self.seconds *= 1.05 if seconds > self.seconds else 0.95

@@ -8,7 +8,8 @@ from statistics import median
 from hetsched.core.values import Cost, Device, Option, Prediction, Work
 from hetsched.predict.link import Link, Overhead
 from hetsched.predict.series import Series
-from hetsched.predict.size_fit import SizeFit, distance, effort, scaled
+from hetsched.predict.size_fit import SizeFit, distance, scaled
+from hetsched.predict.speed_ratio import SpeedRatio
 
 MAX_SHAPES = 256
 """Sizes remembered per kernel and device. The least recently run go first."""
@@ -18,6 +19,7 @@ _Z90 = 1.645
 _NEWS = 1.1
 _NEWS_SECONDS = 5e-6
 """A price is worth telling the scheduler once it has moved by both that factor and this time."""
+_KERNELS_COMPARED = 128
 _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
 _UNKNOWN_SIGMA = 2.0
@@ -60,9 +62,12 @@ class Predictor:
         self.links: defaultdict[str, Link] = defaultdict(Link)
         self.overheads: defaultdict[str, Overhead] = defaultdict(Overhead)
         self._models = {device.key: device.model for device in devices}
+        self._kinds = {device.key: device.kind for device in devices}
+        self._reference = min(self._kinds, key=lambda key: self._kinds[key] != "cpu", default="")
+        """The device from which the others' times are guessed when nothing is known."""
         self._curves: OrderedDict[tuple[str, str], dict[str, _Curve]] = OrderedDict()
         """By kernel and variant, then by device key."""
-        self._ratios: dict[tuple[str, str], tuple[int, float, float]] = {}
+        self._ratios: dict[tuple[str, str], tuple[int, SpeedRatio | None]] = {}
         self._surprises: dict[str, list[tuple[Series, float]]] = {}
 
     # Learning
@@ -108,6 +113,12 @@ class Predictor:
             curve.unfitted += 1
             self.revision += 1
         return True
+
+    def observe_costs(self, key: str, moved_bytes: int, transfer: float, overhead: float) -> None:
+        """Learn what a run took besides its kernel."""
+        if moved_bytes:
+            self.links[key].add(moved_bytes, transfer)
+        self.overheads[key].add(overhead)
 
     def _curve(self, work: Work, key: str, variant: str) -> _Curve:
         curves = self._curves.get((work.kernel, variant))
@@ -165,7 +176,9 @@ class Predictor:
         copies = self.links[key].seconds(option.move_bytes)
         prediction = Prediction(seconds + copies, low + copies / 2, high + copies * 2, basis)
         held = prediction.seconds + self.overheads[key].seconds
-        return Cost(option, held, prediction, samples, curves[key].runs if key in curves else 0)
+        return Cost(
+            option, held, prediction, samples, curves[key].runs if key in curves else 0, copies
+        )
 
     def _twin_seconds(self, work: Work, key: str, curves: dict[str, _Curve]) -> float:
         times = [
@@ -197,32 +210,35 @@ class Predictor:
                 ratio = own.series[near].seconds / there
                 estimates.append((seconds * ratio, sigma, "its speed ratio at another size"))
             else:
-                ratio, spread = self._device_ratio(key, other)
-                estimates.append((seconds * ratio, math.hypot(sigma, spread), "other kernels"))
+                usual = self._speed_ratio(key, other)
+                estimates.append(
+                    (seconds * usual(work), math.hypot(sigma, usual.sigma), "other kernels")
+                )
         if estimates:
             return min(estimates, key=lambda estimate: estimate[1])
         return self._unseen_kernel(work, key)
 
-    def _device_ratio(self, key: str, other: str) -> tuple[float, float]:
-        """How much longer other kernels took on `key` than on `other`, and the sigma of that."""
-        revision, ratio, sigma = self._ratios.get((key, other), (-1, 1.0, 1.0))
-        if revision < 0 or self.revision - revision > len(self._curves) // 16:
-            logs = []
-            for curves in self._curves.values():
+    def _speed_ratio(self, key: str, other: str) -> SpeedRatio:
+        """How much longer other kernels took on `key` than on `other`."""
+        revision, ratio = self._ratios.get((key, other), (0, None))
+        if ratio is None or self.revision - revision > len(self._curves) // 4:
+            kernels = []
+            for curves in list(self._curves.values())[-_KERNELS_COMPARED:]:
                 if key in curves and other in curves:
-                    work = max(list(curves[key].series)[-16:], key=effort)
-                    there = curves[other].estimate(work)[0]
-                    logs.append(math.log(curves[key].series[work].seconds / there))
-            # Shrunk towards equal speed and a wide spread, which a few kernels cannot refute.
-            centre = sum(logs) / (len(logs) + 1)
-            variance = (2.0 + sum((x - centre) ** 2 for x in logs)) / (len(logs) + 2)
-            ratio, sigma = math.exp(centre), max(math.sqrt(variance), 0.7)
-            self._ratios[key, other] = (self.revision, ratio, sigma)
-        return ratio, sigma
+                    here, there = curves[key].series, curves[other].series
+                    shared = [work for work in here if work in there][-4:]
+                    if shared:
+                        kernels.append(
+                            [(w, math.log(here[w].seconds / there[w].seconds)) for w in shared]
+                        )
+            ratio = SpeedRatio(
+                (self._kinds.get(key, "cpu"), self._kinds.get(other, "cpu")), kernels
+            )
+            self._ratios[key, other] = (self.revision, ratio)
+        return ratio
 
     def _unseen_kernel(self, work: Work, key: str) -> _Estimate:
         seconds = scaled(1e-4, work.items * _UNKNOWN_SECONDS_PER_ITEM / 1e-4)
-        reference = next(iter(self._models), key)
-        if key == reference:
-            return seconds, _UNKNOWN_SIGMA, "no history"
-        return seconds * self._device_ratio(key, reference)[0], _UNKNOWN_SIGMA, "no history"
+        if key != self._reference:
+            seconds *= self._speed_ratio(key, self._reference or key)(work)
+        return seconds, _UNKNOWN_SIGMA, "no history"

@@ -77,6 +77,11 @@ class Signature:
 
     def bind(self, args: Sequence[Any]) -> Bound:
         info = self._info
+        if info.varying:
+            raise ArgumentError(
+                f"{info.name}'s argument {info.varying}, so no value fits all. Choose its "
+                "type with -D."
+            )
         if len(args) != len(info.params):
             names = ", ".join(param.name for param in info.params)
             raise ArgumentError(
@@ -215,7 +220,8 @@ class Signature:
                     overlap = first.overlaps(second)
                     same = overlap and first.same_view(second) and first.layout == second.layout
                     if same:
-                        first.written |= second.written
+                        if second.written:
+                            first.written, first.array = True, second.array
                         bound.operands[at] = (position, first)
                         bound.borrowed = [use for use in bound.borrowed if use is not second]
                         break

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from hetsched.errors import ArgumentError, UsageError
+from hetsched.errors import ArgumentError, HetschedError, UsageError
 from hetsched.opencl.values import is_pyopencl_array
 from hetsched.runtime import ordering
 from hetsched.runtime.engine import Engine
@@ -65,6 +65,9 @@ class Array:
         """Replace the contents. `values` may be refilled as soon as this returns."""
         source = to_numpy(values, self.dtype)
         self._check_like(source, "set")
+        self._assign(source)
+
+    def _assign(self, source: np.ndarray) -> None:
         no_failed_writer = not self._engine.host_memory.has_writes()
         if no_failed_writer and self._done_at_once(lambda: self._overwrite(source)):
             return
@@ -212,15 +215,32 @@ def new_array(engine: Engine, shape: Any, dtype: npt.DTypeLike) -> Array:
     return Array(engine, Storage(host, initialised=False), view, 0)
 
 
+def array_of(engine: Engine, values: Any, dtype: npt.DTypeLike | None) -> Array:
+    wanted = None if dtype is None else _plain_dtype(dtype)
+    source = to_numpy(values, wanted)
+    array = new_array(engine, source.shape, source.dtype if wanted is None else wanted)
+    if not np.can_cast(source.dtype, array.dtype, "same_kind") and array.dtype.kind not in "iub":
+        raise ArgumentError(
+            f"A {source.dtype} array does not convert to {array.dtype}. Use astype."
+        )
+    array._assign(source)
+    return array
+
+
 def to_numpy(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """Any kind of array as NumPy's. Lists and numbers, which have no dtype, get `dtype`."""
     if isinstance(values, np.ma.MaskedArray):
         raise ArgumentError("A masked array would lose its mask. Pass its filled() or its data.")
     if is_pyopencl_array(values):
         values = values.get()
-    if dtype is None or hasattr(values, "dtype"):
+    if dtype is not None and not hasattr(values, "dtype"):
+        return _exact(values, dtype, "A managed array")
+    try:
         return np.asarray(values)
-    return _exact(values, dtype, "set")
+    except HetschedError:
+        raise
+    except ValueError as error:
+        raise ArgumentError(f"Cannot make an array of {shown(values)}: {error}") from None
 
 
 def _exact(value: Any, dtype: np.dtype, call: str) -> np.ndarray:

@@ -28,14 +28,20 @@ class LocalBroker:
     `close`, the caller must not call two methods at once.
     """
 
-    def __init__(self, devices: Sequence[Device], policy: str | type[Policy], folder: Path) -> None:
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        policy: str | type[Policy],
+        folder: Path,
+        in_place: Sequence[str],
+    ) -> None:
         self._policy = find_policy(policy, devices)
         self.predictor = Predictor(devices)
         self.scheduler = Scheduler(devices, self._policy, self.predictor)
         self.epoch = perf_counter()
         name = policy if isinstance(policy, str) else f"{policy.__module__}:{policy.__qualname__}"
         self._recorder = Recorder(
-            folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices))
+            folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices), tuple(in_place))
         )
         self.record = self._recorder.record
         """Store a run that would teach the predictor nothing new."""
@@ -108,10 +114,7 @@ class LocalBroker:
 
     def learn(self, run: Run) -> None:
         """Update the predictions by a run, and record it."""
-        predictor = self.predictor
-        predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
-        if run.moved_bytes:
-            predictor.links[run.device].add(run.moved_bytes, run.transfer_seconds)
-        held = run.end - run.start - run.kernel_seconds - run.transfer_seconds
-        predictor.overheads[run.device].add(held)
+        overhead = run.end - run.start - run.kernel_seconds - run.transfer_seconds
+        self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
+        self.predictor.observe_costs(run.device, run.moved_bytes, run.transfer_seconds, overhead)
         self._recorder.record(run)

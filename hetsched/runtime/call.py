@@ -81,6 +81,8 @@ class Call(Task):
             return array
         if isinstance(array, np.ndarray):
             if not array.dtype.hasobject:
+                # A snapshot would lose a subclass's own parts, such as a mask.
+                written = written or type(array) is not np.ndarray
                 self._uses[id(array)] = Borrowed(
                     "an array", array, written and array.flags.writeable
                 )
@@ -93,7 +95,7 @@ class Call(Task):
         return array
 
     def _check_overlaps(self) -> None:
-        ordered = sorted(self.managed, key=lambda use: (use.storage.id, use.region.lo))
+        ordered = sorted(self.managed, key=lambda use: (id(use.storage), use.region.lo))
         for i, first in enumerate(ordered):
             for second in ordered[i + 1 :]:
                 if second.storage is not first.storage or second.region.lo >= first.region.hi:
@@ -161,7 +163,7 @@ class Call(Task):
         """Bring the managed arrays to where the function works on them. Return the bytes moved."""
         station = self._station
         if self._in_python or station is None:
-            return sum(use.storage.on_host(use.region) for use in self.managed)
+            return sum(use.storage.on_host(use.region, use.written) for use in self.managed)
         station.clock += 1
         station.moved = 0
         for use in self.managed:
@@ -184,7 +186,7 @@ class Call(Task):
     def _hand_over(self, array: Array | np.ndarray) -> Any:
         use = self._uses.get(id(array))
         if isinstance(array, np.ndarray):
-            return use.value if isinstance(use, Borrowed) else array
+            return use.value if isinstance(use, Borrowed) and type(array) is np.ndarray else array
         if self._in_python or self._station is None:
             view = array._view.view()
             view.flags.writeable = use is None or use.written

@@ -106,7 +106,7 @@ class Engine:
             self.register(task)
             ordering.enter(task, task.managed)
             if after:
-                task.after = tuple([earlier.id for earlier in after])
+                task.after = tuple([id for earlier in after for id in earlier.recorded_as()])
             if self._deferred is not None:
                 self._deferred.append((task, after))
                 return None
@@ -191,7 +191,7 @@ class Engine:
                 self.tell(self.broker.hand_back, task)
                 return False
             if task.pin is not None and len(task.pin.allowed) > 1:
-                self.fix_pin(task.pin, device.id)
+                self.narrow_pin(task.pin, (device.id,))
             if log.isEnabledFor(logging.DEBUG):
                 log.debug("job %d, %s, starts on %s", task.id, task.name, grant.reason())
         self.mark_started(task, grant)
@@ -207,8 +207,8 @@ class Engine:
             future.device, future.started = grant.device, grant.time
             future._grant, future._left_out = grant, task.why_not(grant)
 
-    def fix_pin(self, pin: Pin, device: str) -> None:
-        pin.allowed = (device,)
+    def narrow_pin(self, pin: Pin, devices: tuple[str, ...]) -> None:
+        pin.allowed = devices
         undecided, pin.undecided = pin.undecided, {}
         self.tell(self.broker.refresh, undecided)
 

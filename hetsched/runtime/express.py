@@ -90,7 +90,7 @@ class Express:
                     return None
                 values[i] = replica.memory
                 nbytes += array.nbytes
-                uses.append(_new(Use, (storage.id, array.nbytes, param.written)))
+                uses.append(_new(Use, (region.id, array.nbytes, param.written)))
                 if param.written:
                     written.append((storage, region, replica))
             if nbytes != work.nbytes:

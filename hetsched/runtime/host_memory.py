@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hetsched.runtime.operands import Borrowed, aligned_copy, element_bytes
+from hetsched.runtime.operands import Borrowed, aligned_copy, element_bytes, is_native
 from hetsched.runtime.spans import SpanIndex
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _patch(reader: Borrowed, write: Borrowed) -> None:
     written = np.zeros(max(reader.hi, write.hi) - lo, np.uint8)
     element_bytes(write.array, written, lo)[...] = 1
     mask = element_bytes(reader.array, written, lo).astype(bool)
-    if not reader.array.dtype.isnative:
+    if not is_native(reader.array.dtype):
         mask[...] = mask.any(axis=-1, keepdims=True)
     fresh = aligned_copy(reader.array).reshape(-1).view(np.uint8)
     np.copyto(reader.snapshot.reshape(-1).view(np.uint8), fresh, where=mask.reshape(-1))

@@ -104,7 +104,7 @@ class Borrowed:
 
     def same_view(self, other: "Borrowed") -> bool:
         a, b = self.array, other.array
-        if (self.lo, self.hi, a.dtype.isnative) != (other.lo, other.hi, b.dtype.isnative):
+        if (self.lo, self.hi, is_native(a.dtype)) != (other.lo, other.hi, is_native(b.dtype)):
             return False
         both_plain = a.flags.c_contiguous and b.flags.c_contiguous
         return both_plain or (a.shape, a.strides, a.dtype) == (b.shape, b.strides, b.dtype)
@@ -142,12 +142,17 @@ class Borrowed:
         """Whether the device can be handed the memory as it is."""
         if self.snapshot is not None or not self.written:
             return True
-        if not (self.array.flags.c_contiguous and self.array.dtype.isnative):
+        if not (self.array.flags.c_contiguous and is_native(self.array.dtype)):
             return False
         return not station.in_place or station.works_in_place(self.lo, self.layout)
 
 
 Operand = Managed | Borrowed
+
+
+def is_native(dtype: np.dtype) -> bool:
+    """Unlike `dtype.isnative`, this looks inside subarrays."""
+    return dtype.isnative and (dtype.names is None or dtype == dtype.newbyteorder("="))
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

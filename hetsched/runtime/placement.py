@@ -49,7 +49,11 @@ class Placement:
         task.allowed = allowed
         if (pin := self._pin.get()) is not None:
             task.pin = pin
-            if not set(allowed) & set(pin.allowed):
+            with task.engine.lock:
+                both = tuple(id for id in pin.allowed if id in allowed)
+                if both and both != pin.allowed:
+                    task.engine.narrow_pin(pin, both)
+            if not both:
                 raise UsageError(
                     f"{task.name} asks for {' or '.join(allowed)} inside a pinned() block that is "
                     f"on {' or '.join(pin.allowed)}. Leave out device=, or move it out of "

@@ -17,7 +17,7 @@ from hetsched.kernel.source import Source, load_source
 from hetsched.opencl import discovery
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
-from hetsched.runtime.array import Array, new_array, to_numpy
+from hetsched.runtime.array import Array, array_of, new_array
 from hetsched.runtime.broker import LocalBroker
 from hetsched.runtime.call import Call
 from hetsched.runtime.engine import Engine
@@ -65,7 +65,9 @@ class Runtime:
         self._placement = Placement(self.devices)
         self._programs: dict[Source, Program] = {}
         stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
-        broker = LocalBroker(self.devices, policy, self._folder)
+        broker = LocalBroker(
+            self.devices, policy, self._folder, [s.id for s in stations if s.in_place]
+        )
         self._engine = Engine(stations, broker, snapshot_bytes)
         lifetime.opened(self._engine)
 
@@ -87,10 +89,7 @@ class Runtime:
 
     def array(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
         """A managed copy of `values`."""
-        source = to_numpy(values) if dtype is None else np.asarray(to_numpy(values), dtype)
-        array = new_array(self._engine, source.shape, source.dtype)
-        array.set(source)
-        return array
+        return array_of(self._engine, values, dtype)
 
     def empty(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """A managed array whose contents are undefined until something writes them."""

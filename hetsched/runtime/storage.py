@@ -30,6 +30,7 @@ class Region:
         "dirty",
         "hi",
         "host",
+        "id",
         "lo",
         "readers",
         "replicas",
@@ -38,6 +39,7 @@ class Region:
     )
 
     def __init__(self, host: np.ndarray, lo: int, hi: int) -> None:
+        self.id = next(_serial)
         self.lo, self.hi = lo, hi
         self.host = host[lo:hi]
         self.address = address_of(self.host)
@@ -52,7 +54,6 @@ class Region:
 
 class Storage:
     def __init__(self, host: np.ndarray, initialised: bool) -> None:
-        self.id = next(_serial)
         self.whole = Region(host, 0, host.nbytes)
         self.spoiled: Marks[BaseException] = Marks()
         """Ranges whose writer failed, with the failure."""
@@ -136,13 +137,14 @@ class Storage:
                 region.dirty = replica if replica.nbytes else None
                 self._sole = replica
 
-    def on_host(self, region: Region) -> int:
+    def on_host(self, region: Region, to_change: bool = False) -> int:
         """Bring `region.host` up to date. Return the bytes copied."""
         moved = 0
         with self._lock:
             for other in self.overlapping(region):
                 dirty = other.dirty
-                if dirty and other is not region and not dirty.layout and _covers(other, region):
+                part = other is not region and _covers(other, region) and not to_change
+                if dirty and part and not dirty.layout:
                     # Reading one flag must not fetch the whole array.
                     offset = region.lo - other.lo
                     dirty.station.driver.download_part(region.host, dirty.memory, offset)

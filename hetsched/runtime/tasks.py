@@ -130,6 +130,10 @@ class Task(Job):
         """Whether a grant of this device still stands, now that the task is to start."""
         return self.pin is None or device in self.pin.allowed
 
+    def recorded_as(self) -> tuple[int, ...]:
+        """What the history notes as coming before a job that follows this one."""
+        return (self.id,)
+
     def why_not(self, grant: Grant) -> dict[str, str]:
         """The reason for each device that was not considered for this grant."""
         return self.left_out
@@ -151,7 +155,7 @@ class Task(Job):
         if not grant.costs:
             return  # nested work is part of the enclosing job's time
         cost, epoch = grant.costs[device.id], self.engine.broker.epoch
-        uses = [Use(m.storage.id, m.region.hi - m.region.lo, m.written) for m in self.managed]
+        uses = [Use(m.region.id, m.region.hi - m.region.lo, m.written) for m in self.managed]
         for use in self.borrowed:
             uses.append(Use(0, use.array.nbytes, use.written))
         self.run_record = Run(
@@ -187,6 +191,9 @@ class HostTask(Task):
     ) -> None:
         super().__init__(engine, name, managed, 0)
         self._action: Callable[[], Any] | None = action
+
+    def recorded_as(self) -> tuple[int, ...]:
+        return self.after  # it is not recorded itself
 
     def start_in_caller(self, grant: Grant) -> bool:
         return True

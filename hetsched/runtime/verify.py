@@ -6,6 +6,8 @@ import numpy as np
 
 from hetsched.core.jobs import Grant
 from hetsched.errors import DriverError, VerificationError
+from hetsched.kernel.types import Pointer, Vector
+from hetsched.runtime.dtypes import scalar_dtype
 from hetsched.runtime.launch import Launch, outputs
 from hetsched.runtime.operands import Operand, scratch_replica
 from hetsched.runtime.station import Replica, Station
@@ -57,7 +59,8 @@ class VerifiedLaunch(Launch):
             referee, expected = self._reference
             for use, theirs in expected.items():
                 dtype = use.array.dtype.newbyteorder("=")  # type: ignore[attr-defined]
-                if problem := _difference(use.contents().view(dtype), theirs.view(dtype)):
+                ours, theirs = use.contents().view(dtype), theirs.view(dtype)
+                if problem := _difference(*(self._unpadded(use, x) for x in (ours, theirs))):
                     raise VerificationError(
                         f"{self.name} gives different results on {here} and {referee}: "
                         f"'{use.name}' "
@@ -65,6 +68,13 @@ class VerifiedLaunch(Launch):
                         "work-group size."
                     )
             self.verified.update((here, referee))
+
+    def _unpadded(self, use: Operand, values: np.ndarray) -> np.ndarray:
+        """Without the fourth lane of three-element vectors, where a device may put anything."""
+        type = next(param.type for param in self.info.params if param.name == use.name)
+        if isinstance(type, Pointer) and isinstance(type.target, Vector) and type.target.count == 3:
+            return values.view(scalar_dtype(type.target.element)).reshape(-1, 4)[:, :3]
+        return values
 
     def _referees(self, target: str) -> list[str]:
         """The other devices that can run it, those already trusted if there are any."""
@@ -80,6 +90,11 @@ class VerifiedLaunch(Launch):
         station.clock += 1
         copies: dict[Operand, tuple[Storage, Replica]] = {}
         shared: dict[object, Operand] = {}
+        for managed in self.managed:
+            if managed.written:
+                # Both devices must start from the same bytes, even where none were ever set.
+                managed.storage.on_host(managed.region, to_change=True)
+                managed.storage.before_host_write(managed.region)
         for _, use in self.bound.operands:
             twin = shared.setdefault((getattr(use, "region", use), use.layout), use)
             copies[use] = copies.get(twin) or scratch_replica(use.contents(), station, use.layout)

@@ -230,7 +230,7 @@ def test_list_show_export_import_prune(home, tmp_path):
     (size,) = json.loads(cli("history", "show", "k", "--json").stdout)["sizes"]
     assert (size["runs"], size["seconds"], size["key"]) == (4, 0.5, "label")
     assert "It has: k" in cli("history", "show", "absent", status=2).stderr
-    assert "Removed 5 runs" in cli("history", "prune", "--keep", 2).stdout
+    assert "Removed 5 jobs" in cli("history", "prune", "--keep", 2).stdout
 
     file, elsewhere = tmp_path / "export.jsonl", {"HETSCHED_HOME": str(tmp_path / "other")}
     cli("history", "export", file)
@@ -255,3 +255,22 @@ def test_a_bad_import_names_the_line_and_adds_nothing(home, tmp_path):
         "line 4" in cli("history", "import", tmp_path / "bad.jsonl", env=elsewhere, status=2).stderr
     )
     assert "Nothing has been" in cli("history", "list", env=elsewhere).stdout
+
+
+@pytest.mark.parametrize(
+    "damage", ["UPDATE shapes SET recent = NULL", "UPDATE shapes SET runs = 'x'", "DROP TABLE runs"]
+)
+def test_damaged_rows_count_as_corruption(home, open_runtime, damage):
+    launch(open_runtime)
+    with closing(sqlite3.connect(Store(home).path)) as db, db:
+        db.execute(damage)
+    assert warnings_of_a_launch(open_runtime, "corrupt") == 1
+    assert list(home.glob("history.sqlite.corrupt-*"))
+
+
+def test_importing_pruned_runs_does_not_count_them_twice(home, tmp_path):
+    Store(home).add([batch()])
+    cli("history", "export", tmp_path / "all.jsonl")
+    Store(home).prune(0, None, [])
+    cli("history", "import", tmp_path / "all.jsonl")
+    assert count_runs(Store(home)) == Store(home).shapes()[0].runs == 3

@@ -67,6 +67,21 @@ def kernel(body, before="", params="global int *a, global const int *b, int n"):
         ("#if 0\na[0] = 1;\n#endif", "", ""),
         ("#ifdef __NV_CL_C_VERSION\na[0] = 1;\n#endif", "", "a"),
         ("#if !defined(cl_khr_fp64) && __OPENCL_VERSION__ >= 200\na[0] = 1;\n#endif", "", "a"),
+        ("#if UINT_MAX > 65535\na[0] = 1;\n#endif", "", "a"),
+        ("#ifdef CLK_LOCAL_MEM_FENCE\na[0] = 1;\n#endif", "", "a"),
+        ("#if V == 200\na[0] = 1;\n#endif", "#define V __OPENCL_C_VERSION__", "a"),
+        ("put(a);", "void put(global int p[]) { atomic_inc(p + 1); }", "a"),
+        ("put(a);", "void put(global int p[]) { global int *q = (p++, p + 1); *q = 1; }", "a"),
+        (
+            "S s = {a, b}; *s.to = *s.from;",
+            "typedef struct { global int *to; global const int *from; } S;",
+            "a",
+        ),
+        (
+            "U u; u.from = b; *u.to = 1;",
+            "typedef union { global int *to; global const int *from; } U;",
+            "b",
+        ),
         ("n = -MINUS; a[0] = 1e-1;", "#define MINUS -1", "a"),
     ],
 )
@@ -148,3 +163,12 @@ def test_limits_and_mistakes(tmp_path):
         read("kernels/blur.cl")
     with pytest.raises(UsageError, match="No such file"):
         read(tmp_path / "absent.cl")
+
+
+def test_packed_structs_and_signatures_that_depend_on_the_device():
+    packed = "#pragma pack(push, 1)\ntypedef struct { char c; int i; } P;\n#pragma pack(pop)"
+    assert kernel("", packed, "P p").params[0].type.size == 5
+    either = "#if __OPENCL_VERSION__ >= 200\n#define T float\n#else\n#define T int\n#endif"
+    assert "float on some devices and int on others" in kernel("", either, "T x").varying
+    with pytest.raises(BuildError, match="CL9"):
+        read("kernel void k() {}", "-cl-std=CL9")

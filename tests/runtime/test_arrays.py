@@ -145,3 +145,14 @@ def test_span_structures_agree_with_brute_force(puts, query):
     assert marks.find(*query) == next(filter(None, cells[slice(*query)]), None)
     overlapping = [i for i, ((lo, hi), _) in enumerate(puts) if lo < query[1] and query[0] < hi]
     assert sorted(index.overlapping(*query)) == overlapping
+
+
+def test_converting_a_pending_output_is_ordered_and_lists_must_fit(rt, prog):
+    y = np.zeros(4, np.uint32)
+    with blocked(rt):
+        prog.bump((4,), None, y)
+        converted = rt.array(y, np.float32)
+    assert converted.get().tolist() == [1.0] * 4
+    for values, dtype in (([300, -1], np.uint8), ([[1], [1, 2]], None), ([1], "no such dtype")):
+        with pytest.raises(hetsched.ArgumentError):
+            rt.array(values, dtype)

@@ -266,3 +266,11 @@ def test_verify_passes_equal_results_and_catches_a_difference(open_runtime):
     job = assumes((4,), lambda device: (2,) if device == rt.devices[0] else (4,), y)
     with pytest.raises(hetsched.VerificationError, match="'y' differs in 4 of 4"):
         job.result()
+
+
+def test_verify_ignores_padding_and_what_was_never_written(open_runtime):
+    rt = open_runtime(verify=True, zero_copy=False)
+    kernel = rt.program("kernel void k(global float3 *v) { v[get_global_id(0)] = (float3)(1); }").k
+    out = rt.empty((4096, 4), np.float32)
+    kernel((8,), None, out).result()
+    assert out.get()[7, 2] == 1

@@ -107,3 +107,10 @@ def test_what_would_deadlock_inside_a_function_is_an_error(rt, prog):
             with pytest.raises(hetsched.UsageError, match=message):
                 rt.submit(misuse, device=first).result()
     assert a.get()[0] == 1
+
+
+def test_the_alternative_may_write_a_slice_of_an_array_that_is_on_a_device(rt, prog):
+    a = rt.zeros(4, np.uint32)
+    prog.bump((4,), None, a)
+    rt.submit(lambda queue, part: None, a[1:3], cpu=lambda part: part.fill(7), device="cpu")
+    assert a.get().tolist() == [1, 7, 7, 1]

@@ -3,17 +3,29 @@
 import importlib
 from collections.abc import Iterable
 
+from hetsched.core.policies.dmda import Dmda
 from hetsched.core.policies.earliest_finish import EarliestFinish
+from hetsched.core.policies.heteroprio import HeteroPrio
+from hetsched.core.policies.min_min import MinMin
 from hetsched.core.policies.preferred import Preferred
+from hetsched.core.policies.round_robin import RoundRobin
 from hetsched.core.policies.single_device import CpuOnly, FastestOnly, GpuOnly
+from hetsched.core.policies.sufferage import Sufferage
 from hetsched.core.policies.throughput import Throughput
+from hetsched.core.policies.turnaround import Turnaround
 from hetsched.core.policy import Policy
 from hetsched.core.values import Device
 from hetsched.errors import UsageError
 
 BUILT_IN: dict[str, type[Policy]] = {
     "throughput": Throughput,
+    "turnaround": Turnaround,
+    "heteroprio": HeteroPrio,
+    "sufferage": Sufferage,
+    "min-min": MinMin,
+    "dmda": Dmda,
     "earliest-finish": EarliestFinish,
+    "round-robin": RoundRobin,
     "preferred": Preferred,
     "fastest-only": FastestOnly,
     "gpu-only": GpuOnly,

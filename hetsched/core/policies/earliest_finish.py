@@ -9,10 +9,8 @@ class EarliestFinish(QueuePolicy):
 
     def place(self, group: Group) -> tuple[str, str]:
         if not any(cost.samples for cost in group.costs.values()):
-            idle = [id for id in group.seconds if self.is_idle(id)]
+            idle = [id for id in group.seconds if not self.queued(id)]
             if idle:
                 device = min(idle, key=lambda id: self.view.devices[id].kind != "gpu")
                 return device, "it has no history and this device was free"
-        return min(
-            group.seconds, key=lambda id: self.finish_time(group, id)
-        ), "it ends soonest here"
+        return super().place(group)

@@ -1,0 +1,78 @@
+"""`hetsched replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, note, print_json, save
+from hetsched.cli.policies import allow_local_policies
+from hetsched.errors import UsageError
+
+RunOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="One run from `history runs`, or `last`.")
+]
+
+
+def replay(
+    file: Annotated[
+        Path | None, typer.Argument(help="A trace or a runtime table. Default: your history.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(help="A name, module:Class, or `all`. Repeat it, or use commas."),
+    ] = None,
+    devices: Annotated[
+        list[str] | None, typer.Option(help="Names or kinds. A repeat adds another such device.")
+    ] = None,
+    oracle: Annotated[
+        bool, typer.Option("--oracle", help="Policies know each job's time, and need not learn.")
+    ] = False,
+    batch: Annotated[
+        int | None, typer.Option(help="Draw this many jobs, with replacement.")
+    ] = None,
+    batches: Annotated[int, typer.Option(help="Run so many batches, one after another.")] = 1,
+    seed: Annotated[int, typer.Option(help="Equal seeds give equal output.")] = 0,
+    rate: Annotated[float | None, typer.Option(help="Poisson arrivals, in jobs a second.")] = None,
+    noise: Annotated[float, typer.Option(help="Error put on predictions; 0.3 is about 30%.")] = 0.0,
+    run: RunOption = None,
+    example: Annotated[bool, typer.Option("--example", help="Replay the example trace.")] = False,
+    schedule: Annotated[Path | None, typer.Option(help="Write each job's place as CSV.")] = None,
+    html: HtmlOption = None,
+    perfetto: Annotated[Path | None, typer.Option(help="Write a trace for Perfetto.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Compare scheduling policies on recorded work, in simulation. Needs no OpenCL."""
+    from hetsched.replay import compare, sources
+    from hetsched.report import replay as report
+    from hetsched.report import schedules
+    from hetsched.report.terminal import printable, table
+
+    if example and (file or run):
+        raise UsageError("Give only one of a file, --run and --example.")
+    check_outputs([schedule, html, perfetto], [file])
+    allow_local_policies(policy or [])
+    result = compare.replay(
+        sources.EXAMPLE if example else file,
+        policies=policy,
+        devices=devices,
+        oracle=oracle,
+        batch=batch,
+        batches=batches,
+        seed=seed,
+        rate=rate,
+        noise=noise,
+        run=run,
+    )
+    if not example and result.source == sources.EXAMPLE_NAME:
+        note("Your history is empty, so this replays the example trace.")
+    save(schedule, lambda: schedules.schedule_csv(result))
+    save(html, lambda: report.page(result))
+    save(perfetto, lambda: schedules.chrome_trace(result))
+    if Path("-") in (schedule, html, perfetto):
+        return
+    if json:
+        return print_json(result.to_json())
+    console().print(
+        *map(printable, report.summary(result)), "", table(*report.comparison(result)), sep="\n"
+    )

@@ -1,0 +1,177 @@
+"""Base of policies that plan over everything that waits, and commit one job at a time."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hetsched.core.jobs import Group, Job
+from hetsched.core.policies.trials import Trials, expected_seconds
+from hetsched.core.policy import Choice, Policy, View
+from hetsched.core.values import Device
+
+REPLAN_SHARE = 8
+"""A plan for n jobs lasts n / REPLAN_SHARE events, so planning costs a constant per job."""
+GROUPS_PER_EVENT = 32
+"""A plan for g groups outlives news for g / GROUPS_PER_EVENT events, for the same reason."""
+
+Plan = list[list[tuple[int, int]]]
+"""For each lane, in running order: a group's position and how many of its jobs."""
+
+
+@dataclass(slots=True)
+class _Share:
+    """Some jobs of a group, planned for one device."""
+
+    group: Group
+    device: Device
+    seconds: float
+    count: int
+
+
+@dataclass(slots=True)
+class _Lane:
+    """Devices on the very same hardware. A job there uses whichever of them suits it."""
+
+    devices: list[Device]
+    shares: deque[_Share] = field(default_factory=deque)
+    seconds: float = 0.0
+    unused: bool = False
+    """The plan gave it nothing, as opposed to its having run dry."""
+
+    def offer(self, group: Group) -> tuple[float, Device]:
+        """The group's least expected time in this lane, and the device that gives it."""
+        least, best = math.inf, self.devices[0]
+        for device in self.devices:
+            cost = group.costs.get(device.id)
+            if cost is not None and (seconds := expected_seconds(cost)) < least:
+                least, best = seconds, device
+        return least, best
+
+
+class PlannedPolicy(Policy):
+    """Keeps a plan, renews it as jobs come, end or overrun, and makes trials on the side."""
+
+    ages = True
+    off_fastest = ""
+    """The reason given when a job is planned for another device than its fastest."""
+    arrivals_are_news = False
+    """Whether a new job may need to overtake the planned ones."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view)
+        lanes: dict[frozenset[str], _Lane] = {}
+        for device in view.devices.values():
+            lanes.setdefault(device.resources, _Lane([])).devices.append(device)
+        self._lanes = list(lanes.values())
+        self._lane_of = {d.id: lane for lane in self._lanes for d in lane.devices}
+        self._trials = Trials(view)
+        self._waiting = 0
+        self._unplanned: list[Group] = []
+        """One entry per job that has arrived since the plan was made."""
+        self._age = 0
+        """Events since the plan was made."""
+        self._lifetime = 0
+        self._revision = -1
+
+    def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
+        """Share out `counts[group]` jobs of `seconds[group][lane]`, from `ready[lane]` on."""
+        raise NotImplementedError
+
+    def arrive(self, job: Job, group: Group) -> None:
+        self._waiting += 1
+        self._age += 1
+        if self._age < self._lifetime:
+            self._unplanned.append(group)
+        if self.arrivals_are_news:
+            self._revision = -1
+
+    def leave(self, job: Job, group: Group) -> None:
+        self._waiting -= 1
+        self._lifetime = 0
+
+    def choose(self, free: Sequence[Device]) -> Choice | None:
+        if self._waiting == 1:
+            choice = self._choose_alone(next(iter(self.groups)), free)
+        else:
+            choice = self._choose_among_many(free)
+        if choice is not None:
+            self._waiting -= 1
+            self._age += 1
+            self._trials.charge(choice)
+        return choice
+
+    def _choose_alone(self, group: Group, free: Sequence[Device]) -> Choice | None:
+        """With one job there is nothing to plan: it goes where it ends soonest."""
+        self._lifetime = 0
+        wait = self.view.wait
+        end, best = math.inf, ""
+        for id, cost in group.costs.items():
+            if (finish := wait(id) + expected_seconds(cost)) < end:
+                end, best = finish, id
+        if len(group.costs) > 1 and (trial := self._trials.alone(group, best, end, free)):
+            return trial
+        for device in free:
+            if device.id == best:
+                return Choice(group.first, device, "it ends soonest here")
+        return None
+
+    def _choose_among_many(self, free: Sequence[Device]) -> Choice | None:
+        news = self._revision != self.view.revision
+        if self._age >= self._lifetime or (
+            news and self._age >= len(self.groups) // GROUPS_PER_EVENT
+        ):
+            self._renew_plan()
+        elif self._unplanned:
+            self._extend_plan()
+        if trial := self._trials.next(free):
+            self._lifetime = 0
+            return trial
+        choice = self._follow_plan(free)
+        if choice is None and self._age and not all(self._lane_of[d.id].unused for d in free):
+            self._renew_plan()
+            choice = self._follow_plan(free)
+        return choice
+
+    def _follow_plan(self, free: Sequence[Device]) -> Choice | None:
+        for device in free:
+            lane = self._lane_of[device.id]
+            if lane.shares and (share := lane.shares[0]).device is device:
+                share.count -= 1
+                lane.seconds -= share.seconds
+                if not share.count:
+                    lane.shares.popleft()
+                why = "its fastest device" if share.group.best == device.id else self.off_fastest
+                return Choice(share.group.first, device, why)
+        return None
+
+    def _renew_plan(self) -> None:
+        groups = list(self.groups)
+        offers = [[lane.offer(group) for lane in self._lanes] for group in groups]
+        seconds = [[offer[0] for offer in row] for row in offers]
+        ready = [self.view.wait(lane.devices[0].id) for lane in self._lanes]
+        plan = self.plan(seconds, [len(group.jobs) for group in groups], ready)
+        for i, (lane, entries) in enumerate(zip(self._lanes, plan, strict=True)):
+            lane.shares = deque(
+                _Share(groups[g], offers[g][i][1], seconds[g][i], n) for g, n in entries
+            )
+            lane.seconds = sum(share.seconds * share.count for share in lane.shares)
+            lane.unused = not entries
+        self._trials.survey(groups, max(map(self._end, self._lanes)))
+        self._unplanned.clear()
+        self._age = 0
+        self._lifetime = 1 + self._waiting // REPLAN_SHARE
+        self._revision = self.view.revision
+
+    def _extend_plan(self) -> None:
+        """Put each new arrival at the back of the lane where it ends soonest."""
+        for group in self._unplanned:
+            ends = [self._end(lane) + lane.offer(group)[0] for lane in self._lanes]
+            lane = self._lanes[ends.index(min(ends))]
+            seconds, device = lane.offer(group)
+            lane.shares.append(_Share(group, device, seconds, 1))
+            lane.seconds += seconds
+        self._unplanned.clear()
+
+    def _end(self, lane: _Lane) -> float:
+        return self.view.wait(lane.devices[0].id) + lane.seconds

@@ -1,0 +1,157 @@
+"""The same jobs under several policies."""
+
+import contextlib
+import gc
+import math
+import os
+from collections.abc import Iterator, Sequence
+
+from hetsched.core.policies import BUILT_IN, find_policy
+from hetsched.core.policy import Policy
+from hetsched.core.values import Pricer
+from hetsched.errors import UsageError
+from hetsched.home import Home
+from hetsched.predict.predictor import Predictor
+from hetsched.replay import sources
+from hetsched.replay.from_trace import workload_of
+from hetsched.replay.pricers import Blurred, Oracle
+from hetsched.replay.results import ReplayResult, summarise
+from hetsched.replay.scenario import bound_of, draw
+from hetsched.replay.simulator import Simulator
+from hetsched.replay.workload import Workload, choose_machines
+
+DEFAULT_POLICIES = ("throughput", "turnaround", "dmda", "earliest-finish", "preferred")
+MAX_NOISE = 5.0
+MIN_RATE = 1e-3
+_PolicyName = str | type[Policy]
+
+
+def replay(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    policies: _PolicyName | Sequence[_PolicyName] | None = None,
+    devices: str | Sequence[str] | None = None,
+    oracle: bool = False,
+    batch: int | None = None,
+    batches: int = 1,
+    seed: int = 0,
+    rate: float | None = None,
+    noise: float = 0.0,
+    run: str | None = None,
+    home: Home = None,
+) -> ReplayResult:
+    """Simulate the same jobs under several policies. Equal arguments give equal results.
+
+    Args:
+        source: A trace or a runtime table. The default is your history, or while that is
+            empty the example trace.
+        policies: Names, `module:Class`, `Policy` subclasses, or `"all"`.
+        devices: Names or kinds. A repeat adds another such device.
+        oracle: Policies know each job's median time. Otherwise they learn from nothing.
+        batch: Draw this many jobs with replacement, in place of the jobs as given.
+        batches: Run so many batches, one after another.
+        rate: Jobs arrive at random, this many a second on average.
+        noise: The sigma of a log-normal error put on each prediction.
+        run: One run of the history, by its id or `"last"`.
+    """
+    for name, count in (("batch", 1 if batch is None else batch), ("batches", batches)):
+        if not isinstance(count, int) or count < 1:
+            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    if rate is not None and not MIN_RATE <= rate < math.inf:
+        raise UsageError(f"rate must be at least {MIN_RATE} jobs a second, not {rate!r}.")
+    if not 0 <= noise <= MAX_NOISE:
+        raise UsageError(f"noise must be from 0 to {MAX_NOISE:g}, not {noise!r}. 0.3 is about 30%.")
+    if source is not None and run is not None:
+        raise UsageError("Give a file or a run of the history, not both.")
+    if source is None and (trace := sources.history_trace(run, home)) is not None:
+        workload = workload_of(trace, "your history")
+    else:
+        workload = sources.load_file(sources.EXAMPLE if source is None else source)
+    return compare(workload, policies, devices, oracle, batch, batches, seed, rate, noise)
+
+
+def compare(
+    workload: Workload,
+    policies: _PolicyName | Sequence[_PolicyName] | None = None,
+    devices: str | Sequence[str] | None = None,
+    oracle: bool = False,
+    batch: int | None = None,
+    batches: int = 1,
+    seed: int = 0,
+    rate: float | None = None,
+    noise: float = 0.0,
+) -> ReplayResult:
+    known = {machine.device.id for machine in workload.machines}
+    machines = choose_machines(workload, [str(name) for name in _split(devices, known)])
+    chosen = [machine.device for machine in machines]
+    kinds = {"", *(device.kind for device in chosen)}
+    single = "gpu-only" if "gpu" in kinds else "fastest-only"
+    names = _split(policies, set()) or [*DEFAULT_POLICIES, single]
+    if "all" in names:
+        every = [name for name, policy in BUILT_IN.items() if policy.needs_kind in kinds]
+        names = [*every, *(name for name in names if name != "all")]
+    asked = {
+        p if isinstance(p, str) else getattr(p, "__name__", ""): find_policy(p, chosen)
+        for p in names
+    }
+    baselines = {name: BUILT_IN[name] for name in (single, "fastest-only", "preferred")}
+
+    with _without_collection():
+        scenario = draw(
+            workload, machines, batch=batch, batches=batches, rate=rate, exact=oracle, seed=seed
+        )
+        bounds = [bound_of(phases, machines) for phases in scenario]
+        jobs = [
+            pair
+            for ps in scenario
+            for p in ps
+            for pair in zip(p.phase.jobs, p.seconds, strict=True)
+        ]
+        timings = {job.timing.work: job.timing for job, _ in jobs}
+        schedules, makespans = {}, {}
+        for name, policy in (baselines | asked).items():
+            learner = None if oracle else Predictor(chosen)
+            pricer: Pricer = learner or Oracle(timings, machines)
+            simulator = Simulator(
+                machines, policy, Blurred(pricer, noise, seed) if noise else pricer, learner
+            )
+            makespans[name] = [simulator.run_batch(phases) for phases in scenario]
+            schedules[name] = simulator.schedule if name in asked else []
+    ids = [device.id for device in chosen]
+    guessed = sum(len(job.timing.predicted.intersection(seconds)) for job, seconds in jobs)
+    as_recorded = batch is None and batches == 1 and rate is None
+    return ReplayResult(
+        workload.source,
+        ids,
+        len(jobs),
+        oracle,
+        seed,
+        bound=sum(bounds),
+        batch_bounds=bounds,
+        predicted_share=guessed / sum(len(seconds) for _, seconds in jobs),
+        recorded_makespan=workload.recorded_makespan if as_recorded else None,
+        recorded_policies=list(workload.recorded_policies),
+        policies=[summarise(name, schedules[name], makespans, bounds, ids) for name in asked],
+    )
+
+
+def _split(given: _PolicyName | Sequence[_PolicyName] | None, whole: set[str]) -> list[_PolicyName]:
+    """Open up comma-separated texts, except those that are one of the `whole` names."""
+    items = [given] if isinstance(given, str | type) else given or []
+    result: list[_PolicyName] = []
+    for item in items:
+        splits = isinstance(item, str) and item not in whole
+        result += filter(None, map(str.strip, str(item).split(","))) if splits else [item]
+    return result
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector would scan every waiting job again and again, and find almost nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

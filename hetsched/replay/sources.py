@@ -1,0 +1,55 @@
+"""Finding what to replay: a table, a trace, the user's history, or the shipped example."""
+
+import os
+from pathlib import Path
+
+from hetsched.core.records import Run
+from hetsched.errors import UsageError
+from hetsched.history.records import Session
+from hetsched.history.summary import open_history
+from hetsched.home import Home
+from hetsched.replay.from_trace import workload_of
+from hetsched.replay.table import read_table
+from hetsched.replay.trace import Trace, build_trace, read_trace
+from hetsched.replay.workload import Workload
+from hetsched.textfile import read_text
+
+EXAMPLE = Path(__file__).with_name("example.jsonl")
+EXAMPLE_NAME = "the example trace"
+MAX_FILE_BYTES = 256 << 20
+HISTORY_JOBS = 20_000
+"""Earlier runs are taken from the history until there are this many jobs."""
+
+
+def load_file(path: str | os.PathLike[str]) -> Workload:
+    text = read_text(Path(path), MAX_FILE_BYTES)
+    name = EXAMPLE_NAME if path is EXAMPLE else os.fspath(path)
+    if text[:1000].lstrip().startswith("{"):
+        return workload_of(read_trace(text, name), name)
+    return read_table(text, name)
+
+
+def history_trace(run: str | None = None, home: Home = None) -> Trace | None:
+    """One run, by its id or `last`; else the latest runs on the same devices. None if empty."""
+    store = open_history(home)
+    sessions = store.sessions()[::-1]
+    if run is not None:
+        sessions = (
+            sessions[:1] if run == "last" else [s for s in sessions if s.uuid.startswith(run)]
+        )
+        if len(sessions) != 1:
+            count = "Several runs start" if sessions else "No run starts"
+            raise UsageError(f"{count} with {run!r}. `hetsched history runs` lists them.")
+    chosen: list[tuple[Session, list[Run]]] = []
+    jobs = 0
+    for session in sessions:
+        if jobs >= HISTORY_JOBS:
+            break
+        alike = (session.devices, session.in_place) == (sessions[0].devices, sessions[0].in_place)
+        if alike and (runs := list(store.runs(session))):
+            chosen.append((session, runs))
+            jobs += len(runs)
+    if not chosen:
+        return None
+    kernels = sorted({run.work.kernel for _, runs in chosen for run in runs})
+    return build_trace(chosen[::-1], store.shapes(kernels))

@@ -1,0 +1,135 @@
+"""What is replayed, whether it came from a table, a trace or the history."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from hetsched.core.records import Use
+from hetsched.core.values import Device, Work
+from hetsched.errors import UsageError
+
+MAX_JOBS = 1_000_000
+MAX_DEVICES = 64
+MAX_SECONDS = 1e9
+MIN_SECONDS = 1e-9
+"""A time of zero is below the clock's resolution, and counts as this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """A device as replay models it. Copies of one device share its `device.key`."""
+
+    device: Device
+    in_place: bool = False
+    """It works directly on host memory."""
+    latency: float = 0.0
+    seconds_per_byte: float = 0.0
+    overhead: float = 0.0
+    """How long a job holds it beyond kernel and copies."""
+
+    def transfer_seconds(self, nbytes: int) -> float:
+        return self.latency + nbytes * self.seconds_per_byte if nbytes else 0.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Timing:
+    """One piece of work, and its kernel time by device key."""
+
+    work: Work
+    samples: dict[str, list[float]]
+    median: dict[str, float]
+    predicted: frozenset[str] = frozenset()
+    """The devices whose time is a prediction, not a measurement."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """How a job really ran."""
+
+    key: str
+    kernel_seconds: float
+    transfer_seconds: float
+    overhead: float
+    moved_bytes: int
+    unexplained_bytes: int
+    """Moved beyond what the model of copies expects, as after a `set`; or fewer."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    timing: Timing
+    arrival: float = 0.0
+    """Since the start of its phase."""
+    after: tuple[int, ...] = ()
+    """Positions in its phase."""
+    priority: int = 0
+    uses: tuple[Use, ...] = ()
+    recorded: Recorded | None = None
+    allowed: frozenset[str] | None = None
+    """Device keys, where it may not use all that have a time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    """Jobs that come `pause` after all earlier ones have ended, as when a program waits."""
+
+    jobs: list[JobSpec]
+    pause: float = 0.0
+    late_devices: dict[str, float] = field(default_factory=dict)
+    """Device keys that were still building, with when they were ready."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    source: str
+    machines: list[Machine]
+    batches: list[list[Phase]]
+    """Each is timed on its own. What the predictor learns carries over."""
+    recorded_makespan: float | None = None
+    recorded_policies: tuple[str, ...] = ()
+
+
+def choose_machines(workload: Workload, names: Sequence[str] | None) -> list[Machine]:
+    """The devices with these ids or kinds. Each repeat of a name adds one more of that device."""
+    if not names:
+        names = [machine.device.id for machine in workload.machines]
+    if len(names) > MAX_DEVICES:
+        raise _too_many(len(names))
+    chosen: list[Machine] = []
+    copies: Counter[str] = Counter()
+    for name in names:
+        for machine in _matching(workload, name):
+            device = machine.device
+            copies[device.id] += 1
+            if copies[device.id] > 1:
+                id = f"{device.id}#{copies[device.id]}"
+                machine = replace(machine, device=replace(device, id=id, resources=frozenset([id])))
+            chosen.append(machine)
+    if len(chosen) > MAX_DEVICES:
+        raise _too_many(len(chosen))
+    return chosen
+
+
+def _matching(workload: Workload, name: str) -> list[Machine]:
+    word = name.strip().casefold()
+    machines = workload.machines
+    found = [m for m in machines if m.device.id == name] or [
+        m
+        for m in machines
+        if word in (m.device.id.casefold(), m.device.kind, m.device.vendor or None)
+    ]
+    if not found:
+        known = ", ".join(machine.device.id for machine in machines[:MAX_DEVICES])
+        raise UsageError(f"{workload.source} has no device {name!r}. It has: {known}.")
+    return found
+
+
+def _too_many(count: int) -> UsageError:
+    return UsageError(
+        f"{count} devices are over the limit of {MAX_DEVICES}. Choose fewer with --devices."
+    )
+
+
+def describe(work: Work) -> str:
+    label = f", input {work.label}" if work.label else ""
+    return f"{work.name} (size {work.items:.15g}{label})"
