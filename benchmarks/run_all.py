@@ -14,6 +14,7 @@ for script, *args in (
     ["launch_cost.py", BED],
     ["scaling.py"],
     ["prediction.py"],
+    ["replay_fidelity.py"],
 ):
     print(f"\n$ python benchmarks/{script}", *args, flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(script), *args], check=True)

@@ -1,11 +1,16 @@
 """Helpers shared by the tests."""
 
 import contextlib
+import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 import threading
+import urllib.parse
+
+import pytest
 
 from hetsched.core.jobs import Job
 from hetsched.core.values import Cost, Demand, Device, Option, Prediction, Work
@@ -100,3 +105,25 @@ class TablePricer:
         seconds = self.times[work.label][device.id]
         prediction = Prediction(seconds, seconds, seconds, "table")
         return Cost(option, seconds, prediction, 10**9, 10**9)
+
+
+def tool(*names):
+    """The path of a program that a test drives. Only CI insists on having it."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    assert not os.environ.get("REQUIRE_TOOLS"), f"{names[0]} is not installed"
+    pytest.skip(f"{names[0]} is not installed")
+
+
+def in_browser(page, expression):
+    """Load a page in headless Chromium, and return the value of a JavaScript expression."""
+    probe = page.with_name("probe.html")
+    script = f"document.body.textContent = encodeURIComponent(JSON.stringify({expression}))"
+    probe.write_text(f"{page.read_text()}<script>{script}</script>")
+    command = [tool("chromium", "chromium-browser", "google-chrome"), "--headless", "--no-sandbox"]
+    command += [f"--user-data-dir={page.parent / 'browser'}", "--window-size=1280,900"]
+    command += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command += ["--dump-dom", probe.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout
+    return json.loads(urllib.parse.unquote(dom.partition("<body>")[2].partition("</body>")[0]))

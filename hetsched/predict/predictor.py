@@ -49,7 +49,7 @@ class _Curve:
             self.fit, self.unfitted = SizeFit(points), 0
         seconds, sigma = self.fit.estimate(work)
         # A new label may mean any amount of work at the same size.
-        return seconds, math.hypot(sigma, 0.7) if work.label else sigma, self.fit.name
+        return seconds, math.hypot(sigma, 1.3) if work.label else sigma, self.fit.name
 
 
 class Predictor:
@@ -192,7 +192,7 @@ class Predictor:
         return bool(model := self._models.get(key)) and model == self._models.get(other)
 
     def _estimate(self, work: Work, key: str, curves: dict[str, _Curve]) -> _Estimate:
-        """The surest of this device's size fit and what the other devices suggest."""
+        """From this device's size fit, and from what the other devices suggest."""
         own = curves.get(key)
         estimates = [own.estimate(work)] if own else []
         if estimates and estimates[0][1] < 0.2:
@@ -203,19 +203,19 @@ class Predictor:
             seconds, sigma, _ = curve.estimate(work)
             if self._twins(key, other):
                 estimates.append((seconds, math.hypot(sigma, 0.1), "an identical device"))
-            elif own:
+                continue
+            usual = self._speed_ratio(key, other)
+            estimates.append(
+                (seconds * usual(work), math.hypot(sigma, usual.sigma), "other kernels")
+            )
+            if own:
                 near = min(list(own.series)[-16:], key=lambda seen: distance(seen, work))
                 there, sigma_there, _ = curve.estimate(near)
                 sigma = math.hypot(sigma, sigma_there, 0.2 + 0.12 * distance(near, work))
-                ratio = own.series[near].seconds / there
+                ratio = own.series[near].seconds / there * usual(work) / usual(near)
                 estimates.append((seconds * ratio, sigma, "its speed ratio at another size"))
-            else:
-                usual = self._speed_ratio(key, other)
-                estimates.append(
-                    (seconds * usual(work), math.hypot(sigma, usual.sigma), "other kernels")
-                )
         if estimates:
-            return min(estimates, key=lambda estimate: estimate[1])
+            return _pooled(estimates)
         return self._unseen_kernel(work, key)
 
     def _speed_ratio(self, key: str, other: str) -> SpeedRatio:
@@ -242,3 +242,16 @@ class Predictor:
         if key != self._reference:
             seconds *= self._speed_ratio(key, self._reference or key)(work)
         return seconds, _UNKNOWN_SIGMA, "no history"
+
+
+def _pooled(estimates: Sequence[_Estimate]) -> _Estimate:
+    """A mean of logs under the surest one's name. Disagreement widens the interval.
+
+    The estimates share their evidence, so the weights are steeper than independence calls for.
+    """
+    _, sigma, basis = min(estimates, key=lambda estimate: estimate[1])
+    terms = [(math.log(seconds), own**-4) for seconds, own, _ in estimates]
+    total = sum(weight for _, weight in terms)
+    centre = sum(log * weight for log, weight in terms) / total
+    scatter = sum((log - centre) ** 2 * weight for log, weight in terms) / total
+    return math.exp(centre), min(math.sqrt(sigma**2 + scatter), _UNKNOWN_SIGMA), basis

@@ -21,6 +21,8 @@ from hetsched.replay.simulator import Simulator
 from hetsched.replay.workload import Workload, choose_machines
 
 DEFAULT_POLICIES = ("throughput", "turnaround", "dmda", "earliest-finish", "preferred")
+_STATIC = ("gpu-only", "cpu-only", "fastest-only", "preferred")
+"""These never try another device, so with nothing to go on they would be straw men."""
 MAX_NOISE = 5.0
 MIN_RATE = 1e-3
 _PolicyName = str | type[Policy]
@@ -47,7 +49,8 @@ def replay(
             empty the example trace.
         policies: Names, `module:Class`, `Policy` subclasses, or `"all"`.
         devices: Names or kinds. A repeat adds another such device.
-        oracle: Policies know each job's median time. Otherwise they learn from nothing.
+        oracle: Policies know each job's median time. Otherwise they learn from nothing,
+            except `preferred` and the single-device baselines, which always know.
         batch: Draw this many jobs with replacement, in place of the jobs as given.
         batches: Run so many batches, one after another.
         rate: Jobs arrive at random, this many a second on average.
@@ -110,7 +113,7 @@ def compare(
         timings = {job.timing.work: job.timing for job, _ in jobs}
         schedules, makespans = {}, {}
         for name, policy in (baselines | asked).items():
-            learner = None if oracle else Predictor(chosen)
+            learner = None if oracle or name in _STATIC else Predictor(chosen)
             pricer: Pricer = learner or Oracle(timings, machines)
             simulator = Simulator(
                 machines, policy, Blurred(pricer, noise, seed) if noise else pricer, learner

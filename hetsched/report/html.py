@@ -14,7 +14,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff;
 h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.8em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .8em 0 }
 th, td { padding: .25em .7em; border-bottom: 1px solid #dde2e8; text-align: right }
-.text { text-align: left } p, td, li { overflow-wrap: anywhere }
+.text { text-align: left; min-width: 7em } p, td, li { overflow-wrap: anywhere }
 figure { margin: 0 } figcaption { font-weight: 600 }
 svg { width: 100%; max-width: 760px; font-size: 12px } svg text { fill: #1c2430 }
 .grid { display: grid; gap: 1em 2em;

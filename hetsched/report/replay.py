@@ -17,11 +17,16 @@ _THINNEST_BAR = 1 / 1500
 
 def summary(result: ReplayResult) -> list[str]:
     batches = len(result.batch_bounds)
-    knowledge = "know each job's time" if result.oracle else "learn from an empty history"
+    knowledge = (
+        "know each job's time"
+        if result.oracle
+        else "learn from nothing (static baselines know all times)"
+    )
     lines = [
         f"Simulated: {result.jobs:,} jobs from {result.source}"
         f"{f', in {batches} batches,' if batches > 1 else ''} on {', '.join(result.devices)}.",
-        f"Policies {knowledge}. No schedule can take less than {format_seconds(result.bound)}.",
+        f"Policies {knowledge}.",
+        f"No schedule can take less than {format_seconds(result.bound)}.",
     ]
     if result.predicted_share:
         lines.append(

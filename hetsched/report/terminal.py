@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rich import box
 from rich.table import Table
@@ -33,12 +33,14 @@ def table(
 ) -> Table:
     """The first `text_columns` are aligned left; the rest are figures, aligned right."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells = [[Text(printable(str(cell))) for cell in row] for row in rows]
     for i, heading in enumerate(headings):
-        result.add_column(
-            Text(heading), justify="left" if i < text_columns else "right", overflow="fold"
-        )
-    for row in rows:
-        result.add_row(*(Text(printable(str(cell))) for cell in row))
+        # A short name in the first column is never broken up.
+        whole = i == 0 and all(len(row[0]) <= 24 for row in cells)
+        side: Literal["left", "right"] = "left" if i < text_columns else "right"
+        result.add_column(Text(heading), justify=side, overflow="fold", no_wrap=whole)
+    for row in cells:
+        result.add_row(*row)
     return result
 
 

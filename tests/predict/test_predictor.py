@@ -86,7 +86,7 @@ def test_a_trip_count_that_never_varied_is_taken_as_proportional():
 def test_a_new_device_takes_the_ratio_at_another_size_else_that_of_other_kernels():
     predictor = taught((work(10**3), CPU, 0.01), (work(10**3), GPU, 0.001), (work(10**5), CPU, 9.0))
     by_ratio = predict(predictor, work(10**5), GPU)
-    assert by_ratio.seconds == pytest.approx(0.9) and "another size" in by_ratio.basis
+    assert by_ratio.seconds == pytest.approx(0.9, rel=0.1) and "another size" in by_ratio.basis
     others = [(work(9, kernel=k), d, t) for k in "abcdefgh" for d, t in ((CPU, 1.0), (GPU, 0.1))]
     guess = predict(taught(*others, (work(9), CPU, 5.0)), work(9), GPU)
     assert guess.low < 0.5 < guess.seconds < 0.8 and guess.basis == "other kernels"
