@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hetsched.errors import (
+    AnalysisError,
     ArgumentError,
     BuildError,
     DependencyError,
@@ -20,14 +21,18 @@ from hetsched.errors import (
 if TYPE_CHECKING:
     from hetsched.core.policy import Choice, Policy, QueuePolicy
     from hetsched.core.values import Device, Prediction
+    from hetsched.kernel.analysis import analyze
     from hetsched.opencl.values import Sampler
+    from hetsched.predict.explanation import Explanation
     from hetsched.runtime.array import Array
+    from hetsched.runtime.explaining import explain
     from hetsched.runtime.future import JobFuture
     from hetsched.runtime.program import Kernel, Program
     from hetsched.runtime.runtime import Runtime
 
 __version__ = "0.1.0"
 __all__ = [
+    "AnalysisError",
     "ArgumentError",
     "Array",
     "BuildError",
@@ -35,6 +40,7 @@ __all__ = [
     "DependencyError",
     "Device",
     "DeviceError",
+    "Explanation",
     "HetschedError",
     "HetschedWarning",
     "JobFuture",
@@ -47,6 +53,8 @@ __all__ = [
     "Sampler",
     "UsageError",
     "VerificationError",
+    "analyze",
+    "explain",
 ]
 
 _MODULES = {
@@ -61,6 +69,9 @@ _MODULES = {
     "QueuePolicy": "core.policy",
     "Runtime": "runtime.runtime",
     "Sampler": "opencl.values",
+    "Explanation": "predict.explanation",
+    "analyze": "kernel.analysis",
+    "explain": "runtime.explaining",
 }
 
 

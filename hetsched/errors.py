@@ -21,6 +21,10 @@ class BuildError(HetschedError):
     """The source does not compile. The message holds the compiler's log."""
 
 
+class AnalysisError(HetschedError):
+    """A launch cannot be counted within the limits."""
+
+
 class DeviceError(HetschedError):
     """No device exists, or none can run the job."""
 

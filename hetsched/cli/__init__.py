@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from hetsched import __version__
-from hetsched.cli import demo, devices, history, replay
+from hetsched.cli import calibrate, demo, devices, explain, history, replay
 from hetsched.cli.output import note
 from hetsched.errors import HetschedError
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 app.command()(devices.devices)
 app.command()(demo.demo)
 app.command()(replay.replay)
+app.command()(explain.explain)
+app.command()(calibrate.calibrate)
 app.add_typer(history.app, name="history")
 
 

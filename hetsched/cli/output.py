@@ -38,8 +38,11 @@ def note(message: str) -> None:
 
 
 @contextlib.contextmanager
-def progress(steps: int) -> Iterator[Callable[[str], None]]:
-    """Give a function to call, with a description, as each step begins."""
+def progress(steps: int, quiet: bool = False) -> Iterator[Callable[[str], None]]:
+    """Give a function to call, with a description, as each step begins.
+
+    Without a terminal the descriptions are printed, unless `quiet`.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -52,7 +55,7 @@ def progress(steps: int) -> Iterator[Callable[[str], None]]:
 
         def step(description: str) -> None:
             bar.update(task, advance=1, description=description, refresh=True)
-            if not sys.stderr.isatty():
+            if not sys.stderr.isatty() and not quiet:
                 note(description)
 
         yield step

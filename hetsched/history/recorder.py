@@ -15,7 +15,7 @@ from hetsched.core.records import Run
 from hetsched.core.values import Device
 from hetsched.errors import HetschedError, HetschedWarning, HistoryError
 from hetsched.history.exchange import read_batches, write_batches
-from hetsched.history.records import Batch, Session, Shape
+from hetsched.history.records import Batch, Session, Shape, Sketched
 from hetsched.history.store import CorruptHistoryError, LockedHistoryError, Store
 from hetsched.home import write_atomically
 
@@ -37,6 +37,7 @@ class Recorder:
         self._reader = Store(folder, READ_TIMEOUT)
         self._writer = Store(folder, WRITE_TIMEOUT)
         self._runs: deque[Run] = deque(maxlen=MAX_UNWRITTEN_RUNS)
+        self._sketches: deque[Sketched] = deque(maxlen=MAX_UNWRITTEN_RUNS)
         self._warned = False
         self._locked = False
         self._closing = False
@@ -46,6 +47,16 @@ class Recorder:
 
     def shapes(self, kernels: Iterable[str] | None, latest: int) -> list[Shape]:
         return self._guarded(lambda: self._reader.shapes(kernels, latest)) or []
+
+    def sketches(self, kernels: Iterable[str]) -> list[Sketched]:
+        return self._guarded(lambda: self._reader.sketches(kernels)) or []
+
+    def measured_sketches(self, device: str, latest: int) -> list[tuple[Sketched, float]]:
+        return self._guarded(lambda: self._reader.measured_sketches(device, latest)) or []
+
+    def record_sketch(self, sketched: Sketched) -> None:
+        """It is written with the next runs."""
+        self._sketches.append(sketched)
 
     def copies(self) -> dict[str, list[tuple[int, float]]]:
         return self._guarded(self._reader.copies) or {}
@@ -84,7 +95,11 @@ class Recorder:
         runs = [self._runs.popleft() for _ in range(len(self._runs))]
         if not runs:
             return
-        if self._guarded(lambda: self._writer.add([Batch(self._session, runs)])) is None:
+        counted = [self._sketches.popleft() for _ in range(len(self._sketches))]
+        if (
+            self._guarded(lambda: self._writer.add([Batch(self._session, runs)], (), counted))
+            is None
+        ):
             room = MAX_UNWRITTEN_RUNS - len(self._runs)
             self._runs.extendleft(runs[: -room - 1 : -1])
         else:

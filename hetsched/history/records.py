@@ -6,6 +6,7 @@ import msgspec
 
 from hetsched.core.records import Run
 from hetsched.core.values import Device, Work
+from hetsched.predict.correction import Sketch
 
 Moment = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 """Seconds since the epoch."""
@@ -37,3 +38,16 @@ class Shape(NamedTuple):
     recent: list[float]
     """The latest kernel times, oldest first."""
     updated: Moment
+
+
+class Sketched(NamedTuple):
+    work: Work
+    device: str
+    sketch: Sketch
+
+
+def work_text(work: Work) -> str:
+    """4 and 4.0 are one size, so they must be one text."""
+    trips, scalars = tuple(map(float, work.trips)), tuple(map(float, work.scalars))
+    plain = work._replace(items=float(work.items), trips=trips, scalars=scalars)
+    return msgspec.json.encode(plain).decode()

@@ -35,6 +35,11 @@ def _create(db: Database) -> None:
     )
     db.table("runs").create_index(["session", "job"], unique=True)
     db.table("links").create({"device": str, "copies": str}, pk="device")
+    db.table("sketches").create(
+        {"id": int, "kernel": str, "device": str, "work": str, "method": int, "sketch": str},
+        pk="id",
+    )
+    db.table("sketches").create_index(["kernel", "device", "work"], unique=True)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 

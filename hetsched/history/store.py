@@ -18,8 +18,8 @@ from sqlite_utils import Database
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
-from hetsched.history import schema
-from hetsched.history.records import Batch, Moment, Session, Shape
+from hetsched.history import schema, sketches
+from hetsched.history.records import Batch, Moment, Session, Shape, Sketched, work_text
 
 FILE_NAME = "history.sqlite"
 MAX_RUNS = 1_000_000
@@ -73,6 +73,14 @@ class Store:
                 )
             ]
 
+    def sketches(self, kernels: Iterable[str]) -> list[Sketched]:
+        with self._open() as db:
+            return sketches.of_kernels(db, kernels)
+
+    def measured_sketches(self, device: str, latest: int) -> list[tuple[Sketched, float]]:
+        with self._open() as db:
+            return sketches.measured(db, device, latest)
+
     def copies(self) -> dict[str, list[tuple[int, float]]]:
         """Recent transfers by device key, as bytes and seconds."""
         with self._open() as db:
@@ -124,7 +132,12 @@ class Store:
 
     # Writing
 
-    def add(self, batches: Iterable[Batch], shapes: Iterable[Shape] = ()) -> int:
+    def add(
+        self,
+        batches: Iterable[Batch],
+        shapes: Iterable[Shape] = (),
+        counted: Iterable[Sketched] = (),
+    ) -> int:
         """Store the runs that are not there yet, all or none, and return how many that was.
 
         `shapes` fill in what was learned from runs that have since been pruned.
@@ -139,6 +152,7 @@ class Store:
                     _update_shape(db, id, runs, recent, shape.updated)  # they had been counted
                 elif shape.runs > _shape_row(db, shape.work, shape.variant, shape.device)[1]:
                     _update_shape(db, id, shape.runs, shape.recent, shape.updated)
+            sketches.add(db, counted)
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
@@ -148,6 +162,7 @@ class Store:
             count: int = db.table("runs").count
             for kernel in kernels:
                 db.execute("DELETE FROM shapes WHERE kernel = ?", [kernel])
+                db.execute("DELETE FROM sketches WHERE kernel = ?", [kernel])
             if before is not None:
                 db.execute("DELETE FROM shapes WHERE updated < ?", [before])
                 started = "(SELECT started FROM sessions WHERE id = session)"
@@ -268,9 +283,7 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
 
 def _shape_row(db: Database, work: Work, variant: str, device: str) -> tuple[int, int, list[float]]:
     """A shape's id, count and recent times. The row is made if need be."""
-    # 4 and 4.0 are one size, so they must be one text.
-    trips, scalars = tuple(map(float, work.trips)), tuple(map(float, work.scalars))
-    text = _text(work._replace(items=float(work.items), trips=trips, scalars=scalars))
+    text = work_text(work)
     where = "kernel = ? AND variant = ? AND device = ? AND work = ?"
     key = (work.kernel, variant, device, text)
     if row := db.conn.execute(f"SELECT id, runs, recent FROM shapes WHERE {where}", key).fetchone():

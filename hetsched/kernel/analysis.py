@@ -3,7 +3,9 @@
 import functools
 import hashlib
 import itertools
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hetsched.errors import BuildError
@@ -12,12 +14,27 @@ from hetsched.kernel.effects import LOADED, effects_of, keeps_const
 from hetsched.kernel.info import KernelInfo, Param, ProgramInfo
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
-from hetsched.kernel.source import Source
+from hetsched.kernel.registers import estimate_registers
+from hetsched.kernel.source import Source, load_source
 from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 
 MAX_DEVICE_MACROS = 4
 """Up to so many, each combination is read. Beyond, any buffer not `const` counts as written."""
 _POINTER_CAST = re.compile(r"\((?![^()]*\bconst\b)[\w\s]+\*\s*\)")
+
+
+def analyze(
+    source: str | os.PathLike[str], options: str | Sequence[str] = ""
+) -> dict[str, KernelInfo]:
+    """Each kernel's `reads`, `writes` and `registers`, from OpenCL C text or a `Path`."""
+    return dict(read_valid_program(source, options).kernels)
+
+
+def read_valid_program(source: str | os.PathLike[str], options: str | Sequence[str]) -> ProgramInfo:
+    program = read_program(load_source(source, options or ""))
+    if errors := program.module.errors:
+        raise BuildError("\n".join(["The program does not compile.", *errors[:5]]))
+    return program
 
 
 @functools.lru_cache(maxsize=64)
@@ -106,7 +123,8 @@ def _describe(
     for function in module.reachable(kernel):
         variables += [n.variable for n in function.body.walk() if isinstance(n, ir.Declare)]
     doubles = any(holds_double(variable.type) for variable in variables)
-    return KernelInfo(kernel.name, tuple(params), doubles, LOADED in effects.loops)
+    registers = functools.cache(functools.partial(estimate_registers, module, kernel))
+    return KernelInfo(kernel.name, tuple(params), doubles, LOADED in effects.loops, registers)
 
 
 def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:

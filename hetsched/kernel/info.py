@@ -1,6 +1,7 @@
 """What analysis finds out about a program. Importing this does not load libclang."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from hetsched.kernel import ir
 from hetsched.kernel.source import Source
@@ -33,8 +34,14 @@ class KernelInfo:
     needs_doubles: bool
     data_dependent: bool
     """Whether the contents of a buffer reach a loop's condition."""
+    estimate_registers: Callable[[], int] = field(repr=False, compare=False)
     varying: str = ""
     """How the signature depends on the device, if it does."""
+
+    @property
+    def registers(self) -> int:
+        """Per work-item on a GPU, estimated from the source."""
+        return self.estimate_registers()
 
     @property
     def reads(self) -> frozenset[str]:

@@ -15,7 +15,7 @@ import pyopencl as cl
 from hetsched.core.values import Device
 from hetsched.errors import BuildError, DriverError
 from hetsched.home import write_atomically
-from hetsched.opencl import raw
+from hetsched.opencl import hardware, raw
 from hetsched.opencl.identity import Facts
 from hetsched.opencl.values import ImageLayout, Memory, Sampler
 
@@ -37,8 +37,10 @@ Event = cl.Event
 class Kernel:
     """A built kernel. Setting arguments is not thread-safe, so only a grant's holder may."""
 
-    def __init__(self, handle: cl.Kernel, device: cl.Device) -> None:
+    def __init__(self, handle: cl.Kernel, device: cl.Device, registers: int | None) -> None:
         self.handle = handle
+        self.registers = registers
+        """Per work-item, if the driver tells."""
         ask: Any = handle.get_work_group_info
         info = cl.kernel_work_group_info
         self.max_group: int = ask(info.WORK_GROUP_SIZE, device)
@@ -78,6 +80,10 @@ class Driver:
             kernel.set_arg(0, counter := cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4))
             cl.enqueue_nd_range_kernel(self.queue, kernel, (4096,), (1,)).wait()
             counter.release()
+
+    def gpu_figures(self) -> dict[str, Any]:
+        with self._checked("reading its properties"):
+            return hardware.gpu_figures(self._handle)
 
     # Memory. Every copy blocks: a pending copy's event waits in its destructor, with the GIL.
 
@@ -135,6 +141,10 @@ class Driver:
     ) -> dict[str, Kernel]:
         """Compile, or load an earlier binary from `cache`. Return those of `names` that exist."""
         words = [*options, *shlex.split(os.environ.get("PYOPENCL_BUILD_OPTIONS", ""))]
+        verbose = (
+            self.device.vendor == "nvidia" and "cl_nv_compiler_options" in self._handle.extensions
+        )
+        words += ["-cl-nv-verbose"] * verbose
         # Drivers disagree on quoting, so a definition that needs it goes into the text.
         spaced = [w for w in words if w.startswith("-D") and any(c in w for c in " \t\"'\\")]
         text = "".join(f"#define {w[2:].replace('=', ' ', 1)}\n" for w in spaced) + text
@@ -151,7 +161,13 @@ class Driver:
                 if cacheable:
                     _store(cache / digest, program.get_info(cl.program_info.BINARIES)[0])
             built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
-            return {n: Kernel(cl.Kernel(program, n), self._handle) for n in names if n in built}
+            log = program.get_build_info(self._handle, cl.program_build_info.LOG) if verbose else ""
+            registers = hardware.registers_in(log)
+            return {
+                n: Kernel(cl.Kernel(program, n), self._handle, registers.get(n))
+                for n in names
+                if n in built
+            }
 
     def _load(self, path: Path, flags: bytes) -> Any:
         with contextlib.suppress(OSError, cl.Error, raw.CompileFailure):

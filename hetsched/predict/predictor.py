@@ -7,6 +7,7 @@ from statistics import median
 
 from hetsched.core.values import Cost, Device, Option, Prediction, Work
 from hetsched.predict.link import Link, Overhead
+from hetsched.predict.priors import Prior, Priors
 from hetsched.predict.series import Series
 from hetsched.predict.size_fit import SizeFit, distance, scaled
 from hetsched.predict.speed_ratio import SpeedRatio
@@ -22,6 +23,7 @@ _NEWS_SECONDS = 5e-6
 _KERNELS_COMPARED = 128
 _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
+_MODEL_RATIO_SIGMA = 0.7
 _UNKNOWN_SIGMA = 2.0
 _UNKNOWN_SECONDS_PER_ITEM = 5e-9
 _Estimate = tuple[float, float, str]
@@ -61,6 +63,7 @@ class Predictor:
         """Samples left out because they were not positive, finite times."""
         self.links: defaultdict[str, Link] = defaultdict(Link)
         self.overheads: defaultdict[str, Overhead] = defaultdict(Overhead)
+        self.priors = Priors()
         self._models = {device.key: device.model for device in devices}
         self._kinds = {device.key: device.kind for device in devices}
         self._reference = min(self._kinds, key=lambda key: self._kinds[key] != "cpu", default="")
@@ -82,6 +85,14 @@ class Predictor:
             curve.runs += count
             curve.unfitted += 1
             self.revision += 1
+
+    def expect(self, work: Work, key: str, prior: Prior) -> None:
+        """Take the analytic model's word, which counts for less as runs come in."""
+        self.priors.put(work, key, prior)
+        self.revision += 1
+
+    def has_run(self, kernel: str) -> bool:
+        return (kernel, "") in self._curves
 
     def observe(self, work: Work, key: str, variant: str, seconds: float) -> bool:
         """Learn from one run's kernel time. Return whether the sample was usable."""
@@ -197,6 +208,8 @@ class Predictor:
         estimates = [own.estimate(work)] if own else []
         if estimates and estimates[0][1] < 0.2:
             return estimates[0]
+        if (prior := self.priors.get(work, key)) is not None:
+            estimates.append(prior)
         for other, curve in curves.items():
             if other == key:
                 continue
@@ -205,9 +218,13 @@ class Predictor:
                 estimates.append((seconds, math.hypot(sigma, 0.1), "an identical device"))
                 continue
             usual = self._speed_ratio(key, other)
-            estimates.append(
-                (seconds * usual(work), math.hypot(sigma, usual.sigma), "other kernels")
-            )
+            if prior is not None and (theirs := self.priors.get(work, other)) is not None:
+                # What the counts got wrong is wrong on both devices, and cancels.
+                doubt = math.hypot(sigma, min(prior.sigma, _MODEL_RATIO_SIGMA))
+                guess = (seconds * prior.seconds / theirs.seconds, doubt, "the model's speed ratio")
+            else:
+                guess = (seconds * usual(work), math.hypot(sigma, usual.sigma), "other kernels")
+            estimates.append(guess)
             if own:
                 near = min(list(own.series)[-16:], key=lambda seen: distance(seen, work))
                 there, sigma_there, _ = curve.estimate(near)

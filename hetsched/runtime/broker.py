@@ -40,13 +40,15 @@ class LocalBroker:
         self.scheduler = Scheduler(devices, self._policy, self.predictor)
         self.epoch = perf_counter()
         name = policy if isinstance(policy, str) else f"{policy.__module__}:{policy.__qualname__}"
-        self._recorder = Recorder(
+        self.recorder = Recorder(
             folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices), tuple(in_place))
         )
-        self.record = self._recorder.record
+        self.record = self.recorder.record
         """Store a run that would teach the predictor nothing new."""
+        self.expect, self.has_run = self.predictor.expect, self.predictor.has_run
+        self.modelled = self.predictor.priors.sizes
         self._known_kernels: set[str] = set()
-        for key, copies in self._recorder.copies().items():
+        for key, copies in self.recorder.copies().items():
             self.predictor.links[key] = Link(copies)
 
     def request(self, job: Job, after: Iterable[Job], now: float) -> list[Grant]:
@@ -70,7 +72,7 @@ class LocalBroker:
         return self.wake()
 
     def add_device(self, device: Device) -> None:
-        self._recorder.add_device(device)
+        self.recorder.add_device(device)
         self.scheduler.add_device(device, perf_counter())
 
     def remove_device(self, id: str) -> None:
@@ -96,11 +98,9 @@ class LocalBroker:
         new = [kernel for kernel in kernels if kernel not in self._known_kernels]
         if not new:
             return []
-        others = (
-            [] if self._known_kernels else self._recorder.shapes(None, _SHAPES_OF_OTHER_KERNELS)
-        )
+        others = [] if self._known_kernels else self.recorder.shapes(None, _SHAPES_OF_OTHER_KERNELS)
         self._known_kernels.update(new)
-        return self._recorder.shapes(new, 4 * MAX_SHAPES) + others
+        return self.recorder.shapes(new, 4 * MAX_SHAPES) + others
 
     def restore(self, shapes: Iterable[Shape]) -> None:
         for shape in shapes:
@@ -110,11 +110,11 @@ class LocalBroker:
                 )
 
     def close(self) -> None:
-        self._recorder.close()
+        self.recorder.close()
 
     def learn(self, run: Run) -> None:
         """Update the predictions by a run, and record it."""
         overhead = run.end - run.start - run.kernel_seconds - run.transfer_seconds
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         self.predictor.observe_costs(run.device, run.moved_bytes, run.transfer_seconds, overhead)
-        self._recorder.record(run)
+        self.recorder.record(run)

@@ -47,6 +47,7 @@ class Engine:
         self.lock = threading.RLock()
         self.host_memory = HostMemory(snapshot_limit)
         self.thread = _ThreadState()
+        self.when_stopped: list[Callable[[], None]] = []
         self.refusal = ""
         """Why no more work is taken: the runtime is closed, or the process was forked."""
         self.set_aside: dict[str, str] = {}
@@ -464,6 +465,8 @@ class Engine:
         for worker in (*workers, self._host_worker, self._timer, self._callbacks):
             worker.stop()
         self.broker.close()
+        while self.when_stopped:
+            self.when_stopped.pop()()
 
 
 def _warn(message: str) -> None:

@@ -32,8 +32,11 @@ _new = tuple.__new__  # skips a named tuple's argument parsing
 class Express:
     """One standing decision, for one kernel and grid."""
 
-    def __init__(self, launch: Launch, grant: Grant, signature: Signature) -> None:
+    def __init__(
+        self, launch: Launch, grant: Grant, signature: Signature, analysis: object
+    ) -> None:
         assert grant.device is not None
+        self._analysis = analysis
         self.selected = launch.allowed
         self._engine = launch.engine
         self._signature = signature
@@ -135,9 +138,11 @@ class Express:
         else:
             engine.broker.learn(run)
             self._left -= LAUNCHES_PER_DECISION // 4
-        return JobFuture.finished(
+        future = JobFuture.finished(
             engine, work.name, self._grant, self._left_out, start, end, seconds
         )
+        future._launch = (self._analysis, grid, work, [v for v in values if type(v) is bytes])
+        return future
 
     def _work_for(self, args: Sequence[Any]) -> Work | None:
         """This launch's work, unless its loops are longer than those that the decision was for."""

@@ -36,6 +36,8 @@ class JobFuture(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _task: "Task | None" = None
+    _launch: tuple[Any, ...] | None = None
+    """For `explain`: the kernel's analysis, the grid, the work and the scalars."""
     _grant: Grant | None = None
     _left_out: dict[str, str] | None = None
 

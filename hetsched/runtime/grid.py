@@ -1,19 +1,14 @@
 """A launch's global and local sizes, and which devices can take them."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from hetsched.errors import ArgumentError
 from hetsched.kernel.info import KernelInfo
 from hetsched.opencl.driver import Kernel
 from hetsched.runtime.arguments import Bound
-from hetsched.runtime.habits import advice
-from hetsched.runtime.scalars import shown
+from hetsched.runtime.sizes import Sizes, checked_global, checked_local, checked_offset
 from hetsched.runtime.station import Station
-
-Sizes = tuple[int, ...]
 
 
 class Grid:
@@ -28,19 +23,17 @@ class Grid:
         offset: Any,
     ) -> None:
         name = info.name
-        self.global_size = _sizes(global_size, f"{name}'s global size", 0)
+        self.global_size = checked_global(name, global_size)
         self.items = float(math.prod(self.global_size))
-        if self.items >= 2.0**63:
-            raise ArgumentError(f"{name}'s global size {self.global_size} is too large to index.")
-        self.offset = (
-            None if offset is None else self._like_global(offset, f"{name}'s global offset", 0)
-        )
-        fixed = None if callable(local_size) else self._local(name, local_size)
+        self.offset = checked_offset(name, offset, self.global_size)
+        fixed = None if callable(local_size) else checked_local(name, local_size, self.global_size)
         self.shared_local: Sizes = fixed or ()
         self.local_sizes: dict[str, Sizes | None] = {}
         self.left_out: dict[str, str] = {}
         for station in stations:
-            local = self._local(name, local_size(station.device)) if callable(local_size) else fixed
+            local = fixed
+            if callable(local_size):
+                local = checked_local(name, local_size(station.device), self.global_size)
             self.local_sizes[station.id] = local
             if why := _misfit(info, station, local):
                 self.left_out[station.id] = why
@@ -49,27 +42,6 @@ class Grid:
         self.launched_on: set[str] = set()
         self.fitting: dict[str, Kernel] = {}
         """The built kernel on each device where it has been found to take this grid."""
-
-    def _like_global(self, value: Any, what: str, least: int) -> Sizes:
-        sizes = _sizes(value, what, least)
-        if len(sizes) != len(self.global_size):
-            raise ArgumentError(
-                f"{what} {sizes} needs as many dimensions as the global size {self.global_size}."
-            )
-        return sizes
-
-    def _local(self, name: str, value: Any) -> Sizes | None:
-        if value is None:
-            return None
-        local = self._like_global(value, f"{name}'s local size", 1)
-        if any(g % n for g, n in zip(self.global_size, local, strict=True)):
-            rounded = tuple(-(-g // n) * n for g, n in zip(self.global_size, local, strict=True))
-            raise ArgumentError(
-                f"{name}'s local size {local} does not divide the global size {self.global_size}. "
-                f"Pass None, or round the global size up to {rounded} and check bounds in "
-                "the kernel."
-            )
-        return local
 
     def kernel_misfit(self, station: Station, kernel: Kernel) -> str:
         """Why the kernel, as this device built it, cannot take the grid; empty if it can."""
@@ -142,16 +114,3 @@ def _misfit(info: KernelInfo, station: Station, local: Sizes | None) -> str:
     if local is not None and any(n > m for n, m in zip(local, facts.max_item_sizes, strict=False)):
         return f"the local size {local} is over its limits per dimension, {facts.max_item_sizes}"
     return ""
-
-
-def _sizes(value: Any, what: str, least: int) -> Sizes:
-    try:
-        sizes = tuple(map(operator.index, value if hasattr(value, "__iter__") else (value,)))
-    except TypeError:
-        sizes = ()
-    if not 1 <= len(sizes) <= 3 or not least <= min(sizes) <= max(sizes) < 2**63:
-        raise ArgumentError(
-            f"{what} must be one to three integers of at least {least}, "
-            f"not {shown(value)}. {advice(value)}".strip()
-        )
-    return sizes

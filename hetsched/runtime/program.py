@@ -10,6 +10,7 @@ from hetsched.core.values import Prediction, Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.opencl.selectors import Selection
+from hetsched.runtime.analyst import Analyst, KernelAnalysis
 from hetsched.runtime.arguments import Signature
 from hetsched.runtime.builds import Builds
 from hetsched.runtime.engine import Engine
@@ -29,17 +30,22 @@ class Program:
     """Made by `Runtime.program`. Its kernels are its attributes; `program["name"]` works too."""
 
     def __init__(
-        self, engine: Engine, placement: Placement, info: ProgramInfo, cache: Path, verify: bool
+        self, analyst: Analyst, placement: Placement, info: ProgramInfo, cache: Path, verify: bool
     ) -> None:
+        engine = analyst.engine
         builds = Builds(engine, info, cache)
         if info.module.errors or not info.kernels:
             _ask_the_drivers(engine, builds, info)
         self._kernels = {
-            name: Kernel(engine, placement, builds, kernel, info.digest, verify)
+            name: Kernel(
+                KernelAnalysis(analyst, info, kernel, builds), placement, builds, kernel, verify
+            )
             for name, kernel in info.kernels.items()
         }
         vars(self).update({n: k for n, k in self._kernels.items() if n != "_kernels"})
-        shapes = engine.broker.read_history(kernel._key for kernel in self._kernels.values())
+        keys = [kernel._key for kernel in self._kernels.values()]
+        analyst.restore(keys)
+        shapes = engine.broker.read_history(keys)
         with engine.lock:
             engine.broker.restore(shapes)
 
@@ -75,13 +81,14 @@ class Kernel:
 
     def __init__(
         self,
-        engine: Engine,
+        analysis: KernelAnalysis,
         placement: Placement,
         builds: Builds,
         info: KernelInfo,
-        digest: str,
         verify: bool,
     ) -> None:
+        engine, digest = analysis.analyst.engine, analysis.program.digest
+        self._analysis = analysis
         self.name = info.name
         self._engine = engine
         self._placement = placement
@@ -128,6 +135,8 @@ class Kernel:
         task = self._launch(grid, args, device, priority, key)
         if not grid.items:
             return self._engine.submit(HostTask(self._engine, self.name, [], lambda: None))
+        if self._analysis.wanted:
+            self._analysis.consider(task, asked=False)
         foreign = task.bound.foreign
         if self._suits_express and key is None and not task.borrowed:
             task.when_tiny = self._open_express
@@ -148,6 +157,8 @@ class Kernel:
     ) -> dict[str, Prediction]:
         """For each device that can take it, this launch's time with its data where it is now."""
         task = self._launch(self._grid(global_size, local_size, global_offset), args, key=key)
+        if self._analysis.wanted:
+            self._analysis.consider(task, asked=True)
         engine = self._engine
         with engine.lock:
             able = [
@@ -171,7 +182,7 @@ class Kernel:
             raise missing_attribute("A kernel", name)
 
     def _open_express(self, launch: Launch, grant: Grant) -> None:
-        launch.grid.express = Express(launch, grant, self._signature)
+        launch.grid.express = Express(launch, grant, self._signature, self._analysis)
 
     def _launch(
         self,
@@ -202,6 +213,12 @@ class Kernel:
             task = VerifiedLaunch(engine, self._info, self._builds, grid, bound, work, priority)
             task.verified = self._verified
         task.left_out = grid.left_out
+        task.future._launch = (
+            self._analysis,
+            grid,
+            work,
+            [v for v in bound.values if type(v) is bytes],
+        )
         self._placement.restrict(task, self._placement.select(device))
         if bound.nbytes > self._smallest_buffer_limit or not bound.plain:
             for station in engine.stations.values():

@@ -17,6 +17,7 @@ from hetsched.kernel.source import Source, load_source
 from hetsched.opencl import discovery
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
+from hetsched.runtime.analyst import Analyst
 from hetsched.runtime.array import Array, array_of, new_array
 from hetsched.runtime.broker import LocalBroker
 from hetsched.runtime.call import Call
@@ -69,6 +70,8 @@ class Runtime:
             self.devices, policy, self._folder, [s.id for s in stations if s.in_place]
         )
         self._engine = Engine(stations, broker, snapshot_bytes)
+        self._analyst = Analyst(self._engine, self._folder)
+        self._engine.when_stopped.append(self._analyst.close)
         lifetime.opened(self._engine)
 
     def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
@@ -80,7 +83,7 @@ class Runtime:
         if (program := self._programs.get(loaded)) is None:
             cache = self._folder / "builds"
             program = Program(
-                self._engine, self._placement, read_program(loaded), cache, self._verify
+                self._analyst, self._placement, read_program(loaded), cache, self._verify
             )
             if len(self._programs) >= _CACHED_PROGRAMS:
                 self._programs.clear()

@@ -106,8 +106,11 @@ class Storage:
             return 0
         down = sum(other.hi - other.lo for other in self.overlapping(region) if other.dirty)
         in_place = station.works_in_place(region.address, layout)
-        blank = not self._initialised.find(region.lo, region.hi)
-        return down if in_place or blank else down + region.hi - region.lo
+        return down if in_place or self.is_blank(region) else down + region.hi - region.lo
+
+    def is_blank(self, region: Region) -> bool:
+        """Whether nothing has ever been put there."""
+        return not self._initialised.find(region.lo, region.hi)
 
     def on_device(self, region: Region, station: Station, layout: ImageLayout | None) -> Replica:
         """An up-to-date replica."""

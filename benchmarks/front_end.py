@@ -1,0 +1,80 @@
+"""Parse and count every kernel under some folders: front_end.py FOLDER...
+
+A file is valid if an OpenCL compiler here builds it. Launches are made up: 65,536
+work-items in groups of 256 (or 16 x 16), and every integer argument 256.
+"""
+
+import re
+import statistics
+import sys
+from time import perf_counter
+
+import numpy as np
+from common import report, scratch_home
+from corpus import programs
+
+from hetsched.errors import HetschedError
+from hetsched.home import host_folder
+from hetsched.kernel.counting import Memory, Subject, count_launch
+from hetsched.kernel.lanes.arithmetic import dtype_of
+from hetsched.kernel.source import load_source
+from hetsched.kernel.types import Opaque, Pointer, Struct
+from hetsched.opencl.discovery import open_drivers
+
+
+def is_valid(path, options):
+    source = load_source(path, options)
+    with scratch_home() as home:
+        for driver in open_drivers(None, host_folder(home)):
+            try:
+                driver.build(source.for_driver(), source.options, [], host_folder(home))
+                return True
+            except HetschedError:
+                pass
+    return False
+
+
+def made_up(type):
+    if isinstance(type, Struct):
+        data = bytearray(type.size)
+        for field in type.fields:
+            data[field.offset : field.offset + field.type.size] = made_up(field.type)
+        return bytes(data)
+    dtype = dtype_of(type)
+    return np.full(
+        type.size // dtype.itemsize or 1, 256 if dtype.itemsize > 1 else 1, dtype
+    ).tobytes()
+
+
+def argument(param):
+    if param.is_memory or isinstance(param.type, Pointer):
+        return Memory()
+    return None if isinstance(param.type, Opaque) else made_up(param.type)
+
+
+parsed = valid = kernels = 0
+times = []
+for path, options, program in programs(sys.argv[1:]):
+    parsed += program is not None
+    valid += program is not None or is_valid(path, options)
+    if program is None:
+        print(f"not parsed: {path}")
+        continue
+    flat = not re.search(r"get_\w+_id\s*\(\s*1", "\n".join(program.source.lines))
+    sizes = ((65536,), (256,)) if flat else ((256, 256), (16, 16))
+    for name, info in program.kernels.items():
+        kernels += 1
+        start = perf_counter()
+        try:
+            count_launch(Subject(program, name, *sizes, tuple(map(argument, info.params))))
+            times.append(perf_counter() - start)
+            if times[-1] > 0.25:
+                print(f"slow: {name} in {path.name}, {times[-1]:.2f} s")
+        except HetschedError as error:
+            print(f"not counted: {name} in {path.name}: {error}")
+report(f"valid files parsed, of {valid}", 100 * parsed / valid, 99, "%", at_least=True)
+report(f"kernels counted, of {kernels}", 100 * len(times) / kernels, 95, "%", at_least=True)
+report(
+    "counted in under 250 ms", 100 * sum(t < 0.25 for t in times) / kernels, 95, "%", at_least=True
+)
+report("median time to count", 1e3 * statistics.median(times), unit=" ms")

@@ -1,0 +1,87 @@
+"""`hetsched explain`."""
+
+import itertools
+from typing import Annotated
+
+import typer
+
+from hetsched.cli import launches
+from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, print_json, save
+from hetsched.errors import HetschedError
+
+
+def explain(
+    file: launches.SourceArgument,
+    global_size: launches.GlobalOption,
+    kernel: launches.KernelOption = None,
+    local: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIZES", help="Numbers or macros. Repeat it for choices."),
+    ] = None,
+    arg: launches.ArgOption = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option(help="A profile's name, a .toml file or a device here. May be repeated."),
+    ] = None,
+    define: launches.DefineOption = None,
+    include: launches.IncludeOption = None,
+    options: launches.BuildOption = "",
+    model: Annotated[str, typer.Option(help="default, hong-kim or gpuperf.")] = "default",
+    html: HtmlOption = None,
+    json: JsonFlag = False,
+) -> None:
+    """Predict a kernel's time from its source, and say where it goes. Nothing is run."""
+    from hetsched.report import explanation as report
+    from hetsched.report.terminal import printable, table
+    from hetsched.runtime import explaining
+
+    check_outputs([html], [file])
+    args, values = launches.parse_arguments(arg or []), launches.macro_values(define or [])
+    sizes, targets = list(dict.fromkeys(local or [""])), list(dict.fromkeys(device or [""]))
+    for target in targets:
+        explaining.find_profile(target or None)
+    choices, refused = [], []
+    for macros, size, target in itertools.product(
+        launches.combinations(values, len(sizes) * len(targets)), sizes, targets
+    ):
+        words = [f"-D {name}={value}" for name, value in macros.items() if len(values[name]) > 1]
+        name = " ".join(
+            [*words, *[f"--local {size}"] * (len(sizes) > 1), *[target] * (len(targets) > 1)]
+        )
+        shape = (
+            launches.parse_sizes(global_size, macros),
+            launches.parse_sizes(size, macros) if size else None,
+        )
+        flags = launches.build_options(macros, include or [], options)
+        try:
+            choices.append(
+                (
+                    name,
+                    explaining.explain(
+                        file, kernel, *shape, args, target or None, flags, model=model
+                    ),
+                )
+            )
+        except HetschedError as error:
+            refused.append((name, error))
+    if not choices:
+        raise refused[0][1]
+    choices.sort(key=lambda choice: choice[1].seconds)
+    best, reasons = choices[0][1], [(name, str(error)) for name, error in refused]
+    parts = [report.ranking(choices, reasons)] * bool(choices[1:] or refused) + report.sections(
+        best
+    )
+    save(html, lambda: report.page(parts, best))
+    if json:
+        ranked = [{"choice": name} | e.to_json() for name, e in choices]
+        left_out = [{"choice": name, "error": why} for name, why in reasons]
+        return print_json(
+            best.to_json() | ({"choices": ranked, "left_out": left_out} if len(parts) > 4 else {})
+        )
+    out = console()
+    for i, part in enumerate(parts if str(html) != "-" else ()):
+        out.print("\n" * bool(i) + printable(part.title), style="bold")
+        if part.rows:
+            out.print(table(part.headings, part.rows, part.text_columns))
+        for line in part.lines:
+            out.print(printable(line))

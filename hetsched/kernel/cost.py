@@ -1,0 +1,396 @@
+"""The operations that a compiler would leave, given how often each statement ran.
+
+Values are numbered as a compiler does it. What is constant or was computed before costs
+nothing, and what does not change in a loop is paid for once on entering it.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hetsched.kernel import ir
+from hetsched.kernel.counts import MAX_UNROLLED_TRIPS, OPERATIONS
+from hetsched.kernel.loops import LoopReader, changes, is_barrier, root, uncast
+from hetsched.kernel.operations import CPU_LATENCY, call_cost, flops_of, operator_cost
+from hetsched.kernel.types import ArrayOf, Pointer, Struct
+
+UNROLLED_BY = 4
+"""Compilers overlap about so many rounds of a simple loop."""
+_NOTHING = np.zeros(4)
+_CONSTANT = -1
+
+
+@dataclass(eq=False)
+class _Value:
+    level: int = 0
+    """The depth of the innermost loop in which it changes."""
+    linear: bool = True
+    """Loops change it only through their counters."""
+    base: object = None
+    """For a pointer: what it points into."""
+    run: int = -1
+    """The straight run of code that computed it. The depths below count within that."""
+    depths: tuple[float, ...] = (0, 0, 0)
+    """Operations, global loads and local loads on the longest path to it."""
+    carried: float = -1
+    """CPU cycles since a value of the last round; negative if it needs none."""
+    product: bool = False
+
+
+@dataclass
+class Costs:
+    """Sums of tallies."""
+
+    totals: defaultdict[str, np.ndarray] = field(default_factory=lambda: defaultdict(_NOTHING.copy))
+    """By class of operation, and `flops`, `looped`, `chain`, `carried`, `global`, `local`."""
+    kept: dict[ir.Node, float] = field(default_factory=dict)
+    """For a load, the share of its executions that remain."""
+    looped: set[ir.Node] = field(default_factory=set)
+
+
+def costs_of(
+    module: ir.Module, kernel: ir.Function, loops: LoopReader, ran: Mapping[object, np.ndarray]
+) -> Costs:
+    costs = Costs()
+    for name in OPERATIONS:
+        costs.totals[name] = _NOTHING.copy()
+    in_loops: set[str] = set()
+    keys = {function: key for key, function in module.functions.items()}
+    for function in module.reachable(kernel):
+        _Walker(costs, loops, ran, in_loops, keys[function] in in_loops).function(function)
+    return costs
+
+
+class _Walker:
+    def __init__(
+        self,
+        costs: Costs,
+        loops: LoopReader,
+        ran: Mapping[object, np.ndarray],
+        called_in_loops: set[str],
+        looped: bool,
+    ) -> None:
+        self._costs, self._loops, self._ran = costs, loops, ran
+        self._called_in_loops, self._looped = called_in_loops, looped
+        self._weight = _NOTHING
+        self._entries: list[np.ndarray] = []
+        """How often each enclosing loop was entered."""
+        self._unrolled = False
+        self._variables: dict[object, _Value] = {}
+        """Also the state of each array's contents, under its base."""
+        self._known: dict[object, _Value] = {}
+        self._runs = itertools.count()
+        self._run = next(self._runs)
+        self._deepest = [0.0, 0.0, 0.0, 0.0]
+
+    def function(self, function: ir.Function) -> None:
+        for param in function.params:
+            self._variables[param] = _Value(base=("in", param))
+        self._statement(function.body)
+        self._end_run()
+
+    # Statements
+
+    def _statement(self, node: ir.Node | None) -> None:
+        if isinstance(node, ir.Block):
+            for part in node.body:
+                self._statement(part)
+        elif node in self._ran:
+            self._weight = self._ran[node]
+            match node:
+                case ir.Expr():
+                    self._value(node)
+                case ir.Declare():
+                    fresh = self._fresh() if node.value is None else self._value(node.value)
+                    self._variables[node.variable] = fresh
+                case ir.Return(value=ir.Expr() as value):
+                    self._value(value)
+                case ir.If():
+                    self._branch(node.condition, [node.then, node.otherwise])
+                case ir.Switch():
+                    self._branch(node.value, [ir.Block((part,)) for part in node.body.body])
+                case ir.Loop():
+                    self._loop(node)
+
+    def _branch(self, condition: ir.Expr, arms: Sequence[ir.Node | None]) -> None:
+        weight = self._weight
+        self._charge("branch", 1, self._value(condition))
+        self._end_run()
+        before, known, changed = self._variables, self._known, set()
+        for arm in filter(None, arms):
+            self._variables, self._known = dict(before), dict(known)
+            self._statement(arm)
+            self._end_run()
+            changed |= {
+                key for key, value in self._variables.items() if before.get(key) is not value
+            }
+        self._variables, self._known, self._weight = before, known, weight
+        self._forget(changed)
+
+    def _loop(self, loop: ir.Loop) -> None:
+        facts, weight = self._loops(loop), self._weight
+        self._statement(loop.start)
+        self._end_run()
+        outer = (dict(self._known), self._unrolled, self._looped)
+        self._unrolled = self._is_unrolled(loop, weight)
+        self._looped = True
+        self._entries.append(weight)
+        changed = self._changed_by(loop)
+        self._forget(changed)
+        for variable in changed:
+            value = self._variables[variable]
+            if variable in facts.inductions:
+                value.linear = True
+            elif isinstance(variable, ir.Variable):
+                value.carried, value.run = 0, self._run
+        if loop.condition is not None and loop.condition in self._ran:
+            self._weight = self._ran[loop.condition]
+            self._charge("branch", 1, self._value(loop.condition))
+        self._statement(loop.body)
+        self._statement(loop.step)
+        self._end_run(UNROLLED_BY if facts.straight and facts.counter else 1)
+        self._entries.pop()
+        self._known, self._unrolled, self._looped = outer
+        self._weight = weight
+        self._forget(changed)
+
+    def _is_unrolled(self, loop: ir.Loop, entries: np.ndarray) -> bool:
+        facts = self._loops(loop)
+        if facts.counter is None or loop.condition not in self._ran or facts.exits:
+            return False
+        start = self._variables.get(facts.counter.variable)
+        named = (n.variable for n in facts.counter.bound.walk() if isinstance(n, ir.Ref))
+        fixed = not any(
+            isinstance(n, ir.Call | ir.Deref) for n in facts.counter.bound.walk()
+        ) and all(
+            value is not None and value.level == _CONSTANT
+            for value in (start, *map(self._variables.get, named))
+        )
+        return fixed and bool(
+            self._ran[loop.condition][0] <= MAX_UNROLLED_TRIPS * entries[0] * 1.001
+        )
+
+    def _changed_by(self, loop: ir.Loop) -> set[object]:
+        changed: set[object] = set(
+            changes(ir.Block(tuple(filter(None, (loop.body, loop.step, loop.condition)))))
+        )
+        for node in loop.body.walk():
+            if isinstance(node, ir.Assign) and root(node.target) is None:
+                named = (n.variable for n in node.target.walk() if isinstance(n, ir.Ref))
+                changed |= {
+                    self._variable(v).base for v in named if isinstance(v.type, Pointer | ArrayOf)
+                }
+            elif is_barrier(node) or (isinstance(node, ir.Call) and _takes_pointers(node)):
+                changed.add("memory")
+        return changed
+
+    def _forget(self, keys: set[object]) -> None:
+        for key in keys:
+            old = self._variables.get(key)
+            self._variables[key] = self._fresh(old and old.base)
+
+    def _fresh(self, base: object = None) -> _Value:
+        return _Value(len(self._entries), linear=False, base=base)
+
+    def _end_run(self, overlap: int = 1) -> None:
+        alu, far, near, carried = self._deepest
+        totals = self._costs.totals
+        if alu or far or near:
+            totals["chain"] += self._weight * max(alu / overlap, 1 if alu else 0)
+            totals["global"] += self._weight * far / overlap
+            totals["local"] += self._weight * near / overlap
+            totals["carried"] += self._weight * carried * (not self._unrolled)
+        self._deepest = [0.0, 0.0, 0.0, 0.0]
+        self._run = next(self._runs)
+
+    # Expressions
+
+    def _variable(self, variable: ir.Variable) -> _Value:
+        if variable not in self._variables:
+            constant = variable.space == "constant" and not isinstance(variable.type, ArrayOf)
+            self._variables[variable] = _Value(_CONSTANT if constant else 0)
+        value = self._variables[variable]
+        if isinstance(variable.type, ArrayOf | Struct) and value.base is None:
+            value.base = ("in", variable)
+        return value
+
+    def _value(self, expr: ir.Expr) -> _Value:
+        match expr:
+            case ir.Const():
+                return self._known.setdefault((expr.value, expr.type), _Value(_CONSTANT))
+            case ir.Ref():
+                return self._variable(expr.variable)
+            case ir.Deref() | ir.Member() | ir.Swizzle():
+                return self._load(expr)
+            case ir.AddressOf():
+                return self._address(expr.place)
+            case ir.Assign():
+                return self._assign(expr)
+            case ir.Call():
+                return self._call(expr)
+            case ir.Binary(op=","):
+                self._value(expr.left)
+                return self._value(expr.right)
+        lazy = isinstance(expr, ir.Select) or getattr(expr, "op", "") in ("&&", "||")
+        parts = [part for part in expr.children() if isinstance(part, ir.Expr)]
+        inputs = [self._part(p) if lazy and i else self._value(p) for i, p in enumerate(parts)]
+        return self._apply(expr, getattr(expr, "op", type(expr).__name__), inputs)
+
+    def _part(self, expr: ir.Expr) -> _Value:
+        """One that only some lanes evaluate."""
+        outer, known = self._weight, dict(self._known)
+        self._weight = self._ran.get(expr, _NOTHING)
+        value = self._value(expr)
+        self._weight, self._known = outer, known
+        return value
+
+    def _apply(self, expr: ir.Expr, op: str, inputs: Sequence[_Value]) -> _Value:
+        self._costs.totals["flops"] += self._weight * flops_of(expr, op)
+        key = (op, expr.type, *inputs)
+        if key in self._known:
+            return self._known[key]
+        by_constant = len(inputs) > 1 and inputs[1].level == _CONSTANT
+        kind, count = (
+            call_cost(expr) if isinstance(expr, ir.Call) else operator_cost(expr, op, by_constant)
+        )
+        if op in ("+", "-") and kind in ("float", "double") and any(v.product for v in inputs):
+            next(value for value in inputs if value.product).product = False
+            count = 0  # fused with the multiplication, which has been paid for
+            latency = CPU_LATENCY[kind]
+        else:
+            latency = (
+                CPU_LATENCY[kind] * bool(count) * (3 if op == "*" and kind == "integer" else 1)
+            )
+        value = self._known[key] = self._derived(inputs, (bool(count), 0, 0), latency)
+        value.linear &= (
+            op in ("+", "-", "*", "<<", "Cast", "<", "<=", ">", ">=", "!=") and kind == "integer"
+        )
+        value.product = op == "*" and kind in ("float", "double")
+        if isinstance(expr.type, Pointer) and inputs:
+            value.base = inputs[0].base
+        self._charge(kind, count, value)
+        return value
+
+    def _derived(self, inputs: Sequence[_Value], adds: tuple[float, ...], latency: float) -> _Value:
+        level = max((value.level for value in inputs), default=0)
+        linear = all(value.linear or value.level < level for value in inputs)
+        if level == _CONSTANT or level < len(self._entries):
+            return _Value(level, linear)
+        near = [value for value in inputs if value.run == self._run]
+        depths = tuple(
+            max((v.depths[i] for v in near), default=0) + add for i, add in enumerate(adds)
+        )
+        carried = max((value.carried for value in near), default=-1)
+        carried += latency * (carried >= 0)
+        self._deepest = list(map(max, self._deepest, (*depths, 0)))
+        return _Value(level, linear, None, self._run, depths, carried)
+
+    def _paid(self, value: _Value) -> np.ndarray:
+        """How often a value is computed."""
+        if value.level == _CONSTANT:
+            return _NOTHING
+        hoisted = value.level < len(self._entries)
+        return np.minimum(self._weight, self._entries[value.level]) if hoisted else self._weight
+
+    def _charge(self, kind: str, count: float, value: _Value) -> None:
+        inner = bool(self._entries) and value.level == len(self._entries)
+        if inner and value.linear and kind in ("integer", "branch"):
+            kind, count = "index", count * (not self._unrolled)
+        if count:
+            paid = self._paid(value) * count
+            self._costs.totals[kind] += paid
+            if self._looped and kind in ("float", "double", "integer"):
+                self._costs.totals["looped"] += paid
+
+    def _address(self, place: ir.Expr) -> _Value:
+        if isinstance(place, ir.Deref):
+            return self._value(place.pointer)
+        if isinstance(place, ir.Member | ir.Swizzle):
+            whole = self._address(place.base)
+            part = place.field if isinstance(place, ir.Member) else place.indices
+            return self._known.setdefault((part, whole), replace(whole))
+        if isinstance(place, ir.Ref):
+            return self._known.setdefault(
+                ("&", place.variable), _Value(base=("in", place.variable))
+            )
+        return self._value(place)
+
+    def _load(self, place: ir.Expr, address: _Value | None = None) -> _Value:
+        space = _space(place)
+        if not space:
+            assert isinstance(place, ir.Member | ir.Swizzle)
+            whole = self._value(place.base)
+            part = place.field if isinstance(place, ir.Member) else place.indices
+            return self._known.setdefault(("part", part, whole), replace(whole, product=False))
+        address = address or self._address(place)
+        inputs = [
+            address,
+            *(self._variables.setdefault(k, _Value()) for k in (address.base, "memory")),
+        ]
+        key = ("load", place.type, *inputs)
+        paid = _NOTHING
+        if key not in self._known:
+            adds = (0, space in ("global", "constant", "generic"), space == "local")
+            value = self._known[key] = self._derived(inputs, adds, CPU_LATENCY["load"])
+            value.linear, value.level = False, max(value.level, 0)
+            paid = self._paid(value)
+        self._note_access(place, paid[0] / self._weight[0] if self._weight[0] else 1.0)
+        return self._known[key]
+
+    def _note_access(self, node: ir.Node, kept: float) -> None:
+        self._costs.kept[node] = kept
+        if self._looped:
+            self._costs.looped.add(node)
+
+    def _assign(self, expr: ir.Assign) -> _Value:
+        place, value = expr.target, self._value(expr.value)
+        address = self._address(place) if _space(place) else None
+        old = value
+        if expr.op:
+            old = self._load(place, address) if address else self._value(place)
+            value = self._apply(expr, expr.op, [old, value])
+        if address is not None:
+            self._note_access(place, self._costs.kept.get(place, 1.0))
+            contents = self._variables[address.base] = self._fresh()
+            memory = self._variables.setdefault("memory", _Value())
+            self._known["load", place.type, address, contents, memory] = value
+        elif (variable := root(place)) is not None:
+            self._variables[variable] = (
+                value if isinstance(uncast(place), ir.Ref) else self._fresh()
+            )
+            if value.run == self._run:
+                self._deepest[3] = max(self._deepest[3], value.carried)
+        return old if expr.gives_old else value
+
+    def _call(self, call: ir.Call) -> _Value:
+        inputs = [self._value(arg) for arg in call.args]
+        if is_barrier(call):
+            self._costs.totals["barrier"] += self._weight
+            self._end_run()
+        elif call.function:
+            if self._looped:
+                self._called_in_loops.add(call.function)
+        elif call.name.startswith("get_"):
+            return self._known.setdefault((call.name, *inputs), _Value())
+        elif not _takes_pointers(call) and "_image" not in call.name:
+            return self._apply(call, call.name, inputs)
+        self._note_access(call, 1.0)
+        reads = not call.function and call.name.startswith(("vload", "read_image", "atom"))
+        if is_barrier(call) or (_takes_pointers(call) and not call.name.startswith("vload")):
+            self._forget({"memory"})
+        near = any(getattr(arg.type, "space", "") == "local" for arg in call.args)
+        return self._derived([*inputs, self._fresh()], (0, reads and not near, reads and near), 0)
+
+
+def _takes_pointers(call: ir.Call) -> bool:
+    return any(isinstance(arg.type, Pointer) for arg in call.args)
+
+
+def _space(place: ir.Expr) -> str:
+    """Empty for a place that is a variable, or part of one."""
+    while isinstance(place, ir.Member | ir.Swizzle):
+        place = place.base
+    return getattr(place.pointer.type, "space", "generic") if isinstance(place, ir.Deref) else ""

@@ -1,0 +1,131 @@
+"""Counting what one launch does, by running a few of its work-groups."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hetsched.errors import AnalysisError
+from hetsched.kernel.cost import costs_of
+from hetsched.kernel.counts import OPERATIONS, Counts, Tally
+from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.lanes.arithmetic import Value, from_bytes
+from hetsched.kernel.lanes.sample import Sample
+from hetsched.kernel.lanes.state import State
+from hetsched.kernel.lanes.statements import Interpreter
+from hetsched.kernel.loops import LoopReader
+from hetsched.kernel.types import Image, Pointer
+
+MAX_GROUP_SIZE = 8192
+USUAL_GROUP_SIZE = 256
+
+
+class Memory(NamedTuple):
+    """An array, image or local-memory argument. Whatever is not known may be left out."""
+
+    nbytes: int = 0
+    data: np.ndarray | None = None
+    """Its bytes."""
+    shape: tuple[int, ...] = ()
+    """An image's width, height and depth."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A launch to be counted."""
+
+    program: ProgramInfo
+    kernel: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    """Empty where the driver chooses."""
+    args: tuple[bytes | Memory | None, ...]
+    """A value passed by its bytes, memory, or None for a null pointer or a sampler."""
+    offset: tuple[int, ...] = ()
+
+
+def usual_local_size(global_size: tuple[int, ...]) -> tuple[int, ...]:
+    """What drivers tend to choose: the largest divisors that fit, from dimension 0 up."""
+    sizes: list[int] = []
+    for extent in global_size:
+        room = USUAL_GROUP_SIZE // math.prod(sizes)
+        sizes.append(next(n for n in range(room, 0, -1) if extent % n == 0))
+    return tuple(sizes)
+
+
+def count_launch(subject: Subject) -> Counts:
+    """Raises `AnalysisError` at a limit. The buffers are read only if the counts depend on them."""
+    program = subject.program
+    if program.module.errors:
+        raise AnalysisError(f"The source cannot be counted: {program.module.errors[0]}")
+    local = subject.local_size or usual_local_size(subject.global_size)
+    if math.prod(local) > MAX_GROUP_SIZE:
+        raise AnalysisError(
+            f"The local size {local} is over the limit of {MAX_GROUP_SIZE} work-items."
+        )
+    sample, loops = Sample(subject.global_size, local, subject.offset), LoopReader(program.module)
+    has_data = any(isinstance(arg, Memory) and arg.data is not None for arg in subject.args)
+    try:
+        with np.errstate(all="ignore"):
+            needs_data = has_data and program.kernels[subject.kernel].data_dependent
+            state = _run(subject, sample, loops, needs_data)
+            if state.wanted_data and has_data and not needs_data:
+                needs_data, state = True, _run(subject, sample, loops, True)
+            return _summarise(subject, local, state, loops, needs_data or state.wanted_data)
+    except RecursionError:
+        raise AnalysisError("The kernel nests too deeply to be counted. Flatten it.") from None
+
+
+def _run(subject: Subject, sample: Sample, loops: LoopReader, with_data: bool) -> State:
+    module = subject.program.module
+    kernel = module.kernels[subject.kernel]
+    state = State(subject.program.source, module, kernel, sample)
+    values: list[Value] = []
+    for param, arg in zip(kernel.params, subject.args, strict=True):
+        if isinstance(arg, Memory):
+            block = state.memory.allocate(
+                param.name, getattr(param.type, "space", "global"), arg.nbytes
+            )
+            block.fill(arg.data if with_data else None)
+            if isinstance(param.type, Image):
+                block.shape = (*(arg.shape or subject.global_size), 1, 1)[:3]
+            values.append(block.base)
+        elif arg is None:
+            values.append(np.int64(0) if isinstance(param.type, Pointer) else None)
+        else:
+            values.append(from_bytes(np.frombuffer(arg, np.uint8)[:, None], param.type))
+    Interpreter(state, loops).run_function(kernel, values, sample.everyone)
+    return state
+
+
+def _summarise(
+    subject: Subject, local: tuple[int, ...], state: State, loops: LoopReader, data_dependent: bool
+) -> Counts:
+    module = subject.program.module
+    ran = {node: np.sum(tallies, axis=0) for node, tallies in state.executed.items()}
+    costs = costs_of(module, module.kernels[subject.kernel], loops, ran)
+    accesses, local_bytes = [], {b: b.size for b in state.memory.blocks if b.space == "local"}
+    for (node, kind, block, _), site in state.sites.items():
+        kept = costs.kept.get(node, 1.0) if kind == "read" else 1.0
+        if access := site.summary(state.sample, float(kept), node in costs.looped):
+            accesses.append(access)
+        if block.space == "local" and not block.size:
+            local_bytes[block] = max(local_bytes[block], site.highest + site.width)
+
+    def total(name: str) -> Tally:
+        return Tally(*costs.totals[name].tolist())
+
+    return Counts(
+        subject.global_size,
+        local,
+        {name: total(name) for name in OPERATIONS},
+        total("looped"),
+        total("flops").items,
+        tuple(sorted(accesses, key=lambda access: access.line)),
+        *(total("chain"), total("carried"), total("global"), total("local")),
+        local_bytes=sum(local_bytes.values()),
+        registers=subject.program.kernels[subject.kernel].registers,
+        doubts=tuple(state.doubts),
+        data_dependent=data_dependent,
+    )

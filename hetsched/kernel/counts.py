@@ -1,0 +1,158 @@
+"""What one launch does, whichever device runs it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WARP = 32
+VECTOR = 8
+SECTOR = 32
+LINE = 128
+BANKS = 32
+MAX_UNROLLED_TRIPS = 32
+"""Compilers unroll a loop of a constant length up to this."""
+
+OPERATIONS = (
+    *("float", "double", "integer", "index", "divide", "special", "transcendental"),
+    *("branch", "barrier"),
+)
+"""`index` is a loop's own bookkeeping, `special` one instruction such as `rsqrt`, and
+`transcendental` a library routine such as `erf`. A fused multiply-add is one operation."""
+
+
+class Tally(NamedTuple):
+    """How often something happens in a launch, counted by units of four sizes.
+
+    A unit counts if any of its work-items takes part, so divergence shows as a ratio.
+    """
+
+    items: float = 0.0
+    vectors: float = 0.0
+    warps: float = 0.0
+    groups: float = 0.0
+
+    def times(self, factor: float) -> "Tally":
+        return Tally(*(count * factor for count in self))
+
+
+Stride = int | None
+"""Bytes from one to the next. None where they are scattered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One place in the source that touches one global, constant or local array."""
+
+    array: str
+    space: str
+    kind: str
+    """`read`, `write` or `atomic`."""
+    line: int
+    width: int
+    """Bytes per work-item."""
+    as_written: float
+    """Executions by work-items, before repeated and loop-invariant loads are removed."""
+    tally: Tally
+    looped: bool
+    """It is in a loop, which some CPU runtimes do not vectorise across work-items."""
+    # Means per request of a warp:
+    sectors: float
+    lines: float
+    passes: float
+    """Through the banks of local memory, or for an atomic the updates of one address."""
+    distinct_bytes: float
+    # The pattern, for footprints:
+    offset: int
+    span: float
+    """Bytes from the lowest address to the highest, where strides do not tell."""
+    item_strides: tuple[Stride, ...]
+    group_strides: tuple[Stride, ...]
+    loops: tuple[tuple[Stride, float], ...]
+    """Stride and mean trip count of each loop around it, innermost first."""
+
+    @property
+    def ideal_sectors(self) -> float:
+        """If the same bytes lay side by side."""
+        return min(max(self.distinct_bytes / SECTOR, 1.0), self.sectors)
+
+    @property
+    def ideal_passes(self) -> float:
+        return min(max(self.distinct_bytes / (4 * BANKS), 1.0), self.passes)
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """Totals for the whole launch, estimated from a few of its work-groups."""
+
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    operations: dict[str, Tally]
+    """By class, as a compiler would leave them."""
+    looped: Tally
+    """The `float`, `double` and `integer` operations that are in loops."""
+    flops: float
+    """Floating-point additions, multiplications and divisions as written."""
+    accesses: tuple[Access, ...]
+    chain: Tally
+    """Operations that must wait for one another."""
+    carried: Tally
+    """A CPU's cycles along the dependences from one round of a loop to the next."""
+    global_rounds: Tally
+    local_rounds: Tally
+    """Waits for memory. Loads that can be in flight together share one."""
+    local_bytes: int
+    registers: int
+    doubts: tuple[str, ...]
+    """What had to be guessed."""
+    data_dependent: bool
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.global_size)
+
+    @property
+    def group_size(self) -> int:
+        return math.prod(self.local_size)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """Work-groups in each dimension."""
+        return tuple(g // n for g, n in zip(self.global_size, self.local_size, strict=True))
+
+    @property
+    def groups(self) -> int:
+        return self.items // self.group_size
+
+    @property
+    def warps(self) -> int:
+        return self.groups * -(-self.group_size // WARP)
+
+    @property
+    def far(self) -> list[Access]:
+        """The accesses to global and constant memory."""
+        return [access for access in self.accesses if access.space != "local"]
+
+    @property
+    def near(self) -> list[Access]:
+        return [access for access in self.accesses if access.space == "local"]
+
+    @property
+    def instructions(self) -> Tally:
+        parts = [*self.operations.values(), *(access.tally for access in self.accesses)]
+        return Tally(*map(sum, zip(*parts, strict=True)))
+
+    @property
+    def divergence(self) -> float:
+        """The share of a running warp's work-items that sit idle."""
+        lanes = self.instructions.warps * self.items / self.warps
+        return max(1 - self.instructions.items / lanes, 0.0) if lanes else 0.0
+
+    @property
+    def ilp(self) -> float:
+        operations = sum(tally.warps for tally in self.operations.values())
+        return max(operations / self.chain.warps, 1.0) if self.chain.warps else 1.0
+
+    @property
+    def mlp(self) -> float:
+        loads = sum(access.tally.warps for access in self.far if access.kind != "write")
+        return max(loads / self.global_rounds.warps, 1.0) if self.global_rounds.warps else 1.0

@@ -1,0 +1,53 @@
+"""Fitting the default model's constants to measured times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hetsched.kernel.counts import Counts
+from hetsched.predict import models
+from hetsched.predict.catalogue import revised
+from hetsched.predict.profiles import GpuProfile, Profile
+
+_PULL = 0.03
+"""How strongly each launch holds a constant to its first value. A few kernels at many sizes
+cannot tell all the constants apart, and those that drift would mislead on other kernels."""
+
+Timed = Sequence[tuple[Counts, float]]
+
+
+def fit_constants(devices: Sequence[tuple[Profile, Timed]]) -> dict[str, float]:
+    """One set of constants for all these devices, by robust least squares on log times."""
+    from scipy.optimize import least_squares
+
+    first = devices[0][0]
+    names = models.gpu.FITTED if isinstance(first, GpuProfile) else models.cpu.FITTED
+    start = np.log([getattr(first, name) for name in names])
+    cases = []
+    for profile, timed in devices:
+        asked = [models.demands(counts, profile) for counts, _ in timed]
+        columns = {key: np.array([float(row[key]) for row in asked]) for key in asked[0]}
+        cases.append((profile, columns, np.log([seconds for _, seconds in timed])))
+
+    pull = _PULL * sum(len(timed) for _, timed in devices) ** 0.5
+
+    def constants(logs: np.ndarray) -> dict[str, float]:
+        return dict(zip(names, np.exp(logs).tolist(), strict=True))
+
+    def errors(logs: np.ndarray) -> np.ndarray:
+        misses = [
+            np.log(models.seconds_for(columns, revised(profile, "fitted", **constants(logs))))
+            - real
+            for profile, columns, real in cases
+        ]
+        miss = np.concatenate(misses)
+        # Squared, this grows only linearly in a large miss.
+        return np.concatenate([miss / (1 + (miss / 0.1) ** 2) ** 0.25, pull * (logs - start)])
+
+    low, high = start - 5, start + 5
+    for i, name in enumerate(names):
+        if name == "sharpness":
+            low[i], high[i] = 0.0, np.log(16.0)
+        elif name in ("masking", "l1_miss", "dram_scatter", "dram_efficiency"):
+            high[i] = max(start[i], 0.0) + 1e-9
+    return constants(least_squares(errors, start, bounds=(low, high)).x)

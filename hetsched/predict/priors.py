@@ -1,0 +1,46 @@
+"""What the analytic model expects of kernels, at the few sizes that were counted."""
+
+import math
+from collections import OrderedDict
+from typing import NamedTuple
+
+from hetsched.core.values import Work
+from hetsched.predict.size_fit import distance, effort, scaled
+
+_MAX_KERNELS = 4096
+_MAX_SIZES = 32
+
+
+class Prior(NamedTuple):
+    seconds: float
+    sigma: float
+    """Of their logarithm."""
+    basis: str
+
+
+class Priors:
+    def __init__(self) -> None:
+        self._kernels: OrderedDict[str, dict[Work, dict[str, Prior]]] = OrderedDict()
+
+    def put(self, work: Work, key: str, prior: Prior) -> None:
+        sizes = self._kernels.setdefault(work.kernel, {})
+        sizes.setdefault(work, {})[key] = prior
+        if len(sizes) > _MAX_SIZES:
+            del sizes[next(iter(sizes))]
+        if len(self._kernels) > _MAX_KERNELS:
+            self._kernels.popitem(last=False)
+
+    def sizes(self, kernel: str) -> list[Work]:
+        return list(self._kernels.get(kernel, ()))
+
+    def get(self, work: Work, key: str) -> Prior | None:
+        sizes = self._kernels.get(work.kernel)
+        if not sizes:
+            return None
+        near = work if work in sizes else min(sizes, key=lambda other: distance(other, work))
+        if (prior := sizes[near].get(key)) is None or near is work:
+            return prior
+        seconds = scaled(prior.seconds, effort(work) / effort(near))
+        return Prior(
+            seconds, min(math.hypot(prior.sigma, 0.3 * distance(near, work)), 2.0), prior.basis
+        )

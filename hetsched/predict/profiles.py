@@ -1,0 +1,109 @@
+"""What the analytic models know of a device. Latencies and costs are in the device's cycles."""
+
+from typing import Annotated
+
+import msgspec
+
+_Positive = Annotated[float, msgspec.Meta(ge=1e-9, le=1e9)]
+_NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 31)]
+_Size = Annotated[int, msgspec.Meta(ge=0, le=1 << 31)]
+
+
+class _Profile(
+    msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"
+):
+    name: str
+    architecture: str = ""
+    matches: tuple[str, ...] = ()
+    """Words that stand in the OpenCL names of such devices."""
+    origins: dict[str, str] = {}
+    """For each figure: `measured`, `published`, `fitted` or `assumed`."""
+    launch_us: _Positive
+    bandwidth_gbs: _Positive
+    sharpness: Annotated[float, msgspec.Meta(ge=1, le=16)]
+    """Limits combine as this norm: 1 is their sum, and a large one their maximum."""
+
+
+class GpuProfile(_Profile, tag="gpu", frozen=True, kw_only=True):
+    sms: _Count
+    lanes_per_sm: _Count
+    clock_mhz: _Positive
+    l2_mb: _NotNegative
+    l1_kb: _NotNegative
+    """As far as global loads are cached there."""
+    fp64_lanes: _Positive
+    sfu_lanes: _Positive
+    # Occupancy
+    warp_size: _Count
+    max_warps: _Count
+    max_groups: _Count
+    max_group_size: _Count
+    registers_per_sm: _Count
+    register_files: _Size
+    """Separate parts of the register file. 0 where a whole group's are allotted at once."""
+    register_unit: _Count
+    max_registers: _Count
+    local_per_sm: _Count
+    local_per_group: _Count
+    local_unit: _Count
+    local_reserved: _Size
+    # Latencies
+    alu_latency: _Positive
+    local_latency: _Positive
+    l2_latency: _Positive
+    dram_latency: _Positive
+    # For Hong and Kim's model, and GPUPerf
+    departure_coalesced: _Positive
+    departure_uncoalesced: _Positive
+    barrier_gamma: _Positive
+    # For the default model
+    dram_efficiency: _Positive
+    dram_scatter: _Positive
+    """The share of a 128-byte line's unwanted bytes that DRAM is charged for."""
+    issue_cost: _Positive
+    """Over what the lanes alone would allow."""
+    local_pass_cycles: _Positive
+    line_cycles: _Positive
+    l2_sector_cycles: _Positive
+    l2_write_cycles: _Positive
+    l1_miss: _Positive
+    """The share of a group's reuse that the L1 cache fails to catch."""
+    group_cycles: _Positive
+    barrier_cycles: _Positive
+    """Per warp of the group."""
+    latency_scale: _Positive
+
+
+class CpuProfile(_Profile, tag="cpu", frozen=True, kw_only=True):
+    """One CPU runtime. Costs are nanoseconds of one core for one work-item, or one byte."""
+
+    cores: _Count
+    core_bandwidth_gbs: _Positive
+    l1_kb: _Positive
+    l2_kb: _Positive
+    l3_mb: _Positive
+    masking: _Positive
+    """The share of a vector's idle lanes that is paid for."""
+    group_ns: _Positive
+    item_ns: _Positive
+    operation_ns: _Positive
+    loop_operation_ns: _Positive
+    chain_ns: _Positive
+    branch_ns: _Positive
+    divide_ns: _Positive
+    special_ns: _Positive
+    transcendental_ns: _Positive
+    barrier_ns: _Positive
+    access_ns: _Positive
+    loop_access_ns: _Positive
+    gather_ns: _Positive
+    local_ns: _Positive
+    atomic_ns: _Positive
+    l2_byte_ns: _Positive
+    l3_byte_ns: _Positive
+    miss_ns: _Positive
+    """For a line from DRAM that no prefetcher could foresee."""
+
+
+Profile = GpuProfile | CpuProfile

@@ -1,0 +1,146 @@
+"""`hetsched.explain`: where a launch's time goes, without running it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hetsched.core.values import Device
+from hetsched.errors import ArgumentError, DeviceError, UnknownKernelError, UsageError
+from hetsched.home import Home, host_folder
+from hetsched.kernel.analysis import read_valid_program
+from hetsched.kernel.counting import Memory, Subject, count_launch
+from hetsched.kernel.info import KernelInfo, Param
+from hetsched.kernel.types import Image, Opaque, Pointer
+from hetsched.predict import catalogue
+from hetsched.predict.explanation import Explanation, explain_counts
+from hetsched.predict.profiles import Profile
+from hetsched.runtime import dtypes, scalars
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.sizes import checked_global, checked_local
+
+if TYPE_CHECKING:
+    from hetsched.runtime.analyst import KernelAnalysis
+
+_Target = str | os.PathLike[str] | Device | None
+
+
+def explain(
+    source: str | os.PathLike[str] | JobFuture,
+    kernel: str | None = None,
+    global_size: Any = None,
+    local_size: Any = None,
+    args: Mapping[str, Any] | None = None,
+    device: _Target = None,
+    options: str | Sequence[str] = "",
+    *,
+    model: str = "default",
+    home: Home = None,
+) -> Explanation:
+    """Predict a launch's time from its source, and say what limits it.
+
+    Args:
+        source: OpenCL C as text or a `Path`. Or a finished launch, which supplies the rest.
+        kernel: May be left out if there is only one.
+        args: Every scalar, by name. An array is needed only where indices or loops depend on its
+            contents. For a `local` pointer, its bytes; they are otherwise worked out.
+        device: A profile's name, a `.toml` file, or a device here. The default is the first here.
+        model: `default`, `hong-kim` or `gpuperf`.
+    """
+    if isinstance(source, JobFuture):
+        if any(value is not None for value in (kernel, global_size, local_size, args)) or options:
+            raise UsageError("A job brings its own launch. Pass only device= and model= with it.")
+        return _explain_job(source, device, model, home)
+    program = read_valid_program(source, options)
+    info = choose_kernel(program.kernels, kernel)
+    sizes = checked_global(info.name, global_size, least=1)
+    local = checked_local(info.name, local_size, sizes) or ()
+    profile = find_profile(device, home)
+    counts = count_launch(Subject(program, info.name, sizes, local, bind_by_name(info, args or {})))
+    return explain_counts(info.name, counts, profile, model, program.source.where)
+
+
+def _explain_job(job: JobFuture, device: _Target, model: str, home: Home) -> Explanation:
+    if job._launch is None:
+        raise UsageError(f"{job.name} is not a kernel launch, so it has no source to explain.")
+    job.result()
+    assert job.device is not None
+    analysis: KernelAnalysis
+    analysis, grid, work, values = job._launch
+    counts = analysis.counts_of_finished(grid, work, values, job.device.id)
+    profile = (
+        analysis.analyst.profile(job.device.id) if device is None else find_profile(device, home)
+    )
+    result = explain_counts(job.name, counts, profile, model, analysis.program.source.where)
+    return replace(result, measured_seconds=job.kernel_seconds) if device is None else result
+
+
+def choose_kernel(kernels: Mapping[str, KernelInfo], name: str | None) -> KernelInfo:
+    if name is None and len(kernels) == 1:
+        return next(iter(kernels.values()))
+    if name is None or name not in kernels:
+        problem = "Name a kernel." if name is None else f"The program has no kernel {name!r}."
+        raise UnknownKernelError(f"{problem} It has: {', '.join(kernels) or 'none'}.")
+    return kernels[name]
+
+
+def find_profile(device: _Target, home: Home = None) -> Profile:
+    name = device.id if isinstance(device, Device) else "" if device is None else os.fspath(device)
+    if name.lower().endswith(".toml"):
+        return catalogue.read_profile(Path(name))
+    if name.strip().lower() in catalogue.shipped_names():
+        return catalogue.shipped(name.strip().lower())
+    from hetsched.opencl import discovery  # only now is OpenCL needed
+    from hetsched.runtime.profiles import profile_of
+
+    folder = host_folder(home)
+    try:
+        return profile_of(discovery.open_drivers(name or None, folder)[0], folder)
+    except (DeviceError, UsageError) as error:
+        raise DeviceError(
+            f"{error} Profiles that need no device: {', '.join(catalogue.shipped_names())}."
+        ) from None
+
+
+def bind_by_name(info: KernelInfo, args: Mapping[str, Any]) -> tuple[bytes | Memory | None, ...]:
+    names = [param.name for param in info.params]
+    if not isinstance(args, Mapping):
+        raise ArgumentError(f"args must be a dict by name. {info.name} takes: {', '.join(names)}.")
+    if unknown := [name for name in args if name not in names]:
+        raise ArgumentError(
+            f"{info.name} has no argument {unknown[0]!r}. It has: {', '.join(names)}."
+        )
+    by_value = (p for p in info.params if not isinstance(p.type, Pointer | Image | Opaque))
+    if missing := [f"'{p.type} {p.name}'" for p in by_value if p.name not in args]:
+        raise ArgumentError(
+            f"{info.name} needs a value for {', '.join(missing)}. Give each by name."
+        )
+    return tuple(_bind(info, param, args.get(param.name)) for param in info.params)
+
+
+def _bind(info: KernelInfo, param: Param, value: Any) -> bytes | Memory | None:
+    where = f"{info.name}'s argument '{param.type} {param.name}'"
+    if isinstance(param.type, Opaque):
+        return None
+    if not isinstance(param.type, Pointer | Image):
+        return scalars.packer(param.type, where)(value)
+    if value is None:
+        return Memory()
+    if not param.is_memory:
+        nbytes = value.size if type(value).__name__ == "LocalMemory" else value
+        if not isinstance(nbytes, int | np.integer) or not 0 < nbytes < 2**31:
+            raise ArgumentError(f"{where} needs its size in bytes, not {scalars.shown(value)}.")
+        return Memory(int(nbytes))
+    array = np.asarray(value)
+    if isinstance(param.type, Image):
+        return Memory(array.nbytes, None, array.shape[: 3 if "3d" in param.type.name else 2][::-1])
+    if not array.ndim or not dtypes.fits(array.dtype, param.type.target):
+        wanted = dtypes.describe(param.type.target)
+        raise ArgumentError(
+            f"{where} needs an array of {wanted}, or nothing; not {scalars.shown(value)}."
+        )
+    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return Memory(array.nbytes, native.reshape(-1).view(np.uint8))
