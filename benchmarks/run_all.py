@@ -15,6 +15,7 @@ for script, *args in (
     ["scaling.py"],
     ["prediction.py"],
     ["replay_fidelity.py"],
+    ["first_prediction.py"],
 ):
     print(f"\n$ python benchmarks/{script}", *args, flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(script), *args], check=True)

@@ -8,12 +8,13 @@ by `benchmarks/registers.py` against ptxas for sm_90.
 import math
 
 from hetsched.kernel import ir
-from hetsched.kernel.loops import root
+from hetsched.kernel.loops import changes, root
 from hetsched.kernel.types import ArrayOf, Image, Opaque, Type
 
-WEIGHTS = (1.9, 0.2, 0.1, 0.2, 0.0)
+WEIGHTS = (2.397, 0.026, 0.084, 0.754)
 """Of `features`, for the logarithm of the count."""
 MAX_REGISTERS = 255
+_RESERVED = 8
 _MAX_ARRAY_WORDS = 64
 """A larger private array goes to memory."""
 _Live = frozenset[ir.Variable]
@@ -21,7 +22,15 @@ _Live = frozenset[ir.Variable]
 
 def estimate_registers(module: ir.Module, kernel: ir.Function) -> int:
     log = sum(w * x for w, x in zip(WEIGHTS, features(module, kernel), strict=True))
-    return min(round(math.exp(log)), MAX_REGISTERS)
+    return min(max(round(math.exp(log)), least_registers(module, kernel)), MAX_REGISTERS)
+
+
+def least_registers(module: ir.Module, kernel: ir.Function) -> int:
+    """What a loop carries from round to round cannot be scheduled away."""
+    liveness = _Liveness(module, {}, frozenset(kernel.params))
+    liveness.of(kernel)
+    carried = (live & set(changes(loop.body)) for loop, live in liveness.in_loop.items())
+    return _RESERVED + max((sum(_words(v.type) for v in live) for live in carried), default=0)
 
 
 def features(module: ir.Module, kernel: ir.Function) -> tuple[float, ...]:
@@ -30,7 +39,7 @@ def features(module: ir.Module, kernel: ir.Function) -> tuple[float, ...]:
     loops = [node for node in nodes if isinstance(node, ir.Loop)]
     unrollable = any(isinstance(n, ir.Deref) for loop in loops for n in loop.body.walk())
     live = live_words(module, kernel)
-    return (1.0, math.log1p(live), math.log1p(accesses), float(unrollable), live / 100)
+    return (1.0, math.log1p(live), math.log1p(accesses), float(unrollable))
 
 
 def live_words(module: ir.Module, kernel: ir.Function) -> int:
@@ -49,7 +58,7 @@ class _Liveness:
     def __init__(self, module: ir.Module, done: dict[ir.Function, int], free: _Live) -> None:
         self._module, self._done, self._free = module, done, free
         self._peak = 0
-        self._in_loop: dict[ir.Loop, _Live] = {}
+        self.in_loop: dict[ir.Loop, _Live] = {}
 
     def of(self, function: ir.Function) -> int:
         if function not in self._done:
@@ -73,9 +82,9 @@ class _Liveness:
                 return self._before(node.value, live | self._before(node.body, live))
             case ir.Loop():
                 round = ir.Block(tuple(filter(None, (node.condition, node.body, node.step))))
-                if node not in self._in_loop:
-                    self._in_loop[node] = self._before(round, frozenset())
-                live |= self._in_loop[node]
+                if node not in self.in_loop:
+                    self.in_loop[node] = self._before(round, frozenset())
+                live |= self.in_loop[node]
                 return self._before(node.start, live | self._before(round, live))
             case ir.Declare():
                 return self._before(node.value, live - {node.variable})

@@ -15,6 +15,7 @@ from hetsched.predict.occupancy import occupancy_of
 from hetsched.predict.profiles import GpuProfile, Profile
 
 _WORTH_SAYING = 1.03
+_ALWAYS_WORTH_SAYING = ("uncoalesced access", "bank conflicts")
 _WORTH_STAGING = 3.0
 _TILE = 16
 
@@ -41,7 +42,8 @@ def advise(counts: Counts, profile: Profile, where: _Where) -> list[Advice]:
     now = models.seconds(counts, profile)
     found = []
     for cause, benefit, changed, text in _changes(counts, profile, where):
-        if now / (then := models.seconds(changed, profile)) >= _WORTH_SAYING:
+        least = 1.001 if cause in _ALWAYS_WORTH_SAYING else _WORTH_SAYING
+        if now / (then := models.seconds(changed, profile)) >= least:
             found.append(Advice(cause, benefit, now / then, now - then, text))
     return sorted(found, key=lambda advice: -advice.speedup)
 

@@ -1,7 +1,7 @@
 """One price for every (work, device, variant), from the best evidence there is."""
 
 import math
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -23,6 +23,7 @@ _NEWS_SECONDS = 5e-6
 _KERNELS_COMPARED = 128
 _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
+_SPIKE = 4.0
 _MODEL_RATIO_SIGMA = 0.7
 _UNKNOWN_SIGMA = 2.0
 _UNKNOWN_SECONDS_PER_ITEM = 5e-9
@@ -72,6 +73,8 @@ class Predictor:
         """By kernel and variant, then by device key."""
         self._ratios: dict[tuple[str, str], tuple[int, SpeedRatio | None]] = {}
         self._surprises: dict[str, list[tuple[Series, float]]] = {}
+        self._second_runs: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=5))
+        self._first_run_factors: dict[str, float] = {}
 
     # Learning
 
@@ -111,9 +114,13 @@ class Predictor:
                 curve.told.pop(curve.series.popitem(last=False)[0], None)
         else:
             curve.series.move_to_end(work)
-            if key in self._surprises or not 1 / _SURPRISE < seconds / series.seconds < _SURPRISE:
+            spike = series.count == 1 and self._doubt_first_runs(key, seconds / series.recent[0])
+            usual = 1 / _SURPRISE < seconds / series.seconds < _SURPRISE
+            if not spike and (key in self._surprises or not usual):
                 self._follow_pace(key, series, seconds)
         series.add(seconds)
+        if series.count == 1:
+            series.seconds *= self._first_run_factors.get(key, 1.0)
         curve.runs += 1
         told = curve.told.get(work, 0.0)
         moved = abs(series.seconds - told) > _NEWS_SECONDS and not (
@@ -141,6 +148,26 @@ class Predictor:
         if curve is None:
             curve = curves[key] = _Curve()
         return curve
+
+    def _doubt_first_runs(self, key: str, ratio: float) -> bool:
+        """Note a second run's ratio to the first, and say whether the first was a spike.
+
+        While most are, the device's other lone timings are taken to be spikes too.
+        """
+        ratios = self._second_runs[key]
+        ratios.append(ratio)
+        usual = median(ratios) if len(ratios) >= 3 else 1.0
+        factor = usual if usual * _SPIKE < 1 else 1.0
+        if not 1 / _SURPRISE < factor / self._first_run_factors.get(key, 1.0) < _SURPRISE:
+            self._first_run_factors[key] = factor
+            for curves in self._curves.values():
+                if (curve := curves.get(key)) is not None:
+                    curve.fit = None
+                    for series in curve.series.values():
+                        if series.count == 1:
+                            series.seconds = series.recent[0] * factor
+            self.revision += 1
+        return ratio * _SPIKE < 1
 
     def _follow_pace(self, key: str, series: Series, seconds: float) -> None:
         """When unrelated work changes speed together, the device has changed: rescale it all."""
@@ -180,7 +207,7 @@ class Predictor:
             low, high, samples = seconds / spread, seconds * spread, 0
         else:
             seconds, (low, high), basis = series.seconds, series.interval(), "history"
-            samples = series.count
+            samples, low = series.count, min(low, seconds)
             twin = self._twin_seconds(work, key, curves) if samples <= 5 else 0.0
             if twin and seconds > twin * _TWIN_DOUBT:
                 seconds, low, basis = twin, twin / 1.5, "an identical device"

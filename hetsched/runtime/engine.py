@@ -27,6 +27,7 @@ from hetsched.runtime.worker import Worker
 
 FAILURES_BEFORE_SET_ASIDE = 3
 _FEW = 4
+_CATCH_UP_SECONDS = 0.02
 BACKLOG_STEP = 1024
 """At each so many pending jobs, the submitter lets the workers catch up if they can."""
 
@@ -134,8 +135,11 @@ class Engine:
 
     def is_idle(self, patience: float = 0.0) -> bool:
         """Whether no job is pending, after waiting that long for the last few. Needs the lock."""
-        if patience and 0 < len(self._pending) <= _FEW:
-            self._await_idle(patience)
+        if patience and (pending := self._pending):
+            # A stream of tiny launches that has fallen behind would never catch up by itself.
+            tiny = next(iter(pending)).tiny and next(reversed(pending)).tiny
+            if tiny or len(pending) <= _FEW:
+                self._await_idle(_CATCH_UP_SECONDS if tiny else patience)
         return not self._pending and not self.refusal and self._deferred is None
 
     def _await_idle(self, seconds: float) -> None:
@@ -159,7 +163,7 @@ class Engine:
         """Keep a stream of tiny jobs from piling up, without ever waiting on slow ones."""
         with self.lock:
             while before := len(self._pending):
-                self._await_idle(0.02)
+                self._await_idle(_CATCH_UP_SECONDS)
                 if before - len(self._pending) < 32:
                     return
 

@@ -39,6 +39,7 @@ class Grid:
                 self.left_out[station.id] = why
         self.express: Any = None
         """The standing decision for tiny launches, if there is one."""
+        self.was_tiny = False
         self.launched_on: set[str] = set()
         self.fitting: dict[str, Kernel] = {}
         """The built kernel on each device where it has been found to take this grid."""

@@ -228,6 +228,7 @@ class Launch(Task):
         self.note_run(
             grant, self.work, end, (seconds if sound else 0.0, transfer, build), station.moved
         )
+        self.grid.was_tiny = seconds < TINY_SECONDS
         if not sound:
             self.future.kernel_seconds = wall
         elif self.when_tiny is not None and seconds < TINY_SECONDS and grant.costs:

@@ -139,7 +139,7 @@ class Kernel:
             self._analysis.consider(task, asked=False)
         foreign = task.bound.foreign
         if self._suits_express and key is None and not task.borrowed:
-            task.when_tiny = self._open_express
+            task.when_tiny, task.tiny = self._open_express, grid.was_tiny
         future = self._engine.submit(task)
         # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
         for array, copy in foreign:

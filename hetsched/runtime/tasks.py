@@ -45,6 +45,8 @@ class Task(Job):
     after: tuple[int, ...] = ()
     pin: Pin | None = None
     arrival = 0.0
+    tiny = False
+    """The last launch like it took microseconds."""
     started = False
     in_caller = False
     """The submitting thread, not a worker, is running it."""

@@ -122,3 +122,10 @@ sizes = st.builds(work, st.integers(0, 2**40), st.integers(-(2**31), 2**31))
 def test_any_history_gives_a_positive_finite_ordered_prediction(runs, query):
     prediction = predict(taught(*runs), query)
     assert 0 < prediction.low <= prediction.seconds <= prediction.high < math.inf
+
+
+def test_when_first_runs_prove_to_be_spikes_the_other_lone_timings_are_doubted():
+    sizes = [work(100, kernel=name) for name in "abcde"]
+    predictor = taught(*((size, GPU, 0.4) for size in sizes), *((s, GPU, 0.001) for s in sizes[:3]))
+    assert predict(predictor, sizes[4], GPU).seconds == pytest.approx(0.001)
+    assert predict(predictor, sizes[0], GPU).seconds == pytest.approx(0.001)
