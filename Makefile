@@ -20,7 +20,7 @@ bench: setup
 
 setup: .venv/installed second-runtime
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml hetsched/runtime/commands/layer.c
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hetsched needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[cpu,dev]'

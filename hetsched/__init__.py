@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hetsched.runtime.array import Array
     from hetsched.runtime.explaining import explain
     from hetsched.runtime.future import JobFuture
+    from hetsched.runtime.leases import lease, per_context
     from hetsched.runtime.program import Kernel, Program
     from hetsched.runtime.runtime import Runtime
 
@@ -55,6 +56,8 @@ __all__ = [
     "VerificationError",
     "analyze",
     "explain",
+    "lease",
+    "per_context",
 ]
 
 _MODULES = {
@@ -72,6 +75,8 @@ _MODULES = {
     "Explanation": "predict.explanation",
     "analyze": "kernel.analysis",
     "explain": "runtime.explaining",
+    "lease": "runtime.leases",
+    "per_context": "runtime.leases",
 }
 
 

@@ -54,6 +54,18 @@ class HistoryError(HetschedError):
     """The history cannot be read or written."""
 
 
+class DaemonError(HetschedError):
+    """The daemon cannot be started, reached or understood."""
+
+
+class CommandError(HetschedError):
+    """A program cannot be run. `status` is what a shell would exit with."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class FormatError(HetschedError, ValueError):
     """A file's contents cannot be understood."""
 

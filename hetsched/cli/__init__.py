@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from hetsched import __version__
-from hetsched.cli import calibrate, demo, devices, explain, history, replay
+from hetsched.cli import calibrate, daemon, demo, devices, explain, history, replay, run
 from hetsched.cli.output import note
 from hetsched.errors import HetschedError
 
@@ -26,6 +26,10 @@ app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(explain.explain)
 app.command()(calibrate.calibrate)
+app.command(context_settings=run.RUN_SETTINGS)(run.run)
+app.command()(run.batch)
+app.command()(daemon.top)
+app.add_typer(daemon.app, name="daemon")
 app.add_typer(history.app, name="history")
 
 
@@ -45,7 +49,7 @@ def main() -> None:
         app(prog_name="hetsched")
     except HetschedError as error:
         note(f"error: {error}")
-        sys.exit(2)
+        sys.exit(getattr(error, "status", 2))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-from hetsched.core.values import Cost, Demand, Device, format_seconds
+from hetsched.core.values import Cost, Demand, Device, Work, format_seconds
 
 
 class Job:
@@ -17,16 +17,26 @@ class Job:
         "grant",
         "group",
         "id",
+        "memory",
         "owner",
         "priority",
+        "token",
         "turn",
+        "work",
     )
+
+    work: Work
+    """Set before the job asks for a device."""
 
     def __init__(self, id: int, priority: int = 0, owner: str = "") -> None:
         self.id = id
         self.priority = priority
         """Higher goes first."""
         self.owner = owner
+        self.memory = 0
+        """Bytes to book on its device."""
+        self.token = ""
+        """Marks the processes that inherit its grant."""
         # The rest is the scheduler's to change.
         self.blockers = 0
         """Unfinished jobs that this one comes after."""

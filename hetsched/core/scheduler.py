@@ -37,6 +37,11 @@ class Scheduler:
         self.wake_at: float | None = None
         """When to call `decide` if nothing else happens first."""
         self.running: dict[str, Grant] = {}
+        self.favoured: Job | None = None
+        """A job that is owed its turn. It goes next, unless one of higher priority waits."""
+        self.changes: dict[Job, Demand | None] = {}
+        """While diverted: each ready job's new demand, or None where the old one is void."""
+        self._diverted = False
         self._make_policy = policy
         self._pricer = pricer
         self._priced_revision = pricer.revision
@@ -99,6 +104,8 @@ class Scheduler:
             self._withdraw(job, job.group, chosen=False)
         elif job in self._parked:
             del self._parked[job]
+            if self._diverted:
+                self.changes[job] = None
         else:
             return
         self._admit(job)
@@ -113,6 +120,22 @@ class Scheduler:
         self.view.now = now
         del self.view.devices[id]
         self._rebuild()
+
+    def divert(self, diverted: bool) -> None:
+        """Leave the choice of devices to another scheduler, or take it back.
+
+        Meanwhile ready jobs appear in `changes`, and start by `assign`.
+        """
+        self._diverted, self.changes = diverted, {}
+        self._rebuild()
+
+    def is_free(self, device: str) -> bool:
+        return device in self._free
+
+    def assign(self, job: Job, device: str, why: str, costs: dict[str, Cost]) -> Grant:
+        """Start a diverted job on a free device."""
+        del self._parked[job]
+        return self._occupy(job, self._free[device], why, costs)
 
     # Decisions
 
@@ -143,11 +166,17 @@ class Scheduler:
     def _next_grant(self) -> Grant | None:
         free = list(self._free.values())
         oldest = next(iter(self._waiting))
+        owed, why = self.favoured, "its client had had less than its share"
         if self._turn - oldest.turn > PATIENCE and self._starved(oldest):
-            device = self._best_device(oldest)
+            owed, why = oldest, "it had waited too long"
+        elif owed is not None and (owed.group is None or self._outranked(owed)):
+            owed = None
+        if owed is not None:
+            device = self._best_device(owed)
             if device.id in self._free:
-                self._last_aged_turn = self._turn
-                return self._start(Choice(oldest, device, "it had waited too long"), chosen=False)
+                if owed is oldest:
+                    self._last_aged_turn = self._turn
+                return self._start(Choice(owed, device, why), chosen=False)
             # Keep its hardware from being taken piece by piece.
             free = [d for d in free if d.id not in self._rivals[device.id]]
             if not free:
@@ -160,6 +189,9 @@ class Scheduler:
             return None
         choice = Choice(oldest, self._best_device(oldest), "nothing else was running")
         return self._start(choice, chosen=False)
+
+    def _outranked(self, job: Job) -> bool:
+        return any(p > job.priority and self._levels[p].size for p in self._priorities[-2:])
 
     def _starved(self, job: Job) -> bool:
         patience = PATIENCE + 2 * min(self._peak_backlog, MAX_COUNTED_BACKLOG)
@@ -182,15 +214,19 @@ class Scheduler:
                 f"The policy chose job {job.id} for {device.id}. It must choose a waiting job "
                 "and a free device that is in that job's group.seconds."
             )
+        grant = self._occupy(job, device, why, group.costs)
+        self._withdraw(job, group, chosen)
+        return grant
+
+    def _occupy(self, job: Job, device: Device, why: str, costs: dict[str, Cost]) -> Grant:
         now = self.view.now
-        job.grant = self.running[device.id] = Grant(job, device, now, why, group.costs)
-        span = (now, now + group.seconds[device.id])
+        job.grant = self.running[device.id] = Grant(job, device, now, why, costs)
+        span = (now, now + costs[device.id].seconds)
         held = self.view.held
         for id in self._rivals[device.id]:
             if self._free.pop(id, None) is not None or held[id][1] < span[1]:
                 held[id] = span
         self._turn += 1
-        self._withdraw(job, group, chosen)
         return job.grant
 
     def _next_overrun(self) -> float | None:
@@ -211,6 +247,9 @@ class Scheduler:
                 break
         else:
             self._parked[job] = None
+            return
+        if self._diverted:
+            self._parked[job], self.changes[job] = None, demand
             return
         level = self._levels.get(job.priority)
         if level is None:
@@ -276,6 +315,8 @@ class Scheduler:
             rivals.sort(key=id.__eq__)
         self._mark_free_devices()
         jobs = [*self._waiting, *self._parked]
+        if self._diverted:
+            self.changes = dict.fromkeys(jobs)
         self._waiting.clear()
         self._parked.clear()
         self._levels.clear()

@@ -55,7 +55,6 @@ class Recorder:
         return self._guarded(lambda: self._reader.measured_sketches(device, latest)) or []
 
     def record_sketch(self, sketched: Sketched) -> None:
-        """It is written with the next runs."""
         self._sketches.append(sketched)
 
     def copies(self) -> dict[str, list[tuple[int, float]]]:
@@ -64,6 +63,10 @@ class Recorder:
     def add_device(self, device: Device) -> None:
         devices = (*self._session.devices, device)
         self._session = msgspec.structs.replace(self._session, devices=devices)
+
+    def note_in_place(self, id: str) -> None:
+        in_place = tuple({*self._session.in_place, id})
+        self._session = msgspec.structs.replace(self._session, in_place=in_place)
 
     def record(self, run: Run) -> None:
         self._runs.append(run)
@@ -93,13 +96,11 @@ class Recorder:
 
     def _flush(self) -> None:
         runs = [self._runs.popleft() for _ in range(len(self._runs))]
-        if not runs:
+        if not runs and not self._sketches:
             return
         counted = [self._sketches.popleft() for _ in range(len(self._sketches))]
-        if (
-            self._guarded(lambda: self._writer.add([Batch(self._session, runs)], (), counted))
-            is None
-        ):
+        batches = [Batch(self._session, runs)] if runs else []
+        if self._guarded(lambda: self._writer.add(batches, (), counted)) is None:
             room = MAX_UNWRITTEN_RUNS - len(self._runs)
             self._runs.extendleft(runs[: -room - 1 : -1])
         else:

@@ -40,6 +40,8 @@ def _create(db: Database) -> None:
         pk="id",
     )
     db.table("sketches").create_index(["kernel", "device", "work"], unique=True)
+    db.table("outcomes").create({"id": int, "kernel": str, "device": str, "outcome": str}, pk="id")
+    db.table("outcomes").create_index(["kernel", "device"], unique=True)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 

@@ -18,7 +18,8 @@ from sqlite_utils import Database
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
-from hetsched.history import schema, sketches
+from hetsched.history import outcomes, schema, sketches
+from hetsched.history.outcomes import Outcome
 from hetsched.history.records import Batch, Moment, Session, Shape, Sketched, work_text
 
 FILE_NAME = "history.sqlite"
@@ -80,6 +81,10 @@ class Store:
     def measured_sketches(self, device: str, latest: int) -> list[tuple[Sketched, float]]:
         with self._open() as db:
             return sketches.measured(db, device, latest)
+
+    def outcomes(self, kernel: str) -> dict[str, Outcome]:
+        with self._open() as db:
+            return outcomes.of_kernel(db, kernel)
 
     def copies(self) -> dict[str, list[tuple[int, float]]]:
         """Recent transfers by device key, as bytes and seconds."""
@@ -156,13 +161,17 @@ class Store:
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
+    def add_outcome(self, kernel: str, device: str, outcome: Outcome) -> None:
+        with self._open(write=True) as db:
+            outcomes.add(db, kernel, device, outcome)
+
     def prune(self, keep: int | None, before: float | None, kernels: Iterable[str]) -> int:
         """Forget all but `keep` runs, all from `before` a time, and all of `kernels`."""
         with self._open(write=True) as db:
             count: int = db.table("runs").count
             for kernel in kernels:
-                db.execute("DELETE FROM shapes WHERE kernel = ?", [kernel])
-                db.execute("DELETE FROM sketches WHERE kernel = ?", [kernel])
+                for table in ("shapes", "sketches", "outcomes"):
+                    db.execute(f"DELETE FROM {table} WHERE kernel = ?", [kernel])
             if before is not None:
                 db.execute("DELETE FROM shapes WHERE updated < ?", [before])
                 started = "(SELECT started FROM sessions WHERE id = session)"
@@ -244,7 +253,9 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
         _text(session.devices),
         _text(session.in_place),
     )
-    upsert = "ON CONFLICT (uuid) DO UPDATE SET devices = excluded.devices"
+    upsert = (
+        "ON CONFLICT (uuid) DO UPDATE SET devices = excluded.devices, in_place = excluded.in_place"
+    )
     sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?) {upsert}", row)
     (session_id,) = sql("SELECT id FROM sessions WHERE uuid = ?", [session.uuid]).fetchone()
     jobs = [run.job for run in runs] or [0]

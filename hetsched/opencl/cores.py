@@ -48,6 +48,17 @@ def pin(cores: Collection[int], thread: int = 0) -> None:
 
 
 @contextlib.contextmanager
+def pinned(cores: Collection[int]) -> Iterator[None]:
+    """Confine the calling thread for the length of the block."""
+    before = allowed_cores() if cores else ()
+    pin(cores)
+    try:
+        yield
+    finally:
+        pin(before)
+
+
+@contextlib.contextmanager
 def new_threads() -> Iterator[list[int]]:
     """Collect the native threads that start during the block and have no name of their own.
 

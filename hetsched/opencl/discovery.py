@@ -76,6 +76,15 @@ def survey(
 
 def open_drivers(selection: Selection, folder: Path) -> list[Driver]:
     """A context for each usable selected device. A device keeps one for the process's life."""
+    usable = usable_devices(selection, folder)
+    assert _process is not None
+    with _lock, icd.environment(_process.limits):
+        for found in usable:
+            found.driver = found.driver or _open(found, _process.allowed)
+    return [found.driver for found in usable if found.driver]
+
+
+def usable_devices(selection: Selection, folder: Path) -> list[Found]:
     chosen, notes = survey(selection, folder)
     problems = [f"{found.device.id}: {found.problem}." for found in chosen if found.problem]
     usable = [found for found in chosen if not found.problem]
@@ -84,11 +93,7 @@ def open_drivers(selection: Selection, folder: Path) -> list[Driver]:
     for selector in parse_selectors(selection or os.environ.get("HETSCHED_DEVICES")):
         if not any(selector.matches(found.device) for found in usable):
             raise DeviceError(" ".join([f"No usable device matches '{selector}'.", *problems]))
-    assert _process is not None
-    with _lock, icd.environment(_process.limits):
-        for found in usable:
-            found.driver = found.driver or _open(found, _process.allowed)
-    return [found.driver for found in usable if found.driver]
+    return usable
 
 
 def no_device(details: list[str]) -> DeviceError:

@@ -5,8 +5,10 @@ import ctypes
 import os
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 UNREGISTERED_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so")
@@ -101,3 +103,36 @@ def _registered(folder: Path) -> list[str]:
 
 def _stem(library: str) -> str:
     return Path(library).name.partition(".so")[0]
+
+
+def way_to(device: Any) -> tuple[str, str, int, str]:
+    """A device's library, its platform's name, its index there, and its UUID if it has one."""
+    platform = device.platform
+    folder = Path(os.environ.get("OCL_ICD_VENDORS") or SYSTEM_VENDORS)
+    named = os.environ.get("OCL_ICD_FILENAMES", "").split(":")
+    candidates = [
+        *_registered(folder),
+        *driver_libraries()[0],
+        *driver_libraries()[1],
+        *filter(None, named),
+    ]
+    library = next((name for name in candidates if platform.int_ptr in _platforms_of(name)), "")
+    id = ""
+    with contextlib.suppress(Exception):
+        id = str(uuid.UUID(bytes=bytes(device.uuid_khr)))
+    return library, platform.name, platform.get_devices().index(device), id
+
+
+def _platforms_of(library: str) -> list[int]:
+    """Ask a loaded driver the way that the loader does."""
+    with contextlib.suppress(OSError, AttributeError):
+        find = ctypes.CDLL(library, mode=os.RTLD_NOLOAD).clGetExtensionFunctionAddress
+        find.restype = ctypes.c_void_p
+        if address := find(b"clIcdGetPlatformIDsKHR"):
+            platforms = (ctypes.c_void_p * 64)()
+            signature = ctypes.CFUNCTYPE(
+                ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p
+            )
+            signature(address)(len(platforms), platforms, None)
+            return [platform for platform in platforms if platform]
+    return []

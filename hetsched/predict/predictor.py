@@ -76,6 +76,9 @@ class Predictor:
         self._second_runs: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=5))
         self._first_run_factors: dict[str, float] = {}
 
+    def add_device(self, device: Device) -> None:
+        self._models[device.key], self._kinds[device.key] = device.model, device.kind
+
     # Learning
 
     def restore(

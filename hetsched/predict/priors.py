@@ -30,8 +30,9 @@ class Priors:
         if len(self._kernels) > _MAX_KERNELS:
             self._kernels.popitem(last=False)
 
-    def sizes(self, kernel: str) -> list[Work]:
-        return list(self._kernels.get(kernel, ()))
+    def sizes(self, kernel: str, key: str = "") -> list[Work]:
+        """Those that were counted, for that device or for any."""
+        return [work for work, by in self._kernels.get(kernel, {}).items() if not key or key in by]
 
     def get(self, work: Work, key: str) -> Prior | None:
         sizes = self._kernels.get(work.kernel)

@@ -11,7 +11,6 @@ from hetsched.core.records import Run
 from hetsched.core.values import Work
 from hetsched.errors import FormatError
 from hetsched.history.records import Session, Shape
-from hetsched.history.summary import device_id
 from hetsched.predict.series import Series
 from hetsched.replay.workload import MAX_JOBS, MAX_SECONDS
 from hetsched.textfile import json_lines
@@ -88,34 +87,36 @@ def build_trace(
 ) -> Trace:
     """From sessions on the same devices. `shapes` add what other runs measured of their kernels."""
     trace = Trace()
-    keys = set()
+    ids_by_key = {}
     for session, _ in sessions:
         for d in session.devices:
-            keys.add(d.key)
+            ids_by_key[d.key] = d.id
             resources = tuple(sorted(d.resources))
             trace.devices[d.id] = TraceDevice(
                 d.id, d.kind, resources, d.name, d.vendor, d.id in session.in_place
             )
     times: dict[Work, dict[str, float]] = {run.work: {} for _, runs in sessions for run in runs}
     for shape in shapes:
-        if shape.device in keys and shape.recent:
-            times.setdefault(shape.work, {})[device_id(shape.device)] = Series(shape.recent).seconds
+        if shape.device in ids_by_key and shape.recent:
+            times.setdefault(shape.work, {})[ids_by_key[shape.device]] = Series(
+                shape.recent
+            ).seconds
     ids = {work: id for id, work in enumerate(times)}
     trace.works = {
         id: TraceWork(id, **work._asdict(), seconds=times[work]) for work, id in ids.items()
     }
     for session, runs in sessions:
-        jobs = [_job(run, ids[run.work], len(session.devices)) for run in runs]
+        jobs = [_job(run, ids[run.work], ids_by_key) for run in runs]
         trace.runs.append((TraceRun(session.uuid, session.policy), jobs))
     return trace
 
 
-def _job(run: Run, work: int, devices: int) -> TraceJob:
+def _job(run: Run, work: int, devices: dict[str, str]) -> TraceJob:
     times = (run.arrival, run.start, run.end, run.kernel_seconds, run.transfer_seconds)
     rounded: Any = [round(t, 9) for t in (*times, run.build_seconds, run.predicted_seconds)]
-    allowed = run.allowed if len(run.allowed) < devices else ()
+    allowed = run.allowed if len(run.allowed) < len(devices) else ()
     rest: Any = (run.moved_bytes, run.variant, run.priority, run.after, run.uses, allowed)
-    return TraceJob(run.job, work, device_id(run.device), *rounded, *rest)
+    return TraceJob(run.job, work, devices[run.device], *rounded, *rest)
 
 
 def write_trace(trace: Trace, out: IO[bytes]) -> None:

@@ -16,9 +16,9 @@ from typing import Any
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Device
+from hetsched.daemon.local import LocalBroker
 from hetsched.errors import DependencyError, DriverError, HetschedError, HetschedWarning, UsageError
 from hetsched.runtime import ordering
-from hetsched.runtime.broker import LocalBroker
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.host_memory import HostMemory
 from hetsched.runtime.station import Station
@@ -153,7 +153,7 @@ class Engine:
         """Leave to a worker a task that the caller started while the engine was idle."""
         self.register(task)
         ordering.enter(task, task.managed)
-        (grant,) = self.broker.request(task, (), task.arrival)
+        grant = self.broker.adopt(task, task.arrival)
         assert grant.device is not None
         self.mark_started(task, grant)
         self.workers[grant.device.id].post(self._execute, task, grant, task.run)

@@ -80,6 +80,8 @@ class Express:
             ):
                 self._grid.express = None
                 return None
+            if not engine.broker.may_use(self.device):
+                return None
             nbytes, uses, written = 0, [], []
             for i, param, passed in signature.memory:
                 array = args[i]
@@ -134,9 +136,9 @@ class Express:
         fields = (seconds, 0.0, 0.0, 0, self._predicted, 0, (), uses, self._allowed, "")
         run = _new(Run, (engine.next_id(), work, device.key, "", *moments, *fields))
         if 0.0 < seconds < TINY_SECONDS:
-            engine.broker.record(run)
+            engine.broker.record(run, self.device)
         else:
-            engine.broker.learn(run)
+            engine.broker.learn(run, self.device)
             self._left -= LAUNCHES_PER_DECISION // 4
         future = JobFuture.finished(
             engine, work.name, self._grant, self._left_out, start, end, seconds

@@ -50,6 +50,7 @@ class Launch(Task):
         self.bound = bound
         self.work = work
         self.borrowed = bound.borrowed
+        self.memory = bound.nbytes
 
     # Where it can run
 

@@ -5,15 +5,31 @@ import ctypes
 import os
 import sys
 import traceback
+from typing import Any
 
+from hetsched.core.values import Device
 from hetsched.opencl.discovery import FORKED
 from hetsched.runtime.engine import Engine
 
-_open: dict[Engine, None] = {}
+_open: dict[Engine, Any] = {}
+"""Each with its `Runtime`."""
 
 
-def opened(engine: Engine) -> None:
-    _open[engine] = None
+def opened(engine: Engine, runtime: object) -> None:
+    _open[engine] = runtime
+
+
+def current_runtime() -> Any:
+    """The one whose grant this thread is inside, else the last that was opened, else None."""
+    engines = [engine for engine in list(_open) if not engine.refusal]
+    inside = [engine for engine in engines if engine.thread.outer is not None]
+    return _open.get((inside or engines)[-1]) if engines else None
+
+
+def held_device() -> Device | None:
+    """The device of the lease or the submitted function that this thread is inside."""
+    outers = (engine.thread.outer for engine in list(_open))
+    return next((outer.future.device for outer in outers if outer is not None), None)
 
 
 def close(engine: Engine) -> BaseException | None:
@@ -21,7 +37,7 @@ def close(engine: Engine) -> BaseException | None:
     if engine not in _open:
         return None
     engine.wait(closing=True)
-    if _open.pop(engine, engine) is None:
+    if _open.pop(engine, None) is not None:
         engine.stop()
     return engine.take_unread()
 

@@ -11,15 +11,18 @@ import numpy.typing as npt
 
 from hetsched.core.policy import Policy
 from hetsched.core.values import Device
-from hetsched.errors import ArgumentError, UsageError
+from hetsched.daemon.link import Link
+from hetsched.daemon.processes import GRANT_VARIABLE
+from hetsched.daemon.shared import SharedBroker
+from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.home import Home, host_folder
 from hetsched.kernel.source import Source, load_source
 from hetsched.opencl import discovery
+from hetsched.opencl.driver import Driver
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
 from hetsched.runtime.analyst import Analyst
 from hetsched.runtime.array import Array, array_of, new_array
-from hetsched.runtime.broker import LocalBroker
 from hetsched.runtime.call import Call
 from hetsched.runtime.engine import Engine
 from hetsched.runtime.future import JobFuture
@@ -42,6 +45,8 @@ class Runtime:
         device_memory: The most bytes to use on each device. Implies `zero_copy=False`.
         zero_copy: Let CPU devices work directly on host memory.
         snapshot_bytes: Submitting blocks while copies of NumPy inputs take more than this.
+        daemon: Join the daemon whenever one runs. Its policy then decides, and its devices
+            are the default.
     """
 
     def __init__(
@@ -54,25 +59,48 @@ class Runtime:
         device_memory: int | None = None,
         zero_copy: bool = True,
         snapshot_bytes: int = 1 << 30,
+        daemon: bool = True,
     ) -> None:
         for name, value in (("device_memory", device_memory), ("snapshot_bytes", snapshot_bytes)):
             if value is not None and not (isinstance(value, int | np.integer) and value > 0):
                 raise UsageError(f"{name} must be a number of bytes above zero, not {value!r}.")
         self._folder = host_folder(home)
-        drivers = discovery.open_drivers(devices, self._folder)
-        self.devices: tuple[Device, ...] = tuple(driver.device for driver in drivers)
-        self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES"))
+        # Inside a grant, the device is this process's already.
+        held = lifetime.held_device()
+        granted = held is not None or bool(os.environ.get(GRANT_VARIABLE))
+        link = Link(self._folder) if daemon and not granted else None
+        with contextlib.ExitStack() as undo:
+            if link is not None:
+                undo.callback(link.close)
+            drivers = self._open_drivers(devices, link, held)
+            self.devices: tuple[Device, ...] = tuple(driver.device for driver in drivers)
+            stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
+            in_place = [station.id for station in stations if station.in_place]
+            broker = SharedBroker(self.devices, policy, self._folder, in_place, link)
+            undo.pop_all()
+        self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES") or granted)
         self._verify = verify
         self._placement = Placement(self.devices)
         self._programs: dict[Source, Program] = {}
-        stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
-        broker = LocalBroker(
-            self.devices, policy, self._folder, [s.id for s in stations if s.in_place]
-        )
-        self._engine = Engine(stations, broker, snapshot_bytes)
-        self._analyst = Analyst(self._engine, self._folder)
-        self._engine.when_stopped.append(self._analyst.close)
-        lifetime.opened(self._engine)
+        engine = self._engine = Engine(stations, broker, snapshot_bytes)
+        self._analyst = Analyst(engine, self._folder)
+        engine.when_stopped.append(self._analyst.close)
+        broker.start(engine.lock, lambda: engine.tell(broker.wake))
+        lifetime.opened(engine, self)
+
+    def _open_drivers(
+        self, devices: Selection, link: Link | None, held: Device | None
+    ) -> list[Driver]:
+        if held is not None:
+            drivers = discovery.open_drivers(devices or held, self._folder)
+            if own := [driver for driver in drivers if driver.device.id == held.id]:
+                return own
+            raise UsageError(f"A Runtime made inside a lease has only its device, {held.id}.")
+        if link and link.connection and not devices and not os.environ.get("HETSCHED_DEVICES"):
+            # This process may see other devices, or have fixed its cores already.
+            with contextlib.suppress(DeviceError, UsageError):
+                return discovery.open_drivers(link.connection.welcome.selection, self._folder)
+        return discovery.open_drivers(devices, self._folder)
 
     def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
         """Read OpenCL C from text or a `Path`. Each device builds it at the first launch."""
@@ -151,6 +179,10 @@ class Runtime:
             with engine.lock:
                 engine.add_device(host)
             allowed += (host.id,)
+        return self._submit_call(task, allowed)
+
+    def _submit_call(self, task: Call, allowed: tuple[str, ...]) -> JobFuture:
+        engine = self._engine
         self._placement.restrict(task, allowed)
         if shapes := engine.broker.read_history([task.work.kernel]):
             with engine.lock:

@@ -85,7 +85,7 @@ def test_runs_come_back_as_they_went_in(home):
 
 def test_a_later_runtime_predicts_from_an_earlier_ones_runs(open_runtime):
     first, second = launch(open_runtime), launch(open_runtime)
-    assert "(no history)" in first.reason and "(history)" in second.reason
+    assert "(the analytic model)" in first.reason and "(history)" in second.reason
     assert first.build_seconds > 0
 
 

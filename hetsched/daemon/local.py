@@ -43,8 +43,6 @@ class LocalBroker:
         self.recorder = Recorder(
             folder, Session(uuid.uuid4().hex, time.time(), name, tuple(devices), tuple(in_place))
         )
-        self.record = self.recorder.record
-        """Store a run that would teach the predictor nothing new."""
         self.expect, self.has_run = self.predictor.expect, self.predictor.has_run
         self.modelled = self.predictor.priors.sizes
         self._known_kernels: set[str] = set()
@@ -53,13 +51,28 @@ class LocalBroker:
 
     def request(self, job: Job, after: Iterable[Job], now: float) -> list[Grant]:
         self.scheduler.submit(job, after, now)
-        return self.scheduler.decide(now)
+        return self._decide(now)
+
+    def request_all(self, jobs: Iterable[Job]) -> list[Grant]:
+        """Independent jobs that are to be planned together."""
+        for job in jobs:
+            self.scheduler.submit(job, (), perf_counter())
+        return self.wake()
+
+    def may_use(self, device: str) -> bool:
+        """Whether a process with nothing pending may run a tiny job there without asking."""
+        return True
+
+    def adopt(self, job: Job, now: float) -> Grant:
+        """Grant such a job, which has outlasted its welcome, the device that it is running on."""
+        (grant,) = self.request(job, (), now)
+        return grant
 
     def release(self, job: Job, now: float, run: Run | None) -> list[Grant]:
-        if run is not None:
-            self.learn(run)
+        if run is not None and job.grant is not None and job.grant.device is not None:
+            self.learn(run, job.grant.device.id)
         self.scheduler.finish(job, now)
-        return self.scheduler.decide(now)
+        return self._decide(now)
 
     def hand_back(self, job: Job) -> list[Grant]:
         self.scheduler.hand_back(job, perf_counter())
@@ -73,13 +86,14 @@ class LocalBroker:
 
     def add_device(self, device: Device) -> None:
         self.recorder.add_device(device)
+        self.predictor.add_device(device)
         self.scheduler.add_device(device, perf_counter())
 
     def remove_device(self, id: str) -> None:
         self.scheduler.remove_device(id, perf_counter())
 
     def wake(self) -> list[Grant]:
-        return self.scheduler.decide(perf_counter())
+        return self._decide(perf_counter())
 
     @property
     def wake_at(self) -> float | None:
@@ -102,6 +116,10 @@ class LocalBroker:
         self._known_kernels.update(new)
         return self.recorder.shapes(new, 4 * MAX_SHAPES) + others
 
+    def forget_kernels(self) -> None:
+        """Their history is read again when they are next asked for."""
+        self._known_kernels.clear()
+
     def restore(self, shapes: Iterable[Shape]) -> None:
         for shape in shapes:
             if shape.recent:
@@ -112,9 +130,19 @@ class LocalBroker:
     def close(self) -> None:
         self.recorder.close()
 
-    def learn(self, run: Run) -> None:
+    def learn(self, run: Run, device: str) -> None:
         """Update the predictions by a run, and record it."""
         overhead = run.end - run.start - run.kernel_seconds - run.transfer_seconds
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
-        self.predictor.observe_costs(run.device, run.moved_bytes, run.transfer_seconds, overhead)
+        if run.kernel_seconds:
+            self.predictor.observe_costs(
+                run.device, run.moved_bytes, run.transfer_seconds, overhead
+            )
+        self.record(run, device)
+
+    def record(self, run: Run, device: str) -> None:
+        """Store a run without learning from it."""
         self.recorder.record(run)
+
+    def _decide(self, now: float) -> list[Grant]:
+        return self.scheduler.decide(now)

@@ -1,0 +1,213 @@
+"""`hetsched run` and `hetsched batch`."""
+
+import enum
+import os
+import re
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hetsched.cli.output import JsonFlag, console, note, print_json, progress
+from hetsched.errors import CommandError, UsageError
+
+RUN_SETTINGS = {"allow_interspersed_args": False}
+_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+
+
+class Kind(enum.StrEnum):
+    cpu = "cpu"
+    gpu = "gpu"
+    accelerator = "accelerator"
+
+
+_Allowed = Annotated[
+    str | None, typer.Option("--devices", help="Which of the daemon's devices it may have.")
+]
+_Pretend = Annotated[
+    Kind | None, typer.Option(help="The type that the device reports itself to be.")
+]
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    size: Annotated[
+        float | None,
+        typer.Option(help="The amount of work. Default: the bytes of the files named."),
+    ] = None,
+    selection: _Allowed = None,
+    priority: Annotated[int, typer.Option(min=-(2**62), max=2**62, help="Higher goes first.")] = 0,
+    memory: Annotated[
+        int, typer.Option(min=0, metavar="BYTES", help="The device memory that it needs.")
+    ] = 0,
+    pretend: _Pretend = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
+    ] = False,
+) -> None:
+    """Run any OpenCL program on the device that the daemon grants it."""
+    from hetsched.daemon.processes import GRANT_VARIABLE
+    from hetsched.runtime.commands.identity import Command
+    from hetsched.runtime.commands.placer import CommandJob, Placer
+
+    job = CommandJob(Command(command, size), priority, memory)
+    if os.environ.get(GRANT_VARIABLE):
+        if selection:
+            raise UsageError(
+                "Inside another `hetsched run` there is only its device. Leave out --devices."
+            )
+        os.execvp(command[0], command)
+    received = []
+    with Placer(job.command.name, selection, pretend) as placer:
+
+        def forward(number: int, _: object) -> None:
+            received.append(number)
+            # A terminal's Ctrl-C has reached the program already, and must not come twice.
+            typed = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
+            placer.forward(
+                0 if typed else number, stop=number not in (signal.SIGUSR1, signal.SIGUSR2)
+            )
+
+        _handle_signals(forward)
+        for _ in placer.run([job]):
+            if job.error:
+                raise CommandError(job.error, 126)
+            if verbose:
+                note(f"hetsched: {job.seconds:.3g} s, {job.launches} kernels on {job.reason}.")
+            if job.status == 0 and job.launches == 0:
+                note(
+                    f"hetsched: {job.command.name} launched no kernel on {job.device}, so its "
+                    "time is not learned."
+                )
+    _exit_like(-received[-1] if job.status is None else job.status)
+
+
+def batch(
+    file: Annotated[Path, typer.Argument(help="One command a line.")],
+    logs: Annotated[
+        Path | None, typer.Option(help="The folder for each job's output. Default: a new one.")
+    ] = None,
+    selection: _Allowed = None,
+    pretend: _Pretend = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a list of commands, planned together. The exit status is 1 if any failed."""
+    from hetsched.core.values import format_seconds
+    from hetsched.daemon.processes import GRANT_VARIABLE
+    from hetsched.report.terminal import table
+    from hetsched.runtime.commands.batch_file import read_batch
+    from hetsched.runtime.commands.placer import Placer
+
+    if os.environ.get(GRANT_VARIABLE):
+        raise UsageError("A batch cannot run inside `hetsched run`, which holds a device itself.")
+    jobs = read_batch(file)
+    received: list[int] = []
+    with (
+        Placer(f"batch {file.name}", selection, pretend) as placer,
+        progress(len(jobs) + 1) as step,
+    ):
+        logs = _log_folder(logs, file)
+        for line, job in jobs.items():
+            job.log = (
+                logs / f"{line:04}-{re.sub(r'[^A-Za-z0-9_.-]', '_', job.command.name)[:60]}.log"
+            )
+
+        def forward(number: int, _: object) -> None:
+            received.append(number)
+            placer.forward(number)
+
+        _handle_signals(forward)
+        step(f"Running {len(jobs)} commands")
+        began = time.perf_counter()
+        for count, job in enumerate(placer.run(list(jobs.values())), 1):
+            step(
+                f"{count}/{len(jobs)}: {job.command.name} on {job.device}, "
+                f"{_verdict(job.status, job.launches)}"
+            )
+        seconds = time.perf_counter() - began
+    entries: list[dict[str, Any]] = [
+        {
+            "line": line,
+            "command": job.command.argv,
+            "device": job.device or None,
+            "status": job.status,
+        }
+        | {
+            "seconds": job.seconds,
+            "launches": job.launches,
+            "log": str(job.log),
+            "reason": job.error or job.reason,
+        }
+        for line, job in jobs.items()
+    ]
+    failed = sum(job.status != 0 for job in jobs.values())
+    if json:
+        print_json({"seconds": seconds, "failed": failed, "jobs": entries})
+    else:
+        rows = [
+            [
+                e["line"],
+                shlex.join(e["command"])[:60],
+                e["device"] or "",
+                _verdict(e["status"], e["launches"]),
+                format_seconds(e["seconds"]),
+            ]
+            for e in entries
+        ]
+        good, took = len(jobs) - failed, format_seconds(seconds)
+        summary = f"\n{good} of {len(jobs)} succeeded, in {took}. Logs: {logs}"
+        console().print(
+            table(["line", "command", "device", "result", "time"], rows, 4), summary, sep="\n"
+        )
+    _exit_like(-received[-1] if received else int(failed > 0))
+
+
+def _verdict(status: int | None, launches: int | None) -> str:
+    if status is None:
+        return "not run"
+    if status:
+        return f"signal {-status}" if status < 0 else f"exit status {status}"
+    return "launched nothing" if launches == 0 else "ok"
+
+
+def _log_folder(given: Path | None, file: Path) -> Path:
+    import tempfile
+
+    try:
+        if given is None:
+            prefix = f"{file.stem[:60]}-logs-{time.strftime('%Y%m%d-%H%M%S')}-"
+            return Path(os.path.relpath(tempfile.mkdtemp(prefix=prefix, dir=".")))
+        given.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make a folder for the logs: {error.strerror}. Give one with --logs."
+        ) from None
+    return given
+
+
+def _handle_signals(handler: Any) -> None:
+    for name in _FORWARDED:
+        # One that is ignored, as under nohup, stays so for the program too.
+        if signal.getsignal(number := getattr(signal, name)) is not signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open() as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _exit_like(status: int) -> None:
+    """A negative status is a signal. One that dumps core is given as a shell would give it."""
+    if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        sys.stdout.flush()
+        signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    raise typer.Exit(128 - status if status < 0 else status)

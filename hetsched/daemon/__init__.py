@@ -1,0 +1,1 @@
+"""The scheduler behind one request, grant and release interface: in process, or over a socket."""

@@ -1,0 +1,55 @@
+"""The daemon's clients and their requests."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hetsched.core.jobs import Job
+from hetsched.core.values import Demand, Option
+from hetsched.daemon import protocol
+
+RUNNING_PRIORITY = 2**63
+"""Above any that a client can ask for: its job is running already."""
+
+
+@dataclass(eq=False)
+class Client:
+    number: int
+    pid: int
+    send: Callable[[protocol.Message], None]
+    name: str = ""
+    devices: dict[str, str] = field(default_factory=dict)
+    """The daemon's id for each of the client's."""
+    tickets: dict[int, "Ticket"] = field(default_factory=dict)
+    waiting: dict["Ticket", None] = field(default_factory=dict)
+    served: float = 0.0
+    """Device seconds, on a scale shared by all that compete."""
+    suspended: bool = False
+    """A grant of its expired, and it has not spoken since."""
+    recorded: OrderedDict[int, int] = field(default_factory=OrderedDict)
+    """The history's ids for its latest jobs."""
+
+    def __str__(self) -> str:
+        return f"{self.name or 'client'}[{self.pid}]"
+
+
+class Ticket(Job):
+    """One request, until it is released."""
+
+    def __init__(self, id: int, client: Client, request: protocol.Request, now: float) -> None:
+        super().__init__(id, RUNNING_PRIORITY if request.running else request.priority, str(client))
+        self.client, self.request, self.arrival = client, request, now
+        self.work = request.work.as_work()
+        self.memory, self.token = request.memory, request.token
+        self.options: tuple[Option, ...] = ()
+        self.names: dict[str, str] = {}
+        """The client's id for each of the daemon's."""
+        self.device = ""
+        self.predicted = self.started = 0.0
+        self.variant = ""
+        self.stopped_since: float | None = None
+        self.orphaned = False
+        """Its client is gone, but processes that inherited the grant may live."""
+
+    def demand(self) -> Demand:
+        return Demand(self.work, () if self.client.suspended else self.options)

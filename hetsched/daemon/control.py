@@ -1,0 +1,95 @@
+"""Starting, stopping and asking the daemon from outside."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from hetsched.daemon import protocol
+from hetsched.daemon.address import SUPPORTED, Address
+from hetsched.daemon.connection import Connection
+from hetsched.errors import DaemonError
+
+START_SECONDS = 120.0
+"""A first start runs each device's smoke test."""
+ANSWER_SECONDS = 5.0
+STOP_SECONDS = 10.0
+
+
+def status(address: Address) -> dict[str, Any] | None:
+    """None if no daemon runs."""
+    deadline = time.monotonic() + START_SECONDS
+    while SUPPORTED and (pid := address.holder()) is not None:
+        try:
+            with contextlib.closing(Connection(address, "", ANSWER_SECONDS)) as connection:
+                connection.send(protocol.Status())
+                if isinstance(state := connection.receive(), protocol.State):
+                    clients = state.status["clients"]
+                    clients[:] = [c for c in clients if c["name"] or c["pid"] != os.getpid()]
+                    return state.status
+                raise DaemonError("it does not answer")
+        except DaemonError as error:
+            starting = isinstance(error.__cause__, FileNotFoundError | ConnectionRefusedError)
+            if (not starting or time.monotonic() > deadline) and address.holder() is not None:
+                raise DaemonError(
+                    f"The daemon runs as process {pid}, but cannot be asked: {error}."
+                ) from None
+        time.sleep(0.05)
+    return None
+
+
+def start(address: Address, options: Sequence[str]) -> bool:
+    """Start a daemon in the background and wait for it. False if one was running."""
+    address.prepare()
+    if address.holder() is not None:
+        return False
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "hetsched",
+        "daemon",
+        "start",
+        "--foreground",
+        "--quiet",
+        *options,
+    ]
+    with tempfile.TemporaryFile() as errors:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,
+            env=os.environ | {"HETSCHED_HOME": str(address.host_folder.parent)},
+        )
+        threading.Thread(target=child.wait, daemon=True).start()
+        while child.returncode is None and address.holder() is None:
+            time.sleep(0.02)
+        if (state := status(address)) is not None:
+            return bool(state["pid"] == child.pid)
+        child.wait()
+        errors.seek(0)
+        message = errors.read().decode(errors="replace").strip().removeprefix("error: ")
+        raise DaemonError(f"The daemon did not start. {message}")
+
+
+def stop(address: Address) -> bool:
+    """False if none was running."""
+    deadline, signalled = time.monotonic() + STOP_SECONDS, 0
+    while SUPPORTED and (pid := address.holder()) is not None and signalled in (0, pid):
+        if pid and not signalled:
+            signalled = pid
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGCONT)
+        if time.monotonic() > deadline:
+            raise DaemonError(f"The daemon has not stopped. End it with `kill -9 {pid}`.")
+        time.sleep(0.02)
+    return bool(signalled)

@@ -1,0 +1,277 @@
+"""What the daemon does with its clients' messages. It knows nothing of sockets."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+
+from hetsched.core.jobs import Grant
+from hetsched.core.records import Run, Use
+from hetsched.core.values import Device, Option, Work
+from hetsched.daemon import processes, protocol
+from hetsched.daemon.clients import Client, Ticket
+from hetsched.daemon.local import LocalBroker
+from hetsched.errors import DaemonError
+from hetsched.history.summary import device_label
+from hetsched.predict.priors import Prior
+
+FAIR_SLACK = 1.0
+"""A client that is so many device seconds behind another that still waits goes next."""
+STOPPED_SECONDS = 1.0
+OVERDUE_FACTOR = 10.0
+_REMEMBERED_JOBS = 4096
+_TEACHES_SECONDS = 50e-6
+
+log = logging.getLogger("hetsched.daemon")
+
+
+class Coordinator:
+    """`handle` raises `DaemonError` for a client that must be dropped."""
+
+    def __init__(
+        self, devices: Sequence[Device], policy: str, folder: Path, overdue: float
+    ) -> None:
+        self.broker = LocalBroker(devices, policy, folder, [])
+        self.scheduler = self.broker.scheduler
+        self.clients: dict[Client, None] = {}
+        self.finished = 0
+        self._own = {device.id: device.id for device in devices}
+        self._by_key = {device.key: device for device in devices}
+        self._overdue = overdue
+        self._ids = itertools.count(1)
+        self._run_ids = itertools.count(1)
+        self._competing: dict[Client, None] = {}
+        self._arities: dict[str, tuple[int, int]] = {}
+
+    def join(self, client: Client) -> None:
+        client.devices = dict(self._own)
+        self.clients[client] = None
+
+    def leave(self, client: Client) -> None:
+        self.clients.pop(client, None)
+        for ticket in list(client.tickets.values()):
+            if ticket.token and ticket.grant is not None:
+                ticket.orphaned = True
+            else:
+                self._end(ticket)
+
+    def handle(self, client: Client, message: protocol.Message) -> None:
+        if client.suspended:
+            self._suspend(client, False)
+        if isinstance(message, protocol.Request):
+            self._request(client, message)
+        elif isinstance(message, protocol.Release):
+            if (ticket := client.tickets.get(message.id)) is not None:
+                self._release(ticket, message.runs)
+        elif isinstance(message, protocol.Devices):
+            for device in message.devices:
+                client.devices[device.id] = self._known(device, device.id in message.in_place).id
+        elif isinstance(message, protocol.Ping):
+            client.send(protocol.Pong())
+        else:
+            raise DaemonError("hello was said twice")
+
+    def decide(self) -> None:
+        """Call after each batch of messages, and at `scheduler.wake_at`."""
+        self.scheduler.favoured = self._furthest_behind() if len(self._competing) > 1 else None
+        for grant in self.broker.wake():
+            assert isinstance(grant.job, Ticket)
+            if grant.device is None:
+                self.scheduler.finish(grant.job, grant.time)
+            else:
+                self._announce(grant.job, grant, grant.device.id)
+
+    def patrol(self) -> None:
+        """Call a few times a second, to free the devices that nobody will release."""
+        now = perf_counter()
+        tickets = [
+            grant.job for grant in self.scheduler.running.values() if isinstance(grant.job, Ticket)
+        ]
+        living = processes.inherited_tokens() if any(t.orphaned for t in tickets) else set()
+        for ticket in tickets:
+            if ticket.orphaned and ticket.token not in living:
+                self._end(ticket)
+            elif self._competing and (why := self._lapse(ticket, now)):
+                log.warning("%s's grant of %s has expired: %s", ticket.client, ticket.device, why)
+                self.scheduler.finish(ticket, now)
+                self._suspend(ticket.client, True)
+                ticket.client.send(protocol.Expired(ticket.request.id, why))
+
+    def _lapse(self, ticket: Ticket, now: float) -> str:
+        if ticket.orphaned or processes.state_of(ticket.client.pid) != "T":
+            ticket.stopped_since = None
+        elif now - (since := ticket.stopped_since or now) >= STOPPED_SECONDS:
+            return "the process is stopped"
+        else:
+            ticket.stopped_since = since
+        assert ticket.grant is not None
+        cost = ticket.grant.costs[ticket.device]
+        limit = max(
+            self._overdue * (1 if cost.samples else OVERDUE_FACTOR),
+            OVERDUE_FACTOR * cost.prediction.high,
+        )
+        return f"it has been held for over {limit:.0f} s" if now - ticket.started > limit else ""
+
+    def _suspend(self, client: Client, suspended: bool) -> None:
+        client.suspended = suspended
+        for ticket in client.waiting:
+            self.scheduler.refresh(ticket, perf_counter())
+        self._note_competing(client)
+
+    # Requests
+
+    def _known(self, device: Device, in_place: bool) -> Device:
+        """Clients that see the same device on the same cores share one entry for it."""
+        if device.key not in self._by_key:
+            if len(self._by_key) >= protocol.MAX_DEVICES or not device.resources:
+                raise DaemonError(
+                    f"a device needs resources, and there may be {protocol.MAX_DEVICES} at most"
+                )
+            names = itertools.chain(
+                [device.id, device_label(device.key)],
+                (f"{device.id}#{i}" for i in itertools.count(2)),
+            )
+            id = next(name for name in names if name not in self.scheduler.view.devices)
+            self._by_key[device.key] = replace(device, id=id)
+            self.broker.add_device(self._by_key[device.key])
+        if in_place:
+            self.broker.recorder.note_in_place(self._by_key[device.key].id)
+        return self._by_key[device.key]
+
+    def _request(self, client: Client, request: protocol.Request) -> None:
+        if request.id in client.tickets:
+            raise DaemonError(f"the request id {request.id} is in use")
+        if len(client.tickets) >= protocol.MAX_OPEN_REQUESTS:
+            raise DaemonError(f"over the limit of {protocol.MAX_OPEN_REQUESTS} open requests")
+        now, devices = perf_counter(), self.scheduler.view.devices
+        ticket = Ticket(next(self._ids), client, request, now)
+        self._check(ticket.work)
+        options = []
+        for way in request.options or map(protocol.Way, client.devices):
+            if (id := client.devices.get(way.device)) is None:
+                raise DaemonError(
+                    f"the device {way.device!r} is not one of {', '.join(client.devices)}"
+                )
+            if request.running or request.memory <= (devices[id].global_mem_size or request.memory):
+                options.append(Option(id, way.move_bytes, way.variant))
+                ticket.names[id] = way.device
+            if way.expected and ticket.work not in self.broker.predictor.priors.sizes(
+                ticket.work.kernel, devices[id].key
+            ):
+                self.broker.expect(ticket.work, devices[id].key, Prior(*way.expected))
+        if not options:
+            return client.send(
+                protocol.Refused(request.id, f"No device has {request.memory:,} bytes of memory.")
+            )
+        ticket.options = tuple(options)
+        client.tickets[request.id] = ticket
+        client.waiting[ticket] = None
+        self._note_competing(client)
+        self.scheduler.submit(ticket, (), now)
+
+    def _check(self, work: Work) -> None:
+        """Fetch a new kernel's history. Its sizes must all have the same parts, to be fitted."""
+        arity = (len(work.trips), len(work.scalars))
+        if work.kernel not in self._arities:
+            if len(self._arities) > _REMEMBERED_JOBS:
+                self._arities.clear()
+                self.broker.forget_kernels()
+            self.broker.restore(shapes := self.broker.read_history([work.kernel]))
+            stored = (shape.work for shape in shapes if shape.work.kernel == work.kernel)
+            known = next(stored, work)
+            self._arities[work.kernel] = (len(known.trips), len(known.scalars))
+        if arity != self._arities[work.kernel]:
+            raise DaemonError(f"the kernel {work.kernel!r} had another number of trips or scalars")
+
+    def _announce(self, ticket: Ticket, grant: Grant, device: str) -> None:
+        client, cost = ticket.client, grant.costs[device]
+        ticket.device, ticket.started = device, grant.time
+        ticket.predicted, ticket.variant = cost.prediction.seconds, cost.option.variant
+        del client.waiting[ticket]
+        self._note_competing(client)
+        if not ticket.request.running:
+            predictions = {ticket.names[id]: cost.prediction for id, cost in grant.costs.items()}
+            client.send(
+                protocol.Grant(
+                    ticket.request.id, ticket.names[device], ticket.variant, grant.why, predictions
+                )
+            )
+
+    def _note_competing(self, client: Client) -> None:
+        if not client.waiting or client.suspended:
+            self._competing.pop(client, None)
+        elif client not in self._competing:
+            # Time spent away earns no credit, and time served alone is no debt.
+            served = [other.served for other in self._competing]
+            if served:
+                client.served = min(
+                    max(client.served, max(served) - 2 * FAIR_SLACK)
+                    if client.recorded
+                    else min(served),
+                    max(served),
+                )
+            self._competing[client] = None
+
+    def _furthest_behind(self) -> Ticket | None:
+        last = min(self._competing, key=lambda client: client.served)
+        lead = max(client.served for client in self._competing) - last.served
+        return next(iter(last.waiting)) if lead > FAIR_SLACK else None
+
+    # Releases
+
+    def _release(self, ticket: Ticket, reports: Sequence[protocol.Report]) -> None:
+        if ticket.request.running and not ticket.device:
+            ticket.device, ticket.started = ticket.options[0].device, ticket.arrival
+        work = ticket.work
+        for position, report in enumerate(reports if ticket.device else ()):
+            if report.work is not None:
+                self._check(work := report.work.as_work())
+            run = self._run(ticket, report, work)
+            # A stream of tiny launches teaches nothing after its first.
+            if position and 0 < report.seconds < _TEACHES_SECONDS:
+                self.broker.recorder.record(run)
+            else:
+                self.broker.learn(run, ticket.device)
+            self.finished += 1
+        self._end(ticket)
+
+    def _run(self, ticket: Ticket, r: protocol.Report, work: Work) -> Run:
+        client, id, now = ticket.client, next(self._run_ids), perf_counter()
+        end = max(now - r.ago - self.broker.epoch, 0.0)
+        start = max(end - (r.held or now - ticket.started), 0.0)
+        arrival = max(
+            start - (ticket.started - ticket.arrival if r.waited is None else r.waited), 0.0
+        )
+        after = (
+            tuple(client.recorded[job] for job in r.after if job in client.recorded)
+            if r.after
+            else ()
+        )
+        client.recorded[r.job] = id
+        if len(client.recorded) > _REMEMBERED_JOBS:
+            client.recorded.popitem(last=False)
+        uses = tuple(
+            [
+                Use(a and (client.number << 40 | a % 2**40), abs(n) % 2**63, w)
+                for a, n, w in r.arrays
+            ]
+        )
+        key = self.scheduler.view.devices[ticket.device].key
+        variant = ticket.variant if r.variant is None else r.variant
+        predicted = ticket.predicted if r.predicted_seconds is None else r.predicted_seconds
+        times = (arrival, start, end, r.seconds, r.transfer_seconds, r.build_seconds)
+        rest = (ticket.request.priority, after, uses, tuple(ticket.names), ticket.owner)
+        return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
+
+    def _end(self, ticket: Ticket) -> None:
+        client, now = ticket.client, perf_counter()
+        del client.tickets[ticket.request.id]
+        if ticket.grant is not None:
+            client.served += now - ticket.started
+            self.scheduler.finish(ticket, now)
+        elif ticket in client.waiting:
+            del client.waiting[ticket]
+            self._note_competing(client)
+            self.scheduler.cancel(ticket, now)

@@ -1,0 +1,73 @@
+"""The daemon's process: the lock, the devices, the log, and then the server."""
+
+import logging
+import logging.handlers
+import math
+import os
+import subprocess
+import sys
+import warnings
+
+import msgspec
+
+from hetsched.core.values import Device
+from hetsched.daemon import protocol
+from hetsched.daemon.address import Address
+from hetsched.daemon.coordinator import Coordinator
+from hetsched.daemon.server import Server, log
+from hetsched.errors import DaemonError, DeviceError
+
+_LOG_BYTES = 1 << 20
+
+
+def run_daemon(
+    address: Address,
+    selection: str,
+    policy: str,
+    overdue: float,
+    idle_exit: float | None,
+    quiet: bool,
+) -> None:
+    address.prepare()
+    if not address.take_lock():
+        raise DaemonError(f"A daemon is already running, as process {address.holder()}.")
+    listing = survey(address, selection)
+    devices = [device for device, _ in listing]
+    coordinator = Coordinator(devices, policy, address.host_folder, overdue)
+    _start_log(address, quiet)
+    access = {device.id: way for device, way in listing}
+    welcome = protocol.Welcome(protocol.VERSION, os.getpid(), policy, selection, devices, access)
+    log.info("process %d serves %s under %s", os.getpid(), ", ".join(access), policy)
+    try:
+        Server(address, coordinator, welcome, idle_exit or math.inf).serve()
+    except Exception as error:
+        log.exception("it failed")
+        raise DaemonError(f"The daemon failed: {error}. See {address.log}.") from None
+    finally:
+        coordinator.broker.close()
+        log.info("stopped after %d jobs", coordinator.finished)
+
+
+def survey(address: Address, selection: str) -> list[tuple[Device, protocol.Access]]:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "hetsched.daemon.survey",
+        str(address.host_folder),
+        selection,
+    ]
+    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if child.returncode:
+        last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise DeviceError(last or "Listing the devices crashed. Try `hetsched devices`.")
+    return msgspec.json.decode(
+        child.stdout.rpartition(b"\n")[2], type=list[tuple[Device, protocol.Access]]
+    )
+
+
+def _start_log(address: Address, quiet: bool) -> None:
+    file = logging.handlers.RotatingFileHandler(address.log, "a", _LOG_BYTES, 1)
+    handlers: list[logging.Handler] = [file] if quiet else [file, logging.StreamHandler()]
+    warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=handlers)

@@ -1,0 +1,20 @@
+"""A child process that lists the devices, so that the daemon itself loads no driver."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from hetsched.daemon.protocol import Access
+from hetsched.errors import HetschedError
+
+if __name__ == "__main__":
+    from hetsched.opencl import discovery, icd
+
+    folder, selection = Path(sys.argv[1]), sys.argv[2]
+    try:
+        usable = discovery.usable_devices(selection, folder)
+    except HetschedError as error:
+        sys.exit(str(error))
+    listing = [(found.device, Access(*icd.way_to(found.handle))) for found in usable]
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(listing))

@@ -1,0 +1,1 @@
+"""Placing whole programs that know nothing of hetsched."""

@@ -1,0 +1,60 @@
+"""A list of commands, one a line. Words are split as a shell would, but no shell runs them."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import NoReturn
+
+from hetsched.errors import FormatError, HetschedError
+from hetsched.runtime.commands.identity import Command
+from hetsched.runtime.commands.placer import CommandJob
+from hetsched.textfile import read_text
+
+MAX_COMMANDS = 10_000
+_MAX_BYTES = 16 << 20
+_SHELL_OPERATORS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>")
+
+
+class _Options(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise FormatError(f"{message}. A line may begin with --size N, --priority N and --.")
+
+
+def read_batch(path: Path) -> dict[int, CommandJob]:
+    """By line number. A fault in any line is raised before anything runs."""
+    lines = [(n, line.strip()) for n, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
+    if not 0 < len(lines) <= MAX_COMMANDS:
+        raise FormatError(
+            f"{path} has {len(lines):,} commands. A batch takes 1 to {MAX_COMMANDS:,}."
+        )
+    parser = _Options(add_help=False)
+    parser.add_argument("--size", type=float)
+    parser.add_argument("--priority", type=int, default=0)
+    parser.add_argument("argv", nargs=argparse.REMAINDER)
+    jobs = {}
+    for number, line in lines:
+        try:
+            options = parser.parse_args(_words(line))
+            argv = options.argv[options.argv[:1] == ["--"] :]
+            if abs(options.priority) >= 2**62:
+                raise FormatError("The priority is too large.")
+            jobs[number] = CommandJob(Command(argv, options.size), options.priority)
+        except (HetschedError, ValueError) as error:
+            raise FormatError(f"{path}, line {number}: {error}") from None
+    return jobs
+
+
+def _words(line: str) -> list[str]:
+    """Without a trailing comment. A `#` inside a word, or in quotes, is kept."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    words = []
+    while (rest := line[lexer.instream.tell() :].lstrip()) and not rest.startswith("#"):  # type: ignore[attr-defined]
+        word = lexer.get_token() or ""
+        if rest.startswith(word) and (word in _SHELL_OPERATORS or word.startswith((">", "2>"))):
+            raise FormatError(
+                f"No shell is there to read {word!r}. Write sh -c '...' around the command."
+            )
+        words.append(word)
+    return words

@@ -1,0 +1,110 @@
+"""Starting a program so that it sees one device and no other."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from hetsched.core.values import Device
+from hetsched.daemon.processes import GRANT_VARIABLE
+from hetsched.daemon.protocol import Access
+from hetsched.errors import CommandError
+
+LAYER = Path(__file__).with_name("layer.so")
+DEVICE_TYPES = {"cpu": 2, "gpu": 4, "accelerator": 8}
+_THREAD_LIMITS = (
+    *("DPCPP_CPU_NUM_CUS", "POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT"),
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+)
+_UNDONE = ("OCL_ICD_FILENAMES", "HETSCHED_DEVICES", "HETSCHED_LAYER_TYPE", "PYOPENCL_TEST")
+"""Inherited, these would show other devices or ask for them."""
+_PLACEHOLDER = re.compile(r"\{(device|platform|id|kind|cores|threads)\}")
+
+
+class Confinement:
+    """`folder` is scratch space that lasts while the program runs."""
+
+    def __init__(
+        self, device: Device, access: Access, folder: Path, token: str, pretend: str | None
+    ) -> None:
+        self._cores = set(device.cores) & os.sched_getaffinity(0)
+        self._count = folder / "launches"
+        self._count.write_bytes(bytes(8))
+        threads = str(len(self._cores) or 1)
+        env = {name: value for name, value in os.environ.items() if name not in _UNDONE}
+        if access.library:
+            (folder / "granted.icd").write_text(access.library + "\n")
+            env |= dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], str(folder))
+        if device.cores:
+            env |= {
+                name: threads for name in _THREAD_LIMITS if not _lower(env.get(name, ""), threads)
+            }
+        hidden = _hide_other_gpus(device, access, env)
+        index = "0" if hidden or LAYER.exists() else str(access.index)
+        env |= {GRANT_VARIABLE: token, "PYOPENCL_CTX": f"0:{index}"}
+        if LAYER.exists():
+            env["OPENCL_LAYERS"] = ":".join(filter(None, [str(LAYER), env.get("OPENCL_LAYERS")]))
+            settings = {"PLATFORM": access.platform, "DEVICE": access.index, "COUNT": self._count}
+            settings |= {"TYPE": DEVICE_TYPES[pretend]} if pretend else {}
+            env |= {f"HETSCHED_LAYER_{name}": str(value) for name, value in settings.items()}
+        self._environment = env
+        cores = ",".join(map(str, sorted(self._cores)))
+        self._placeholders = {
+            "device": index,
+            "platform": "0",
+            "id": device.id,
+            "kind": device.kind,
+        }
+        self._placeholders |= {"cores": cores, "threads": threads}
+
+    def start(self, argv: Sequence[str], log: IO[bytes] | None) -> "subprocess.Popen[bytes]":
+        """With a log the program is detached from the terminal; without, it has our stdio."""
+        words = [
+            _PLACEHOLDER.sub(lambda match: self._placeholders[match[1]], word) for word in argv
+        ]
+        # A child inherits the affinity of the thread that starts it.
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self._cores or allowed)
+        try:
+            return subprocess.Popen(
+                words,
+                env=self._environment,
+                stdin=log and subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                close_fds=log is not None,
+                process_group=0 if log else None,
+            )
+        except OSError as error:
+            raise CommandError(f"Cannot run {argv[0]}: {error.strerror}.", 126) from None
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def launches(self) -> int | None:
+        """None without the layer."""
+        return int.from_bytes(self._count.read_bytes(), sys.byteorder) if LAYER.exists() else None
+
+
+def _lower(own: str, threads: str) -> bool:
+    return own.isdecimal() and 0 < int(own) < int(threads)
+
+
+def _hide_other_gpus(device: Device, access: Access, env: dict[str, str]) -> bool:
+    """By the vendors' variables, which CUDA and HIP obey too. Say whether its own are hidden."""
+    nvidia, amd = (device.kind != "cpu" and device.vendor == name for name in ("nvidia", "amd"))
+    if not nvidia or access.uuid:
+        env["CUDA_VISIBLE_DEVICES"] = f"GPU-{access.uuid}" if nvidia else ""
+    else:
+        visible = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        env["CUDA_VISIBLE_DEVICES"] = (
+            visible[access.index]
+            if visible[0] and access.index < len(visible)
+            else str(access.index)
+        )
+    if amd and "GPU_DEVICE_ORDINAL" not in env:
+        env["GPU_DEVICE_ORDINAL"] = str(access.index)
+        return True
+    return nvidia
