@@ -1,9 +1,14 @@
 """What the benchmarks share. Each compares things within one run, by interleaved medians."""
 
+import contextlib
 import os
 import statistics
 import tempfile
 from time import perf_counter
+
+from hetsched.daemon import control
+from hetsched.daemon.address import Address
+from hetsched.home import host_folder
 
 REPEATS = 5
 BED = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
@@ -12,6 +17,16 @@ BED = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
 
 def scratch_home():
     return tempfile.TemporaryDirectory(prefix="hetsched-bench-")
+
+
+@contextlib.contextmanager
+def daemon(home, policy="throughput"):
+    address = Address(host_folder(home))
+    control.start(address, [f"--devices={BED}", f"--policy={policy}"])
+    try:
+        yield
+    finally:
+        control.stop(address)
 
 
 def timed(action):

@@ -1,7 +1,8 @@
 """Parse and count every kernel under some folders: front_end.py FOLDER...
 
 A file is valid if an OpenCL compiler here builds it. Launches are made up: 65,536
-work-items in groups of 256 (or 16 x 16), and every integer argument 256.
+work-items in groups of 256 (or 16 x 16, or as the kernel requires),
+ and every integer argument 256.
 """
 
 import re
@@ -64,9 +65,10 @@ for path, options, program in programs(sys.argv[1:]):
     sizes = ((65536,), (256,)) if flat else ((256, 256), (16, 16))
     for name, info in program.kernels.items():
         kernels += 1
+        local = () if program.module.kernels[name].required_size else sizes[1]
         start = perf_counter()
         try:
-            count_launch(Subject(program, name, *sizes, tuple(map(argument, info.params))))
+            count_launch(Subject(program, name, sizes[0], local, tuple(map(argument, info.params))))
             times.append(perf_counter() - start)
             if times[-1] > 0.25:
                 print(f"slow: {name} in {path.name}, {times[-1]:.2f} s")

@@ -16,6 +16,10 @@ for script, *args in (
     ["prediction.py"],
     ["replay_fidelity.py"],
     ["first_prediction.py"],
+    ["processes.py"],
+    ["programs.py"],
+    ["daemon_cost.py"],
+    ["daemon_cost.py", "--crowd"],
 ):
     print(f"\n$ python benchmarks/{script}", *args, flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(script), *args], check=True)

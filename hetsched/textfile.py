@@ -39,7 +39,7 @@ def _decode(data: bytes) -> str:
         # Not final: a file cut off inside a character is still UTF-8.
         return codecs.getincrementaldecoder("utf-8-sig")().decode(data, final=False)
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def json_lines(

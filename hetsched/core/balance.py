@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 _BIG_JOBS = 6
 """How many of a pair's longest jobs are tried on the other side."""
+FEW_LANES = 8
 _MAX_SWEEPS = 6
 _MIN_GAIN = 1e-4
 
@@ -25,6 +26,10 @@ def balance(
     lanes = range(len(ready))
     shares = [[0] * len(ready) for _ in counts]
     ends = list(ready)
+    if len(ready) > FEW_LANES:
+        _fill(seconds, counts, shares, ends)
+        _lower_the_last(seconds, shares, ends)
+        return shares, ends
     for row, count, share in zip(seconds, counts, shares, strict=True):
         best = min(lanes, key=row.__getitem__)
         share[best] = count
@@ -38,6 +43,34 @@ def balance(
         if not improved:
             break
     return shares, ends
+
+
+def _fill(
+    seconds: Sequence[Sequence[float]],
+    counts: Sequence[int],
+    shares: list[list[int]],
+    ends: list[float],
+) -> None:
+    """Longest jobs first, each where it ends soonest. Numerous ones go several at a time."""
+    for g in sorted(range(len(counts)), key=lambda g: -min(seconds[g])):
+        row, left = seconds[g], counts[g]
+        while left:
+            jobs = min(left, 1 + counts[g] // (4 * len(ends)))
+            finish = [end + jobs * time for end, time in zip(ends, row, strict=True)]
+            lane = finish.index(min(finish))
+            shares[g][lane] += jobs
+            ends[lane] = finish[lane]
+            left -= jobs
+
+
+def _lower_the_last(
+    seconds: Sequence[Sequence[float]], shares: list[list[int]], ends: list[float]
+) -> None:
+    """Trying every pair would take too long, so only the lane that ends last is cut again."""
+    for _ in range(_MAX_SWEEPS):
+        *others, last = sorted(range(len(ends)), key=ends.__getitem__)
+        if not any(_recut(seconds, shares, ends, last, other) for other in others[:FEW_LANES]):
+            return
 
 
 def _recut(

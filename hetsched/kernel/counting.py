@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetsched.errors import AnalysisError
+from hetsched.errors import AnalysisError, ArgumentError
 from hetsched.kernel.cost import costs_of
 from hetsched.kernel.counts import OPERATIONS, Counts, Tally
 from hetsched.kernel.info import ProgramInfo
@@ -19,6 +19,9 @@ from hetsched.kernel.types import Image, Pointer
 
 MAX_GROUP_SIZE = 8192
 USUAL_GROUP_SIZE = 256
+_STEPS_WORTH_REPEATING = 2000
+_NOTABLE_ERROR = 0.4
+_MOST_OPERATIONS = 1e24
 
 
 class Memory(NamedTuple):
@@ -59,7 +62,15 @@ def count_launch(subject: Subject) -> Counts:
     program = subject.program
     if program.module.errors:
         raise AnalysisError(f"The source cannot be counted: {program.module.errors[0]}")
-    local = subject.local_size or usual_local_size(subject.global_size)
+    required = program.module.kernels[subject.kernel].required_size[: len(subject.global_size)]
+    local = subject.local_size or required or usual_local_size(subject.global_size)
+    if required and (
+        local != required or any(g % n for g, n in zip(subject.global_size, local, strict=True))
+    ):
+        raise ArgumentError(
+            f"{subject.kernel} requires the local size {required}, and a global size that it "
+            "divides."
+        )
     if math.prod(local) > MAX_GROUP_SIZE:
         raise AnalysisError(
             f"The local size {local} is over the limit of {MAX_GROUP_SIZE} work-items."
@@ -72,9 +83,33 @@ def count_launch(subject: Subject) -> Counts:
             state = _run(subject, sample, loops, needs_data)
             if state.wanted_data and has_data and not needs_data:
                 needs_data, state = True, _run(subject, sample, loops, True)
+            if _is_uneven(state) and state.steps < _STEPS_WORTH_REPEATING:
+                sample = Sample(subject.global_size, local, subject.offset, fine=True)
+                state = _run(subject, sample, loops, needs_data)
+            if _sampling_error(state) > _NOTABLE_ERROR:
+                line = program.module.kernels[subject.kernel].line
+                state.doubt(
+                    line, "the work differs greatly between work-groups, and only some were run"
+                )
             return _summarise(subject, local, state, loops, needs_data or state.wanted_data)
     except RecursionError:
         raise AnalysisError("The kernel nests too deeply to be counted. Flatten it.") from None
+
+
+def _is_uneven(state: State) -> bool:
+    """Whether a few groups cannot speak for all. Those at the two ends may do less, as is usual."""
+    weights = state.sample.weights
+    if weights.max() <= 1:
+        return False
+    work = state.group_work / np.maximum(weights, 1)
+    guessed = bool(state.doubts) and not state.wanted_data
+    return guessed or bool(work.max() > 1.3 * work[weights > 1].min())
+
+
+def _sampling_error(state: State) -> float:
+    """The standard error of the total work, as a share of it."""
+    work, total = state.group_work[state.sample.weights > 1], state.group_work.sum()
+    return float(work.std() * math.sqrt(len(work)) / total) if len(work) and total else 0.0
 
 
 def _run(subject: Subject, sample: Sample, loops: LoopReader, with_data: bool) -> State:
@@ -110,8 +145,15 @@ def _summarise(
         kept = costs.kept.get(node, 1.0) if kind == "read" else 1.0
         if access := site.summary(state.sample, float(kept), node in costs.looped):
             accesses.append(access)
+        if site.highest >= block.size > 0 and not block.shape and not state.wanted_data:
+            state.doubt(site.line, f"an access lies past the {block.size:,} bytes of {block.name}")
         if block.space == "local" and not block.size:
             local_bytes[block] = max(local_bytes[block], site.highest + site.width)
+
+    if not all(tally[0] < _MOST_OPERATIONS for tally in ran.values()):
+        raise AnalysisError(
+            f"The launch is over the limit of {_MOST_OPERATIONS:g} operations. Check its scalars."
+        )
 
     def total(name: str) -> Tally:
         return Tally(*costs.totals[name].tolist())

@@ -192,6 +192,7 @@ class Function:
     body: Block
     is_kernel: bool
     line: int
+    required_size: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from hetsched.kernel import ir
 from hetsched.kernel.types import Pointer, Scalar
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!="}
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!="}
 _NESTED_ROUNDS = 3
 
 
@@ -19,6 +20,8 @@ class Count:
     value: ir.Expr
     op: str
     bound: ir.Expr
+    ahead: int = 0
+    """By how many steps the value tested is ahead of the variable's before the test."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +29,10 @@ class LoopFacts:
     assigned: frozenset[ir.Variable]
     inductions: dict[ir.Variable, tuple[int, ir.Expr]]
     """Variables that change by the same amount each round, as a sign and that amount."""
+    stepped_in_test: frozenset[ir.Variable]
     counter: Count | None
+    picks_rounds: bool
+    """It branches on an induction variable, so its rounds may differ."""
     exits: bool
     """It has a `break`, `return` or `goto`."""
     straight: bool
@@ -82,7 +88,7 @@ class LoopReader:
         jumps = set(_jumps(loop.body))
         always = [] if "continue" in jumps else list(_unconditional(loop.body))
         inductions = {}
-        for node in [*always, *_unconditional(loop.step)]:
+        for node in [*always, *_unconditional(loop.step), *_unconditional(loop.condition)]:
             if (found := _increment(node)) and times[found[0]] == 1 and _steady(found[2], times):
                 inductions[found[0]] = found[1:]
         breaks_flow = (ir.If, ir.Loop, ir.Switch, ir.Jump, ir.Return)
@@ -91,8 +97,25 @@ class LoopReader:
             for n in whole.walk()
         )
         counter = _counter(loop.condition, inductions, times)
+        for node in loop.body.body if isinstance(loop.body, ir.Block) else ():
+            if counter is None and isinstance(node, ir.If) and _only_leaves(node.then):
+                counter = _counter(_negated(node.condition), inductions, times)
+        in_test = frozenset(changes(loop.condition) if loop.condition else ())
+        tests = [n.condition for n in loop.body.walk() if isinstance(n, ir.If)]
+        picks = any(
+            isinstance(n, ir.Ref) and n.variable in inductions for t in tests for n in t.walk()
+        )
         exits = bool(jumps - {"continue"})
-        return LoopFacts(frozenset(times), inductions, counter, exits, straight, self._size(whole))
+        return LoopFacts(
+            frozenset(times),
+            inductions,
+            in_test,
+            counter,
+            picks,
+            exits,
+            straight,
+            self._size(whole),
+        )
 
     def _size(self, node: ir.Node) -> int:
         if node not in self._sizes:
@@ -102,6 +125,17 @@ class LoopReader:
                 size += self._size(self._module.functions[node.function].body)
             self._sizes[node] = size * (_NESTED_ROUNDS if isinstance(node, ir.Loop) else 1)
         return self._sizes[node]
+
+
+def _only_leaves(node: ir.Node) -> bool:
+    last = node.body[-1] if isinstance(node, ir.Block) and node.body else node
+    return isinstance(last, ir.Return) or (isinstance(last, ir.Jump) and last.kind != "continue")
+
+
+def _negated(test: ir.Expr) -> ir.Expr | None:
+    if isinstance(test, ir.Binary) and test.op in _OPPOSITE:
+        return ir.Binary(test.type, _OPPOSITE[test.op], test.left, test.right)
+    return None
 
 
 def _jumps(node: ir.Node, captured: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -154,6 +188,8 @@ def _counter(
     inductions: dict[ir.Variable, tuple[int, ir.Expr]],
     changed: Counter[ir.Variable],
 ) -> Count | None:
+    if condition is not None and isinstance(uncast(condition), ir.Ref | ir.Assign):
+        condition = ir.Binary(condition.type, "!=", condition, ir.Const(condition.type, 0))
     if not isinstance(condition, ir.Binary):
         return None
     if condition.op == "&&":
@@ -166,6 +202,11 @@ def _counter(
         (condition.right, _MIRRORED[condition.op], condition.left),
     ):
         moving = uncast(value)
+        if isinstance(moving, ir.Assign) and isinstance(target := moving.target, ir.Ref):
+            steady = target.variable in inductions and _steady(bound, changed)
+            return (
+                Count(target.variable, target, op, bound, not moving.gives_old) if steady else None
+            )
         while isinstance(moving, ir.Binary) and moving.op in ("+", "-"):
             if _steady(moving.right, changed):
                 moving = uncast(moving.left)

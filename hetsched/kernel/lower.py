@@ -18,6 +18,9 @@ _BINARY = "? ? ? * / % + - << >> ? < > <= >= == != & ^ | && || = *= /= %= += -= 
 _BINARY_OPS = _BINARY.split()
 _UNARY_OPS = ["?", "x++", "x--", "++x", "--x", "&", "*", "+", "-", "~", "!"]
 _KERNEL_KEYWORD = re.compile(rb"\b(__)?kernel(_exec)?\b")
+_REQUIRED_SIZE = re.compile(
+    rb"reqd_work_group_size\s*\(" + rb",".join([rb"[\s(]*([1-9]\d*)[\s)]*"] * 3)
+)
 _CONSTANTS = {
     "INTEGER_LITERAL",
     "FLOATING_LITERAL",
@@ -51,7 +54,13 @@ def lower(source: Source, expanded: Expanded) -> ir.Module:
                 functions[cursor.get_usr()] = lowering.function(cursor)
         except RecursionError:
             raise BuildError("The source nests too deeply to be read. Flatten it.") from None
-    return ir.Module(functions, tuple(constants), (*expanded.errors, *errors, *lowering.errors))
+    if lowering.too_deep:
+        errors.append(
+            f"{source.where(lowering.too_deep)}: the source nests deeper than the limit of "
+            f"{MAX_NESTING} levels, of which each operator in a sum is one. Split it into several "
+            "statements."
+        )
+    return ir.Module(functions, tuple(constants), (*expanded.errors, *errors))
 
 
 def _in_program(cursor: Any) -> bool:
@@ -60,7 +69,8 @@ def _in_program(cursor: Any) -> bool:
 
 class _Lowering:
     def __init__(self, text: bytes) -> None:
-        self.errors: list[str] = []
+        self.too_deep = 0
+        """The first line where the nesting passes the limit."""
         self._text = text
         self._type = libclang.TypeReader()
         self._variables: dict[tuple[str, int], ir.Variable] = {}
@@ -69,6 +79,8 @@ class _Lowering:
     def function(self, cursor: Any) -> ir.Function:
         params = tuple(self._variable(param) for param in cursor.get_arguments())
         head = self._text[cursor.extent.start.offset : cursor.location.offset]
+        since = max(self._text.rfind(end, 0, cursor.location.offset) for end in (b";", b"}"))
+        required = _REQUIRED_SIZE.search(self._text, since + 1, cursor.location.offset)
         bodies = [c for c in cursor.get_children() if c.kind.name == "COMPOUND_STMT"]
         return ir.Function(
             cursor.spelling,
@@ -77,6 +89,7 @@ class _Lowering:
             self._block(bodies),
             bool(_KERNEL_KEYWORD.search(head)),
             cursor.location.line,
+            tuple(map(int, required.groups())) if required else (),
         )
 
     def declare(self, cursor: Any) -> ir.Declare:
@@ -117,7 +130,7 @@ class _Lowering:
 
     def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
         if self._depth >= MAX_NESTING:
-            self.errors.append(f"the source nests deeper than the limit of {MAX_NESTING} levels")
+            self.too_deep = self.too_deep or cursor.location.line
             return ir.Unknown(Opaque("void"), "deep nesting", ())
         self._depth += 1
         node = lower(cursor)

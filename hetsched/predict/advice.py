@@ -18,6 +18,7 @@ _WORTH_SAYING = 1.03
 _ALWAYS_WORTH_SAYING = ("uncoalesced access", "bank conflicts")
 _WORTH_STAGING = 3.0
 _TILE = 16
+_PAID_PER_WARP = ("issue", "fp64", "sfu", "passes", "lines", "waves", "chain", "waiting", "group")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ def advise(counts: Counts, profile: Profile, where: _Where) -> list[Advice]:
         least = 1.001 if cause in _ALWAYS_WORTH_SAYING else _WORTH_SAYING
         if now / (then := models.seconds(changed, profile)) >= least:
             found.append(Advice(cause, benefit, now / then, now - then, text))
+    if (fill := counts.group_size / WARP) < 1:
+        asked = models.demands(counts, profile)
+        asked |= {name: asked[name] * fill for name in _PAID_PER_WARP if name in asked}
+        if now / (then := float(models.seconds_for(asked, profile))) >= _WORTH_SAYING:
+            text = (
+                f"Work-groups of {counts.group_size} leave most lanes idle. Use groups of 64 or "
+                "more, with the global size rounded up and a bounds check."
+            )
+            found.append(Advice("small work-groups", "itilp", now / then, now - then, text))
     return sorted(found, key=lambda advice: -advice.speedup)
 
 
@@ -87,8 +97,10 @@ def _changes(counts: Counts, profile: Profile, where: _Where) -> Iterator[_Chang
         "work-items the same path, or sort the work."
     )
     yield "divergence", "serial", _converged(counts), text
-    text = "Divisions and math routines are slow. Try native_ functions or -cl-fast-relaxed-math."
-    yield "special functions", "serial", _scaled(counts, divide=0.25, transcendental=0.25), text
+    text = "Math routines are slow. Try native_ functions or -cl-fast-relaxed-math."
+    yield "special functions", "serial", _scaled(counts, transcendental=0.25), text
+    text = "Division and % are slow. Multiply by a reciprocal, or make the divisor a constant."
+    yield "division", "serial", _scaled(counts, divide=0.25), text
     text = "Double precision is slow on this device. Use float where its accuracy will do."
     doubles = counts.operations["double"]
     floats = Tally(*map(sum, zip(counts.operations["float"], doubles, strict=True)))

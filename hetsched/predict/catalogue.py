@@ -56,8 +56,8 @@ def _fields(path: Path) -> dict[str, Any]:
     for origin in ORIGINS:
         if not isinstance(figures := data.pop(origin, {}), dict):
             raise FormatError(f"{path}: {origin} must be a table, as in [{origin}].")
-        fields |= figures
-        fields["origins"] |= dict.fromkeys(figures, origin)
+        origins = fields["origins"] | dict.fromkeys(figures, origin)
+        fields |= figures | {"origins": origins}
     return fields | data
 
 

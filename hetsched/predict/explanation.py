@@ -106,6 +106,7 @@ def explain_counts(
     else:
         raise UsageError(f"The model {model} is for GPUs, and {profile.name} is a CPU.")
     launch = profile.launch_us * 1e-6
+    requested = SECTOR * sum(access.tally.warps * access.sectors for access in counts.far)
     factor = spread(profile, len(counts.doubts), model)
     return Explanation(
         *(kernel, profile.name, model, counts.global_size, counts.local_size),
@@ -117,7 +118,7 @@ def explain_counts(
         accesses=_accesses(counts, where),
         registers=counts.registers,
         flops=counts.flops,
-        footprint_bytes=footprint(counts.far, whole_launch(counts), SECTOR),
+        footprint_bytes=min(footprint(counts.far, whole_launch(counts), SECTOR), requested),
         dram_bytes=float(asked["dram"]),
         peak_flops=peak_flops,
         peak_bytes=peak_bytes,

@@ -59,12 +59,14 @@ def read_table(text: str, source: str) -> Workload:
     decimal = _decimal_mark([row[4] for _, row in rows], layout, rows[0][0], source)
     samples: dict[Work, dict[str, list[float]]] = {}
     kinds: dict[str, tuple[str, int]] = {}
+    spellings: dict[str, str] = {}
     for line, (kernel, size, device, kind, time, label) in rows:
         where = f"{source}, line {line}"
         if (kind := kind.lower()) not in _KINDS:
             raise FormatError(
                 f"{where}: the device_kind {kind!r} is not one of {', '.join(_KINDS)}."
             )
+        device = spellings.setdefault(device.casefold(), device)
         first_kind, first_line = kinds.setdefault(device, (kind, line))
         if kind != first_kind:
             raise FormatError(

@@ -24,7 +24,7 @@ _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 class TraceDevice(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
-    kind: str
+    kind: Annotated[str, Meta(pattern="^(cpu|gpu|accelerator)$")]
     resources: tuple[str, ...] = ()
     name: str = ""
     vendor: str = ""

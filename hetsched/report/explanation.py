@@ -40,7 +40,7 @@ def sections(e: Explanation) -> list[Section]:
     summary = [
         f"Predicted{model}: {format_seconds(e.seconds)} ({format_seconds(e.low)} to "
         f"{format_seconds(e.high)}).{measured}",
-        f"Bottleneck: {e.bottleneck}.",
+        f"Bottleneck{' by the default model' * bool(model)}: {e.bottleneck}.",
         f"{'By the default model' if model else 'That is'}: compute {split['compute']} + memory "
         f"{split['memory']} - overlap {split['overlap']} + serialisation {split['serialisation']} "
         f"+ launch {split['launch']}.",

@@ -134,7 +134,10 @@ def _bind(info: KernelInfo, param: Param, value: Any) -> bytes | Memory | None:
         if not isinstance(nbytes, int | np.integer) or not 0 < nbytes < 2**31:
             raise ArgumentError(f"{where} needs its size in bytes, not {scalars.shown(value)}.")
         return Memory(int(nbytes))
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ArgumentError(f"{where} needs an array, not {scalars.shown(value)}.") from None
     if isinstance(param.type, Image):
         return Memory(array.nbytes, None, array.shape[: 3 if "3d" in param.type.name else 2][::-1])
     if not array.ndim or not dtypes.fits(array.dtype, param.type.target):

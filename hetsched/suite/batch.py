@@ -1,6 +1,6 @@
 """Running a batch of cases, timed and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -21,8 +21,14 @@ class Outcome:
     """Kernels whose result differed from NumPy's."""
 
 
-def run_batch(rt: Runtime, batch: Sequence[Case], device: str | None = None) -> Outcome:
-    """Launch each case with an output of its own, so that all are independent."""
+def run_batch(
+    rt: Runtime,
+    batch: Sequence[Case],
+    device: str | None = None,
+    before: Callable[[], object] = tuple,
+    after: Callable[[], object] = tuple,
+) -> Outcome:
+    """Launch each case with an output of its own. `before` and `after` bracket the timed part."""
     program = rt.program(SOURCE)
     distinct = {id(case): case for case in batch}
     inputs = {
@@ -30,6 +36,7 @@ def run_batch(rt: Runtime, batch: Sequence[Case], device: str | None = None) -> 
         for key, case in distinct.items()
     }
     outputs = [rt.zeros(case.expected.shape, case.expected.dtype) for case in batch]
+    before()
     start = perf_counter()
     jobs = [
         program[case.kernel](
@@ -39,6 +46,7 @@ def run_batch(rt: Runtime, batch: Sequence[Case], device: str | None = None) -> 
     ]
     rt.wait()
     seconds = perf_counter() - start
+    after()
     wrong = {
         case.kernel for case, out in zip(batch, outputs, strict=True) if not case.matches(out.get())
     }

@@ -35,6 +35,11 @@ def executions(counts, array="o", kind="write"):
         ("for (int j = 0; j < i; j++) o[j] = 0;", 2047.5),
         ("for (int j = i; j < 1000 * n; j += get_global_size(0)) o[j] = 0;", 1e6 / 4096),
         ("int j = 0; while (j < n) { o[j] = 0; j = j + 1; }", 1000),
+        ("for (uint j = n; j-- > 0;) o[j] = 0;", 1000),
+        ("int j = n; while (j--) o[j] = 0; for (; j < 0; j++) o[0] = 0;", 1001),
+        ("int j = 0; do o[j] = 0; while (++j < n);", 1000),
+        ("for (uint j = n - 1; j < n; j--) o[j] = 0;", 1000),
+        ("if (i < 1000) for (int j = 0; j < n; j++) o[j] = 0;", 1e6 / 4096),
         ("int j = 0; do { o[j++] = 0; } while (j < -5);", 1),
         ("for (global float *p = o; p < o + n; p += 4) *p = 0;", 250),
         ("for (float t = 0; t < 10; t += 0.125f) o[i] = t;", 80),
@@ -192,3 +197,22 @@ def test_counts_agree_with_oclgrind(tmp_path, kernel, size, local):
     flops = theirs("fadd") + theirs("fmul") + 2 * theirs("call llvm.fmuladd")
     assert flops and counts.flops == pytest.approx(flops, rel=0.05)
     assert counts.operations["barrier"].items == pytest.approx(theirs("call _Z7barrier"), rel=0.05)
+
+
+def test_uneven_groups_are_sampled_finely_and_keep_their_strides():
+    counts = count("if (i < n) for (int j = 0; j < 100; j++) o[i] += 1;", 2**20, 256, 2**17)
+    assert executions(counts) == pytest.approx(100 * 2**17, rel=0.2)
+    assert counts.far[0].group_strides[0] == 1024
+
+
+def test_a_break_gives_the_length_of_a_loop_without_a_test():
+    counts = count("for (int j = 0;; j++) { if (j >= n) break; o[j] = 0; }", n=10**6)
+    assert executions(counts) / counts.items == pytest.approx(10**6, rel=0.05)
+
+
+def test_a_required_group_size_is_used_and_small_groups_are_advised_against():
+    source = f"__attribute__((reqd_work_group_size(2, 1, 1))) {HEAD} o[i] += 1; }}"
+    result = hetsched.explain(source, "k", 2**24, None, {"n": 1}, "h100")
+    assert (result.local_size, result.advice[0].cause) == ((2,), "small work-groups")
+    with pytest.raises(hetsched.ArgumentError, match="requires the local size"):
+        hetsched.explain(source, "k", 128, 64, {"n": 1}, "h100")

@@ -7,7 +7,7 @@ import numpy as np
 
 from hetsched.errors import AnalysisError
 from hetsched.kernel import ir
-from hetsched.kernel.lanes.arithmetic import Value, convert, step_of
+from hetsched.kernel.lanes.arithmetic import Value, convert, dtype_of, step_of
 from hetsched.kernel.lanes.expressions import Evaluator
 from hetsched.kernel.lanes.sample import Mask
 from hetsched.kernel.lanes.state import MAX_STEPS, State
@@ -65,12 +65,24 @@ class LoopRunner:
                 f"a loop's length depends on unknown data; {ASSUMED_TRIPS} rounds are assumed",
             )
             return np.where(mask.on, ASSUMED_TRIPS, 0)
-        gap = bound.astype(float) - start.astype(float)
+        lag = loop.body_first and count.variable in facts.stepped_in_test
+        first = start.astype(float) + (count.ahead - lag) * step
+        gap = bound.astype(float) - first
+        if count.op == "<" and start.dtype.kind == "u" and np.all(step < 0):
+            # It counts down until it wraps round.
+            return np.where(
+                mask.on & (gap > 0), np.minimum(first // -step + 1, _MAX_TRIPS), 0
+            ).astype(np.int64)
         sign = np.sign(step) if count.op == "!=" else 1 if "<" in count.op else -1
         rounds = gap / np.where(step == 0, 1, step)
         trips = np.floor(rounds) + 1 if count.op in ("<=", ">=") else np.ceil(rounds)
         enters = gap * sign >= 0 if count.op in ("<=", ">=") else gap * sign > 0
         wrong = (enters & (step * sign <= 0)) | ((count.op == "!=") & (rounds != np.abs(trips)))
+        if (
+            dtype := dtype_of(count.variable.type)
+        ).kind != "f" and count.variable not in facts.stepped_in_test:
+            last, limits = first + trips * step, np.iinfo(dtype)
+            wrong = wrong | (enters & ((last < limits.min) | (last > limits.max)))
         if np.any(wrong & mask.on):
             return None
         trips = np.clip(np.nan_to_num(np.where(enters, trips, 0)), loop.body_first, _MAX_TRIPS)
@@ -91,10 +103,15 @@ class LoopRunner:
         state = self._state
         longest, mean = int(trips.max()), float(trips.sum(dtype=float)) / mask.count
         may_leave = facts.exits or getattr(loop.condition, "op", "") == "&&"
-        allowed = self._allowance(_STEPS_PER_LOOP * (3 if may_leave else 1), facts)
+        allowed = self._allowance(
+            _STEPS_PER_LOOP * (3 if may_leave or facts.picks_rounds else 1), facts
+        )
         starts = {v: (state.get(v), self._step(facts, v, mask)) for v in facts.inductions}
+        # What the test steps is one behind in a `do` loop, and one ahead after a `while`.
+        lags = {v: int(loop.body_first) for v in facts.stepped_in_test}
+        paces = []
         left, running = np.zeros_like(mask.on), mask.only(True)
-        exposure = exits = exact = 0.0
+        exact = [int(np.count_nonzero(trips))]  # lanes that had not left early, round by round
         skipped = False
         for first, index, end in _strata(
             longest, allowed, may_leave, state.steps > 2 * _THRIFTY_AFTER
@@ -103,32 +120,36 @@ class LoopRunner:
                 break
             if end - first > 1:
                 skipped = True
-                self._jump(starts, np.minimum(index, trips - 1), lanes)
+                self._jump(starts, lags, np.minimum(index, trips - 1), lanes)
                 share = np.clip(trips - first, 0, end - first).astype(float)
-                if exits:
-                    # Lanes go on leaving at the rate seen so far.
-                    rate = exits / exposure
-                    share = math.exp(-rate * (first - exact)) * -np.expm1(-rate * share) / rate
+                if exact[0] > exact[-1]:
+                    share = _rounds_survived(exact, first, first + share)
                 lanes = lanes.times(share)
             state.rounds[-1] = (index, mean)
+            before = state.steps
             after, out = self._one(loop, lanes, first == 0, trust=not may_leave)
+            paces.append(state.steps - before)
             if not skipped:
-                exact = end
-                exposure += lanes.count
-                exits += lanes.count - (after.count if after else 0)
+                exact.append(exact[-1] - lanes.count + (after.count if after else 0))
             if after is not lanes:
                 left |= out
                 running = running.only(~lanes.on | (after.on if after else False))
         if running is not None:
             left |= running.on
             if skipped:
-                self._jump(starts, trips, running)
+                self._jump(starts, {v: lag - 1 for v, lag in lags.items()}, trips, running)
         if skipped and may_leave:
             state.doubt(loop.line, "a long loop may end early, so its length is an estimate")
+        elif skipped and facts.picks_rounds and max(paces) > 1.25 * min(paces):
+            state.doubt(loop.line, "a long loop's rounds differ, and only some were run")
         return left
 
     def _jump(
-        self, starts: dict[ir.Variable, tuple[Value, Value]], index: Value, mask: Mask
+        self,
+        starts: dict[ir.Variable, tuple[Value, Value]],
+        lags: dict[ir.Variable, int],
+        index: Value,
+        mask: Mask,
     ) -> None:
         """Give the induction variables the values that they have in that round."""
         chosen = index[mask.on]
@@ -136,7 +157,8 @@ class LoopRunner:
         for variable, (start, step) in starts.items():
             known = start is not None and step is not None
             value = (
-                start.astype(step.dtype if start.dtype.kind != "f" else float) + index * step
+                start.astype(step.dtype if start.dtype.kind != "f" else float)
+                + (index - lags.get(variable, 0)) * step
                 if known
                 else None
             )
@@ -191,6 +213,21 @@ class LoopRunner:
         return left
 
 
+def _rounds_survived(alive: list[int], first: float, end: np.ndarray) -> Value:
+    """The expected rounds from `first` to `end`, if lanes go on leaving as in the rounds seen.
+
+    Where they have been leaving ever more slowly, the tail is a power law.
+    """
+    seen, half = len(alive) - 1, (len(alive) - 1) // 2
+    early = math.log(alive[0] / alive[half]) / max(half, 1)
+    late = math.log(alive[half] / max(alive[-1], 1)) / (seen - half)
+    if late < 0.7 * early:
+        growth = 1 - late * seen or 1e-6
+        return seen * ((end / seen) ** growth - (first / seen) ** growth) / growth
+    rate = max((early + late) / 2, 1e-12)
+    return math.exp(-rate * (first - seen)) * -np.expm1(-rate * (end - first)) / rate
+
+
 def _strata(
     trips: int, allowed: int, may_leave: bool, thrifty: bool
 ) -> Iterator[tuple[int, int, int]]:
@@ -211,7 +248,11 @@ def _strata(
             else single + round((trips - single) * share)
         )
         if end > first:
-            # Off the middle by turns, so that a test of parity sees both kinds of round.
+            # Off the middle by turns, so that a test of a remainder sees several kinds of round.
             middle = (first + end - 1) // 2
-            yield first, min(middle + (middle + part) % 2, end - 1), end
+            yield (
+                first,
+                min(middle + (part - middle) % min(max((end - first) // 8, 2), 7), end - 1),
+                end,
+            )
             first = end

@@ -9,6 +9,7 @@ import numpy as np
 from hetsched.kernel.counts import VECTOR, WARP
 
 _LANES = 1024
+_FINE_LANES = 12288
 _FEWEST_GROUPS = 4
 _SPREAD = (1.0, 0.6180339887, 0.4142135624)
 
@@ -21,7 +22,11 @@ class Sample:
     """
 
     def __init__(
-        self, global_size: tuple[int, ...], local_size: tuple[int, ...], offset: tuple[int, ...]
+        self,
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...],
+        offset: tuple[int, ...],
+        fine: bool = False,
     ) -> None:
         self.offset = (*offset, 0, 0, 0)[:3]
         self.dimensions = len(global_size)
@@ -30,7 +35,7 @@ class Sample:
         self.grid = tuple(g // n for g, n in zip(self.global_size, self.local_size, strict=True))
         self.group_size = math.prod(local_size)
         self.pitch = -(-self.group_size // WARP) * WARP
-        weights = self._choose(max(_LANES // self.pitch, _FEWEST_GROUPS))
+        weights = self._choose(max((_FINE_LANES if fine else _LANES) // self.pitch, _FEWEST_GROUPS))
         centre = list(weights)[(len(weights) - 1) // 2]
         neighbours = [self._beside(centre, d) for d in range(3)]
         for group in neighbours:
@@ -38,6 +43,7 @@ class Sample:
         groups = list(weights)
         self.centre = groups.index(centre)
         self.probes = [(groups.index(g), g[d] - centre[d]) for d, g in enumerate(neighbours)]
+        self.weights = np.array([*weights.values()])
         self.groups = np.array(groups, np.int64)
         self.size = len(groups) * self.pitch
         self.lane = np.arange(self.size)
@@ -45,9 +51,7 @@ class Sample:
         x, y, _ = self.local_size
         self.local_ids = np.array([within % x, within // x % y, within // (x * y)], np.uint64)
         self.group_ids = self.groups[self.slot].T.astype(np.uint64)
-        self.everyone = Mask(
-            self, within < self.group_size, np.array([*weights.values()])[self.slot]
-        )
+        self.everyone = Mask(self, within < self.group_size, self.weights[self.slot])
 
     def _choose(self, count: int) -> dict[tuple[int, ...], float]:
         total = math.prod(self.grid)
@@ -107,6 +111,11 @@ class Mask:
     @property
     def warp_weights(self) -> np.ndarray:
         return self._weights[2]
+
+    @functools.cached_property
+    def group_work(self) -> Any:
+        """Each group's running warps, times their weights."""
+        return self.warp_weights.reshape(len(self.sample.groups), -1).sum(axis=1)
 
     @functools.cached_property
     def tally(self) -> np.ndarray:

@@ -91,7 +91,8 @@ class Site:
             return None
         index, (offset, on) = max(self._seen.items(), key=lambda seen: np.count_nonzero(seen[1][1]))
         offsets, ons = (a.reshape(-1, sample.pitch)[:, : sample.group_size] for a in (offset, on))
-        items, groups = _item_strides(offsets, ons, sample), _group_strides(offsets, ons, sample)
+        items = _item_strides(offsets, ons, sample)
+        groups = _group_strides(offsets, ons, sample, items)
         loops = [(self._loop_stride(depth), trips) for depth, trips in enumerate(self._trips)]
         # Where the first work-item would point in the first round, so that sites can be compared.
         strides = np.array([stride or 0 for stride in (*items, *groups)])
@@ -138,12 +139,17 @@ def _item_strides(offsets: np.ndarray, on: np.ndarray, sample: Sample) -> tuple[
     return tuple(strides)
 
 
-def _group_strides(offsets: np.ndarray, on: np.ndarray, sample: Sample) -> tuple[Stride, ...]:
-    here = sample.centre
-    return tuple(
-        _stride((offsets[there] - offsets[here])[on[there] & on[here]] * sign)
-        for there, sign in sample.probes
-    )
+def _group_strides(
+    offsets: np.ndarray, on: np.ndarray, sample: Sample, items: tuple[Stride, ...]
+) -> tuple[Stride, ...]:
+    here, strides = sample.centre, []
+    for (there, sign), item, size in zip(sample.probes, items, sample.local_size, strict=True):
+        if (both := on[there] & on[here]).any() or not sign:
+            strides.append(_stride((offsets[there] - offsets[here])[both] * sign))
+        else:
+            # The probes never got here. Groups mostly go on where their work-items leave off.
+            strides.append(item * size if item else None if not any(items) else item)
+    return tuple(strides)
 
 
 def _stride(steps: np.ndarray) -> Stride:

@@ -30,6 +30,8 @@ class State:
         self.module, self.sample = module, sample
         self.memory = Memory()
         self.steps = 0
+        self.group_work = np.zeros(len(sample.groups))
+        """Statements run by each sampled group's warps, times what they stand for."""
         self.executed: defaultdict[object, list[np.ndarray]] = defaultdict(list)
         """The tally of each execution of a statement, or of a part that may be skipped."""
         self.sites: dict[tuple[ir.Node, str, Block, tuple[ir.Call, ...]], Site] = {}

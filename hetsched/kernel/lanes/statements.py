@@ -58,6 +58,7 @@ class Interpreter:
             return self._block(node, mask, mask)
         state, evaluator = self._state, self.evaluator
         state.executed[node].append(mask.tally)
+        state.group_work += mask.group_work
         state.check_budget()
         match node:
             case ir.Expr():
