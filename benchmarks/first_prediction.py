@@ -8,12 +8,12 @@ from unittest import mock
 
 import numpy as np
 from common import BED, interleaved, report, scratch_home, timed
+from mixed import SOURCE, make_cases, shuffled_batch
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
 from hetsched.runtime.analyst import KernelAnalysis
 from hetsched.runtime.calibration import Calibrator
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import SOURCE, make_cases, shuffled_batch
 
 cases = make_cases()
 names = sorted({case.kernel for case in cases})

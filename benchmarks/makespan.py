@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from common import BED, interleaved, report, scratch_home
+from mixed import make_cases, shuffled_batch
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
 from hetsched.core.bound import lp_bound
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import make_cases, shuffled_batch
 
 cases = make_cases()
 batch = shuffled_batch(cases, 120)

@@ -3,10 +3,10 @@
 import statistics
 
 from common import BED, REPEATS, report, scratch_home
+from mixed import make_cases
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import make_cases
 
 
 def errors(rt, cases):

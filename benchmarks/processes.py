@@ -8,11 +8,11 @@ import sys
 from time import perf_counter
 
 from common import BED, REPEATS, daemon, report, scratch_home
+from mixed import make_cases
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
 from hetsched.core.bound import lp_bound
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import make_cases
 
 PROCESSES = 8
 cases = make_cases()

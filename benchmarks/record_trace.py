@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 from common import BED, scratch_home
+from mixed import make_cases, shuffled_batch
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
 from hetsched.replay.sources import history_trace
 from hetsched.replay.trace import write_trace
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import make_cases, shuffled_batch
 
 cases = make_cases()
 with scratch_home() as home:

@@ -72,7 +72,7 @@ for library in sys.argv[3:]:
     for path in (
         ROOT / "benchmarks/gpu_kernels.cl",
         ROOT / "hetsched/runtime/probes.cl",
-        ROOT / "hetsched/suite/mixed.cl",
+        ROOT / "benchmarks/mixed.cl",
     ):
         program = read_valid_program(path, "")
         rows += [

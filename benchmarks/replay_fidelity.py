@@ -3,11 +3,11 @@
 import statistics
 
 from common import BED, REPEATS, report, scratch_home
+from mixed import make_cases, shuffled_batch
+from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
 from hetsched.replay import replay
-from hetsched.suite.batch import compile_everywhere, run_batch
-from hetsched.suite.mixed import make_cases, shuffled_batch
 
 cases = make_cases()
 errors = {"throughput": [], "earliest-finish": [], "preferred": []}

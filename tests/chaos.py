@@ -49,6 +49,8 @@ def client(folder, devices, count, log):
             grants.put(grant)
 
     broker.start(lock, lambda: tell(broker.wake()))
+    while not (folder / "go").exists():
+        time.sleep(0.1)
     jobs = [Nap(i) for i in range(count)]
     with lock:
         for job in jobs:
@@ -85,8 +87,11 @@ def run(daemon, clients, jobs, restarts, rng):
         context.Process(target=client, args=(folder, devices, jobs, log), daemon=True)
         for log in logs
     ]
+    (folder / "go").unlink(missing_ok=True)
     for process in processes:
         process.start()
+    until(lambda: len(daemon.status()["clients"]) == clients)
+    (folder / "go").touch()
     victims = rng.sample(processes, clients // 4)
     events = [*victims, *[None] * restarts]
     rng.shuffle(events)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from hetsched import __version__
-from hetsched.cli import calibrate, daemon, demo, devices, explain, history, replay, run
+from hetsched.cli import calibrate, daemon, demo, devices, explain, history, replay, run, suite
 from hetsched.cli.output import note
 from hetsched.errors import HetschedError
 
@@ -30,6 +30,7 @@ app.command(context_settings=run.RUN_SETTINGS)(run.run)
 app.command()(run.batch)
 app.command()(daemon.top)
 app.add_typer(daemon.app, name="daemon")
+app.add_typer(suite.app, name="suite")
 app.add_typer(history.app, name="history")
 
 

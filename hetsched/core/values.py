@@ -57,6 +57,8 @@ class Option(NamedTuple):
     move_bytes: int = 0
     """What must be copied, there and back, to run it on that device."""
     variant: str = ""
+    later_seconds: float = 0.0
+    """What the work that follows would lose by finding its data there."""
 
 
 class Demand(NamedTuple):
@@ -80,7 +82,10 @@ class Cost(NamedTuple):
 
     option: Option
     seconds: float
-    """How long the device would be held: the prediction plus the launch overhead."""
+    """How long the device would be held: the prediction plus the launch overhead.
+
+    With the option's `later_seconds`, since the decision is answerable for those too.
+    """
     prediction: Prediction
     samples: int
     """Runs of this very work on this device."""

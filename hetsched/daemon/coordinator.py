@@ -155,7 +155,7 @@ class Coordinator:
                     f"the device {way.device!r} is not one of {', '.join(client.devices)}"
                 )
             if request.running or request.memory <= (devices[id].global_mem_size or request.memory):
-                options.append(Option(id, way.move_bytes, way.variant))
+                options.append(Option(id, way.move_bytes, way.variant, way.later_seconds))
                 ticket.names[id] = way.device
             if way.expected and ticket.work not in self.broker.predictor.priors.sizes(
                 ticket.work.kernel, devices[id].key

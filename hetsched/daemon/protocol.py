@@ -67,6 +67,7 @@ class Way(_Part):
     device: _Name
     move_bytes: _Count = 0
     variant: _Name = ""
+    later_seconds: _Seconds = 0.0
     expected: (
         tuple[Annotated[float, Meta(ge=1e-9, le=1e9)], Annotated[float, Meta(ge=0, le=5)], _Name]
         | None

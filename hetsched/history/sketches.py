@@ -37,6 +37,13 @@ def of_kernels(db: Database, kernels: Iterable[str]) -> list[Sketched]:
     ]
 
 
+def latest(db: Database, kernels: int) -> list[Sketched]:
+    """The last one of each of the last kernels."""
+    query = """SELECT work, device, sketch, max(id) FROM sketches
+        WHERE method = ? GROUP BY kernel ORDER BY max(id) DESC LIMIT ?"""
+    return [_read(*row[:3]) for row in db.execute(query, [SKETCH_METHOD, kernels])]
+
+
 def measured(db: Database, device: str, latest: int) -> list[tuple[Sketched, float]]:
     """Those that have also run on the device, with their times. Oldest first."""
     query = """

@@ -78,6 +78,10 @@ class Store:
         with self._open() as db:
             return sketches.of_kernels(db, kernels)
 
+    def latest_sketches(self, kernels: int) -> list[Sketched]:
+        with self._open() as db:
+            return sketches.latest(db, kernels)
+
     def measured_sketches(self, device: str, latest: int) -> list[tuple[Sketched, float]]:
         with self._open() as db:
             return sketches.measured(db, device, latest)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from hetsched.kernel.character import totals_of
 from hetsched.kernel.counts import Counts
 from hetsched.predict import models
 from hetsched.predict.profiles import GpuProfile, Profile
@@ -34,6 +35,8 @@ class Sketch(NamedTuple):
     demands: dict[str, float]
     doubts: int
     traits: tuple[float, ...]
+    totals: dict[str, float]
+    """What `suite characterize` needs."""
 
 
 class Estimate(NamedTuple):
@@ -51,7 +54,7 @@ def sketch_of(counts: Counts, profile: Profile) -> Sketch:
     demands = {name: float(value) for name, value in models.demands(counts, profile).items()}
     looped = counts.looped.items / (counts.instructions.items or 1.0)
     traits = (counts.divergence, min(looped, 1.0), float(bool(counts.doubts)))
-    return Sketch(demands, len(counts.doubts), traits)
+    return Sketch(demands, len(counts.doubts), traits, totals_of(counts))
 
 
 def estimate(sketch: Sketch, profile: Profile) -> Estimate:

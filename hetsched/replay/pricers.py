@@ -24,7 +24,14 @@ class Oracle:
         copies = machine.transfer_seconds(option.move_bytes)
         seconds = self._timings[work].median[device.key] + copies
         prediction = Prediction(seconds, seconds, seconds, "oracle")
-        return Cost(option, seconds + machine.overhead, prediction, _EVER, _EVER, copies)
+        return Cost(
+            option,
+            seconds + machine.overhead + option.later_seconds,
+            prediction,
+            _EVER,
+            _EVER,
+            copies,
+        )
 
 
 class Blurred:

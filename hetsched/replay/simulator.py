@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hetsched.core import chains
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.policy import Policy
 from hetsched.core.scheduler import Scheduler
@@ -40,7 +41,7 @@ class _Job(Job):
     ) -> None:
         super().__init__(id, spec.priority)
         self.simulator = simulator
-        self.spec = spec
+        self.spec, self.work = spec, spec.timing.work
         self.seconds = seconds
         self.arrival = 0.0
 
@@ -51,7 +52,10 @@ class _Job(Job):
             for id, machine in simulator.machines.items()
             if machine.device.key in self.seconds
         ]
-        return Demand(self.spec.timing.work, tuple(options))
+        written = sum(use.nbytes for use in self.spec.uses if use.array and use.written)
+        if written and len(options) > 1:
+            return Demand(self.work, simulator.with_sequel(self, options, written))
+        return Demand(self.work, tuple(options))
 
 
 class Simulator:
@@ -68,7 +72,7 @@ class Simulator:
         self.schedule: list[Placed] = []
         self.now = 0.0
         self._scheduler = Scheduler([machine.device for machine in machines], policy, pricer)
-        self._learner = learner
+        self._pricer, self._learner = pricer, learner
         self._in_place = {m.device.key: m.in_place for m in machines}
         self._residence = Residence()
         self._ids = itertools.count()
@@ -92,6 +96,16 @@ class Simulator:
         if spec.recorded is not None and self._in_place.get(spec.recorded.key) == machine.in_place:
             nbytes += spec.recorded.unexplained_bytes
         return max(nbytes, 0)
+
+    def with_sequel(self, job: _Job, options: Sequence[Option], nbytes: int) -> tuple[Option, ...]:
+        machines = self.machines
+        copying = {id: m.transfer_seconds(nbytes * (not m.in_place)) for id, m in machines.items()}
+        return chains.with_sequel(
+            options,
+            chains.following(job),
+            lambda work, id: self._pricer.price(work, machines[id].device, Option(id)).seconds,
+            lambda source, target: (copying[source] + copying[target]) * (source != target),
+        )
 
     def _run_phase(self, drawn: DrawnPhase) -> None:
         scheduler, began = self._scheduler, self.now

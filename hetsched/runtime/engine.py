@@ -44,6 +44,7 @@ class Engine:
         self, stations: Sequence[Station], broker: LocalBroker, snapshot_limit: int
     ) -> None:
         self.stations = {station.id: station for station in stations}
+        self.has_separate_memory = not all(station.in_place for station in stations)
         self.broker = broker
         self.lock = threading.RLock()
         self.host_memory = HostMemory(snapshot_limit)

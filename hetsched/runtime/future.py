@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from hetsched.core.jobs import Grant
-from hetsched.core.values import Device
+from hetsched.core.values import Device, Prediction
 from hetsched.runtime.habits import missing_attribute
 
 if TYPE_CHECKING:
@@ -87,11 +87,15 @@ class JobFuture(Future[Any]):
         return self.kernel_seconds + (self.transfer_seconds or 0.0)
 
     @property
-    def predicted_seconds(self) -> float | None:
-        """What `seconds` was expected to be when the device was chosen."""
+    def prediction(self) -> Prediction | None:
+        """What `seconds` was expected to be when the device was chosen, with its interval."""
         if self._grant is None or self._grant.device is None or not self._grant.costs:
             return None
-        return self._grant.costs[self._grant.device.id].prediction.seconds
+        return self._grant.costs[self._grant.device.id].prediction
+
+    @property
+    def predicted_seconds(self) -> float | None:
+        return None if (prediction := self.prediction) is None else prediction.seconds
 
     @property
     def reason(self) -> str | None:

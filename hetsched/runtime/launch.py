@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
+from hetsched.core import chains
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Demand, Option, Work
 from hetsched.errors import BuildError, DriverError
@@ -73,7 +74,34 @@ class Launch(Task):
         elif not options:
             self.failure = self.builds.failure(self.allowed) or self.no_device()
             return None
+        if len(options) > 1 and self.engine.has_separate_memory:
+            return Demand(self.work, self._with_sequel(options))
         return Demand(self.work, tuple(options))
+
+    def _with_sequel(self, options: Sequence[Option]) -> tuple[Option, ...]:
+        """The sequel is what waits for this launch. If little does, the data's past stands in."""
+        written = [use for use in self.managed if use.written]
+        if not written:
+            return tuple(options)
+        stations, broker = self.engine.stations, self.engine.broker
+        past = max(written, key=lambda use: use.region.host.nbytes).storage.recent_work
+        sequel = list(chains.following(self))
+        sequel += past[len(sequel) :]
+        past.append(self.work)
+        del past[: -chains.LOOKAHEAD]
+        nbytes = sum(use.region.host.nbytes for use in written)
+        copying = {
+            o.device: broker.predictor.links[stations[o.device].device.key].seconds(
+                nbytes * (not stations[o.device].in_place)
+            )
+            for o in options
+        }
+        return chains.with_sequel(
+            options,
+            sequel,
+            lambda work, id: broker.price(work, stations[id].device, Option(id)).seconds,
+            lambda source, target: (copying[source] + copying[target]) * (source != target),
+        )
 
     def fits(self, id: str) -> bool:
         """Whether the device's finished build can run this launch. If not, the reason is kept."""

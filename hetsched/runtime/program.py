@@ -58,7 +58,8 @@ class Program:
             )
         return kernels[name]
 
-    __getattr__ = __getitem__
+    def __getattr__(self, name: str) -> "Kernel":
+        return self[name]
 
     def __repr__(self) -> str:
         return f"<hetsched.Program {', '.join(self._kernels)}>"
@@ -135,7 +136,7 @@ class Kernel:
         task = self._launch(grid, args, device, priority, key)
         if not grid.items:
             return self._engine.submit(HostTask(self._engine, self.name, [], lambda: None))
-        if self._analysis.wanted:
+        if self._analysis.wanted and self._engine.thread.outer is None:
             self._analysis.consider(task, asked=False)
         foreign = task.bound.foreign
         if self._suits_express and key is None and not task.borrowed:

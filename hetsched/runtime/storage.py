@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from hetsched.core.values import Work
 from hetsched.opencl.values import ImageLayout
 from hetsched.runtime.spans import Marks, SpanIndex
 from hetsched.runtime.station import Replica, Station, address_of
@@ -57,6 +58,8 @@ class Storage:
         self.whole = Region(host, 0, host.nbytes)
         self.spoiled: Marks[BaseException] = Marks()
         """Ranges whose writer failed, with the failure."""
+        self.recent_work: list[Work] = []
+        """The last launches that wrote it."""
         self._initialised: Marks[bool] = Marks()
         if initialised:
             self._initialised.put(0, host.nbytes, True)

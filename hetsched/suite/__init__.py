@@ -1,1 +1,1 @@
-"""Real kernels with NumPy references, for the demo and the benchmarks."""
+"""Real applications: checked, timed, queued and characterised."""

@@ -9,16 +9,16 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_demo_checks_its_results_and_leaves_the_history_alone(home):
-    out = cli("demo", "--launches", 20).stdout
-    assert "Every result matches NumPy" in out and "throughput, warm" in out and "=matmul" in out
+    out = cli("demo", "--jobs", 3).stdout
+    assert "Every result matches NumPy" in out and "throughput, warm" in out and "=hotspot" in out
     assert not (home / "history.sqlite").exists()
 
 
 def test_demo_json_on_one_device(machine):
     only = machine[0][0]["id"]
-    report = json.loads(cli("demo", "--launches", 5, "--devices", only, "--json").stdout)
+    report = json.loads(cli("demo", "--jobs", 1, "--devices", only, "--json").stdout)
     assert report["correct"] and not report["stand_in"]
-    assert [run["jobs"] for run in report["runs"]] == [{only: 5}] * 5
+    assert [run["jobs"] for run in report["runs"]] == [{only: 1}] * 5
 
 
 def test_the_readme_example_runs():

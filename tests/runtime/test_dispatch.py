@@ -6,13 +6,13 @@ import threading
 import numpy as np
 import pyopencl as cl
 import pytest
+from mixed import make_cases
+from mixed_batch import run_batch
 from support import KERNELS, PATIENCE, blocked, python_command
 
 import hetsched
 from hetsched.history.summary import open_history
 from hetsched.opencl import driver
-from hetsched.suite.batch import run_batch
-from hetsched.suite.mixed import make_cases
 
 
 def zeros(n=4):

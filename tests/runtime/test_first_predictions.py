@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from mixed import SOURCE, make_cases
+from mixed_batch import compile_everywhere
 from support import KERNELS
 
 import hetsched
 from hetsched.kernel import counting
 from hetsched.runtime import learning
-from hetsched.suite.batch import compile_everywhere
-from hetsched.suite.mixed import SOURCE, make_cases
 
 
 def spin(rt, rounds):

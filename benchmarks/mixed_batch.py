@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
+from mixed import SOURCE, Case
 
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.runtime import Runtime
-from hetsched.suite.mixed import SOURCE, Case
 
 
 @dataclass(frozen=True)
