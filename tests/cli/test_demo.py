@@ -26,6 +26,15 @@ def test_the_readme_example_runs():
     assert python(example).stdout.startswith("[1. 3. 5.]")
 
 
+@pytest.mark.parametrize("page", sorted((ROOT / "docs").glob("*.md")), ids=lambda path: path.name)
+def test_the_docs_examples_run_and_their_links_lead_somewhere(page):
+    text = page.read_text()
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        assert python(example).stdout
+    for target in re.findall(r"\]\(([\w./-]+)", text):
+        assert (page.parent / target).exists()
+
+
 @pytest.mark.parametrize(
     "script", sorted((ROOT / "demos").glob("*.py")), ids=lambda path: path.name
 )
