@@ -5,6 +5,7 @@ work-items in groups of 256 (or 16 x 16, or as the kernel requires),
  and every integer argument 256.
 """
 
+import contextlib
 import re
 import statistics
 import sys
@@ -14,13 +15,14 @@ import numpy as np
 from common import report, scratch_home
 from corpus import programs
 
-from hetsched.errors import HetschedError
+from hetsched.errors import HetschedError, VariantError
 from hetsched.home import host_folder
 from hetsched.kernel.counting import Memory, Subject, count_launch
 from hetsched.kernel.lanes.arithmetic import dtype_of
 from hetsched.kernel.source import load_source
 from hetsched.kernel.types import Opaque, Pointer, Struct
 from hetsched.opencl.discovery import open_drivers
+from hetsched.variants.coarsening import coarsened
 
 
 def is_valid(path, options):
@@ -53,7 +55,7 @@ def argument(param):
     return None if isinstance(param.type, Opaque) else made_up(param.type)
 
 
-parsed = valid = kernels = 0
+parsed = valid = kernels = merged = 0
 times = []
 for path, options, program in programs(sys.argv[1:]):
     parsed += program is not None
@@ -65,6 +67,8 @@ for path, options, program in programs(sys.argv[1:]):
     sizes = ((65536,), (256,)) if flat else ((256, 256), (16, 16))
     for name, info in program.kernels.items():
         kernels += 1
+        with contextlib.suppress(VariantError):
+            merged += bool(coarsened(program, name, 2, 0, 1))
         local = () if program.module.kernels[name].required_size else sizes[1]
         start = perf_counter()
         try:
@@ -80,3 +84,4 @@ report(
     "counted in under 250 ms", 100 * sum(t < 0.25 for t in times) / kernels, 95, "%", at_least=True
 )
 report("median time to count", 1e3 * statistics.median(times), unit=" ms")
+report("kernels that can be coarsened", 100 * merged / kernels, unit="%")

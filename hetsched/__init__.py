@@ -15,6 +15,7 @@ from hetsched.errors import (
     HetschedError,
     HetschedWarning,
     UsageError,
+    VariantError,
     VerificationError,
 )
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from hetsched.runtime.leases import lease, per_context
     from hetsched.runtime.program import Kernel, Program
     from hetsched.runtime.runtime import Runtime
+    from hetsched.variants.coarsening import coarsen
 
 __version__ = "0.1.0"
 __all__ = [
@@ -53,8 +55,10 @@ __all__ = [
     "Runtime",
     "Sampler",
     "UsageError",
+    "VariantError",
     "VerificationError",
     "analyze",
+    "coarsen",
     "explain",
     "lease",
     "per_context",
@@ -74,6 +78,7 @@ _MODULES = {
     "Sampler": "opencl.values",
     "Explanation": "predict.explanation",
     "analyze": "kernel.analysis",
+    "coarsen": "variants.coarsening",
     "explain": "runtime.explaining",
     "lease": "runtime.leases",
     "per_context": "runtime.leases",

@@ -25,6 +25,10 @@ class AnalysisError(HetschedError):
     """A launch cannot be counted within the limits."""
 
 
+class VariantError(HetschedError):
+    """A kernel cannot be given another form, or cannot be tuned."""
+
+
 class DeviceError(HetschedError):
     """No device exists, or none can run the job."""
 

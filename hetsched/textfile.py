@@ -1,4 +1,4 @@
-"""Reading text files as people and their tools really save them."""
+"""Text from outside: files as people really save them, and showing it safely."""
 
 import codecs
 import io
@@ -76,3 +76,8 @@ def json_lines(
         checked = True
     if not checked:
         raise FormatError(f'{source} does not start with a line that has "format": "{format}".')
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that they cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -11,7 +11,18 @@ from typing import Annotated
 import typer
 
 from hetsched import __version__
-from hetsched.cli import calibrate, daemon, demo, devices, explain, history, replay, run, suite
+from hetsched.cli import (
+    calibrate,
+    daemon,
+    demo,
+    devices,
+    explain,
+    history,
+    replay,
+    run,
+    suite,
+    tune,
+)
 from hetsched.cli.output import note
 from hetsched.errors import HetschedError
 
@@ -25,6 +36,7 @@ app.command()(devices.devices)
 app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(explain.explain)
+app.command()(tune.tune)
 app.command()(calibrate.calibrate)
 app.command(context_settings=run.RUN_SETTINGS)(run.run)
 app.command()(run.batch)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from hetsched.cli.devices import DevicesOption
-from hetsched.cli.output import JsonFlag, check_outputs, console, print_json, progress, save
+from hetsched.cli.output import JsonFlag, check_outputs, console, print_json, save
 from hetsched.errors import UsageError
+from hetsched.progress import progress
 
 
 def calibrate(

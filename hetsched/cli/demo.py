@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from hetsched.cli.devices import DevicesOption
-from hetsched.cli.output import JsonFlag, console, print_json, progress
+from hetsched.cli.output import JsonFlag, console, print_json
 from hetsched.cli.suite import exit_if_wrong
+from hetsched.progress import progress
 
 _APPLICATIONS = ("backprop", "bfs", "hotspot", "kmeans", "pathfinder", "spmv", "streamcluster")
 

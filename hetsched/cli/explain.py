@@ -32,8 +32,9 @@ def explain(
 ) -> None:
     """Predict a kernel's time from its source, and say where it goes. Nothing is run."""
     from hetsched.report import explanation as report
-    from hetsched.report.terminal import printable, table
+    from hetsched.report.terminal import table
     from hetsched.runtime import explaining
+    from hetsched.textfile import printable
 
     check_outputs([html], [file])
     args, values = launches.parse_arguments(arg or []), launches.macro_values(define or [])

@@ -35,14 +35,18 @@ BuildOption = Annotated[str, typer.Option("--options", help="Other build options
 
 
 def parse_sizes(text: str, macros: dict[str, str]) -> tuple[int, ...]:
-    """A size may be the name of a macro."""
-    parts = re.split(r"\s*,\s*|\s+|(?<=\d)[xX](?=\d)", text.strip("() ,"))
-    values = [macros.get(part, part) for part in parts]
-    if not all(re.fullmatch(r"[0-9]{1,18}", value) for value in values):
+    """A size may be a formula of macros, such as `1024/W`. One that is not whole is rounded up."""
+    from hetsched.variants import formulas
+
+    inner = text[1:-1] if re.fullmatch(r"\([^()]*\)", text) else text
+    parts = re.split(r",|(?<=\d)(?:[xX]| +)(?=\d)", inner.strip(" ,"))
+    try:
+        return tuple(math.ceil(formulas.evaluate(part, formulas.numbers(macros))) for part in parts)
+    except (UsageError, OverflowError):
         raise UsageError(
-            f"Cannot read the sizes {text!r}. Write up to three, as in 16,16 or 16x16."
-        )
-    return tuple(map(int, values))
+            f"Cannot read the sizes {text!r}. Write up to three, as in 16,16 or 16x16, or 1024/W "
+            "for a macro W."
+        ) from None
 
 
 def parse_arguments(given: Sequence[str]) -> dict[str, Any]:

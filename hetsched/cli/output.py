@@ -32,33 +32,9 @@ def print_json(value: object) -> None:
 
 
 def note(message: str) -> None:
-    from hetsched.report.terminal import printable
+    from hetsched.textfile import printable
 
     print(printable(message), file=sys.stderr)
-
-
-@contextlib.contextmanager
-def progress(steps: int, quiet: bool = False) -> Iterator[Callable[[str], None]]:
-    """Give a function to call, with a description, as each step begins.
-
-    Without a terminal the descriptions are printed, unless `quiet`.
-    """
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    # Redrawn rarely: the drawing would take time from what is being measured.
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=1
-    ) as bar:
-        task = bar.add_task("", total=steps, completed=-1)
-
-        def step(description: str) -> None:
-            bar.update(task, advance=1, description=description, refresh=True)
-            if not sys.stderr.isatty() and not quiet:
-                note(description)
-
-        yield step
 
 
 @contextlib.contextmanager

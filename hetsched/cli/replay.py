@@ -46,7 +46,8 @@ def replay(
     from hetsched.replay import compare, sources
     from hetsched.report import replay as report
     from hetsched.report import schedules
-    from hetsched.report.terminal import printable, table
+    from hetsched.report.terminal import table
+    from hetsched.textfile import printable
 
     if example and (file or run):
         raise UsageError("Give only one of a file, --run and --example.")

@@ -12,8 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from hetsched.cli.output import JsonFlag, console, note, print_json, progress
+from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import CommandError, UsageError
+from hetsched.progress import progress
 
 RUN_SETTINGS = {"allow_interspersed_args": False}
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -51,6 +52,7 @@ def run(
 ) -> None:
     """Run any OpenCL program on the device that the daemon grants it."""
     from hetsched.daemon.processes import GRANT_VARIABLE
+    from hetsched.runtime.commands.confinement import replace_this_process
     from hetsched.runtime.commands.identity import Command
     from hetsched.runtime.commands.placer import CommandJob, Placer
 
@@ -60,7 +62,7 @@ def run(
             raise UsageError(
                 "Inside another `hetsched run` there is only its device. Leave out --devices."
             )
-        os.execvp(command[0], command)
+        replace_this_process(command)
     received = []
     with Placer(job.command.name, selection, pretend) as placer:
 

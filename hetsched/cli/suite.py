@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from hetsched.cli.devices import DevicesOption
-from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, progress, save
+from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, save
 from hetsched.cli.policies import allow_local_policies
+from hetsched.progress import progress
 
 app = typer.Typer(no_args_is_help=True, help="Twelve applications: checked, timed and compared.")
 _Apps = Annotated[

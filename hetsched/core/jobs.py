@@ -17,6 +17,7 @@ class Job:
         "grant",
         "group",
         "id",
+        "inside",
         "memory",
         "owner",
         "priority",
@@ -35,6 +36,8 @@ class Job:
         self.owner = owner
         self.memory = 0
         """Bytes to book on its device."""
+        self.inside = ""
+        """A device that its submitter holds already, through another scheduler."""
         self.token = ""
         """Marks the processes that inherit its grant."""
         # The rest is the scheduler's to change.
@@ -106,4 +109,5 @@ class Grant(NamedTuple):
             for id, cost in self.costs.items()
         }
         others = "".join(f"; {id} would take {price}" for id, price in prices.items() if id != here)
-        return f"{here}: {self.why}. Predicted {prices[here]}{others}"
+        form = f", as {variant}" if (variant := self.costs[here].option.variant) else ""
+        return f"{here}{form}: {self.why}. Predicted {prices[here]}{others}"

@@ -261,7 +261,14 @@ class Coordinator:
         key = self.scheduler.view.devices[ticket.device].key
         variant = ticket.variant if r.variant is None else r.variant
         predicted = ticket.predicted if r.predicted_seconds is None else r.predicted_seconds
-        times = (arrival, start, end, r.seconds, r.transfer_seconds, r.build_seconds)
+        times = (
+            arrival,
+            start,
+            end,
+            r.seconds and max(r.seconds, 1e-9),
+            r.transfer_seconds,
+            r.build_seconds,
+        )
         rest = (ticket.request.priority, after, uses, tuple(ticket.names), ticket.owner)
         return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
 

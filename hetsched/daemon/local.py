@@ -99,6 +99,9 @@ class LocalBroker:
     def wake_at(self) -> float | None:
         return self.scheduler.wake_at
 
+    def give_up(self, ended: Job | None) -> None:
+        """Until `forget_jobs`, nothing more will start. Others need not wait for that."""
+
     def forget_jobs(self) -> None:
         """Start afresh, after an exception may have cut an event short."""
         devices = list(self.scheduler.view.devices.values())

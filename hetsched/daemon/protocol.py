@@ -47,12 +47,13 @@ class WorkSpec(_Part):
     def as_work(self) -> Work:
         identity = self.kernel or named_kernel(f"{self.name} {len(self.trips)} {len(self.scalars)}")
         sizes = (self.global_size, self.local_size)
+        trips = tuple(max(min(trip, 2.0**64), -(2.0**64)) // 1 for trip in self.trips)
         return Work(
             identity,
             self.name,
             self.items,
             self.nbytes,
-            self.trips,
+            trips,
             self.scalars,
             *sizes,
             self.label,

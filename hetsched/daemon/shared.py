@@ -58,6 +58,7 @@ class SharedBroker(LocalBroker):
         self._connection: Connection | None = None
         self._ids = itertools.count(1)
         self._unsent: dict[Job, Demand] = {}
+        self._inside: dict[Job, Demand] = {}
         self._sent: dict[Job, tuple[int, Demand]] = {}
         self._asked: dict[int, Job] = {}
         self._granted: dict[int, protocol.Grant] = {}
@@ -95,6 +96,9 @@ class SharedBroker(LocalBroker):
             self._link.close()
         self._switch(None)
         super().close()
+
+    def leave_held(self, device: str) -> None:
+        self._holds.pop(device, None)
 
     def _release_all(self) -> None:
         for id in list(self._holds):
@@ -139,6 +143,15 @@ class SharedBroker(LocalBroker):
         if self._connection is not None:
             self._outbox.append(protocol.Devices([device]))
 
+    def give_up(self, ended: Job | None) -> None:
+        if ended is not None:
+            self._done_with(ended, perf_counter(), None)
+        self._outbox += [protocol.Release(id) for id in self._asked]
+        self._asked, self._sent, self._granted = {}, {}, {}
+        for id in [id for id, hold in self._holds.items() if not hold.busy]:
+            self._release(id)
+        self._flush()
+
     def forget_jobs(self) -> None:
         super().forget_jobs()
         if self._connection is not None:
@@ -165,7 +178,18 @@ class SharedBroker(LocalBroker):
         for job, demand in changes.items():
             self._withdraw(job)
             if demand is not None:
-                self._unsent[job] = demand
+                inherits = any(option.device == job.inside for option in demand.options)
+                (self._inside if inherits else self._unsent)[job] = demand
+        for job, demand in list(self._inside.items()):
+            # The daemon would make it wait for the very grant that is waiting for it.
+            if self.scheduler.is_free(job.inside):
+                self._release(job.inside)
+                del self._inside[job]
+                grants.append(
+                    self.scheduler.assign(
+                        job, job.inside, "its caller holds it", self._prices(demand)
+                    )
+                )
         for id in [id for id, hold in self._holds.items() if not hold.busy]:
             grants += self._use_or_release(id, now)
         for message in list(self._granted.values()):
@@ -268,6 +292,7 @@ class SharedBroker(LocalBroker):
 
     def _withdraw(self, job: Job) -> None:
         self._unsent.pop(job, None)
+        self._inside.pop(job, None)
         if (sent := self._sent.pop(job, None)) is not None:
             del self._asked[sent[0]]
             self._granted.pop(sent[0], None)
@@ -302,6 +327,7 @@ class SharedBroker(LocalBroker):
             self._flush()
 
     def _forget(self) -> None:
+        self._inside = {}
         self._unsent, self._sent, self._asked, self._granted, self._holds = {}, {}, {}, {}, {}
 
 

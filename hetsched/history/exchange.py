@@ -11,6 +11,7 @@ from hetsched.core.values import Work
 from hetsched.errors import FormatError
 from hetsched.history.records import Batch, Session, Shape
 from hetsched.history.store import Store
+from hetsched.history.tunings import Trial
 from hetsched.textfile import json_lines, read_text
 
 FORMAT = "hetsched-history"
@@ -21,12 +22,19 @@ _LARGEST = 2**63 - 1
 
 def export_history(store: Store, out: IO[bytes]) -> int:
     """Write everything. Return the number of runs."""
-    return write_batches(out, ((s, store.runs(s)) for s in store.sessions()), store.shapes())
+    count = write_batches(out, ((s, store.runs(s)) for s in store.sessions()), store.shapes())
+    for trial in store.trials():
+        record = trial._asdict() | {"work": trial.work._asdict()}
+        out.write(msgspec.json.encode({"tuning": record}) + b"\n")
+    return count
 
 
 def import_history(store: Store, path: Path) -> int:
     """Add a file's runs, all or none. Return how many were new."""
-    return store.add(*read_batches(path))
+    trials: list[Trial] = []
+    count = store.add(*read_batches(path, trials))
+    store.add_trials(trials, replace=False)
+    return count
 
 
 def write_batches(
@@ -47,7 +55,8 @@ def write_batches(
     return count
 
 
-def read_batches(path: Path) -> tuple[list[Batch], list[Shape]]:
+def read_batches(path: Path, trials: list[Trial] | None = None) -> tuple[list[Batch], list[Shape]]:
+    """Tuning results, which only an export has, are added to `trials`."""
     batches: list[Batch] = []
     shapes: list[Shape] = []
     for number, record in json_lines(read_text(path, MAX_FILE_BYTES), str(path), FORMAT, VERSION):
@@ -59,6 +68,10 @@ def read_batches(path: Path) -> tuple[list[Batch], list[Shape]]:
                 _check(shapes[-1].work, shapes[-1].runs, *shapes[-1].recent)
                 if 0 in shapes[-1].recent:
                     raise ValueError("a recent time is zero")
+            elif "tuning" in record and trials is not None:
+                trials.append(trial := _named_tuple(record["tuning"], Trial))
+                if (trial.status == "ok") != (trial.seconds > 0):
+                    raise ValueError("a tuning result has a time only if its status is ok")
             elif "run" in record and batches:
                 batches[-1].runs.append(run := _named_tuple(record["run"], Run))
                 _check(run.work, run.job, abs(run.priority), *run[4:12])

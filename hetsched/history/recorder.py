@@ -17,6 +17,7 @@ from hetsched.errors import HetschedError, HetschedWarning, HistoryError
 from hetsched.history.exchange import read_batches, write_batches
 from hetsched.history.records import Batch, Session, Shape, Sketched
 from hetsched.history.store import CorruptHistoryError, LockedHistoryError, Store
+from hetsched.history.tunings import Trial
 from hetsched.home import write_atomically
 
 FLUSH_SECONDS = 1.0
@@ -50,6 +51,9 @@ class Recorder:
 
     def sketches(self, kernels: Iterable[str]) -> list[Sketched]:
         return self._guarded(lambda: self._reader.sketches(kernels)) or []
+
+    def trials(self, kernels: Iterable[str]) -> list[Trial]:
+        return self._guarded(lambda: self._reader.trials(kernels)) or []
 
     def measured_sketches(self, device: str, latest: int) -> list[tuple[Sketched, float]]:
         return self._guarded(lambda: self._reader.measured_sketches(device, latest)) or []

@@ -42,6 +42,10 @@ def _create(db: Database) -> None:
     db.table("sketches").create_index(["kernel", "device", "work"], unique=True)
     db.table("outcomes").create({"id": int, "kernel": str, "device": str, "outcome": str}, pk="id")
     db.table("outcomes").create_index(["kernel", "device"], unique=True)
+    db.table("tunings").create(
+        {"id": int} | dict.fromkeys(["kernel", "device", "work", "form", "trial"], str), pk="id"
+    )
+    db.table("tunings").create_index(["kernel", "device", "work", "form"], unique=True)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 

@@ -18,7 +18,7 @@ from sqlite_utils import Database
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
-from hetsched.history import outcomes, schema, sketches
+from hetsched.history import outcomes, schema, sketches, tunings
 from hetsched.history.outcomes import Outcome
 from hetsched.history.records import Batch, Moment, Session, Shape, Sketched, work_text
 
@@ -89,6 +89,10 @@ class Store:
     def outcomes(self, kernel: str) -> dict[str, Outcome]:
         with self._open() as db:
             return outcomes.of_kernel(db, kernel)
+
+    def trials(self, kernels: Iterable[str] | None = None) -> list[tunings.Trial]:
+        with self._open() as db:
+            return tunings.of_kernels(db, kernels)
 
     def copies(self) -> dict[str, list[tuple[int, float]]]:
         """Recent transfers by device key, as bytes and seconds."""
@@ -165,6 +169,10 @@ class Store:
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
+    def add_trials(self, trials: Iterable[tunings.Trial], replace: bool = True) -> None:
+        with self._open(write=True) as db:
+            tunings.add(db, trials, replace)
+
     def add_outcome(self, kernel: str, device: str, outcome: Outcome) -> None:
         with self._open(write=True) as db:
             outcomes.add(db, kernel, device, outcome)
@@ -174,7 +182,7 @@ class Store:
         with self._open(write=True) as db:
             count: int = db.table("runs").count
             for kernel in kernels:
-                for table in ("shapes", "sketches", "outcomes"):
+                for table in ("shapes", "sketches", "outcomes", "tunings"):
                     db.execute(f"DELETE FROM {table} WHERE kernel = ?", [kernel])
             if before is not None:
                 db.execute("DELETE FROM shapes WHERE updated < ?", [before])

@@ -54,7 +54,13 @@ def read_program(source: Source) -> ProgramInfo:
     text = "\0".join(
         [*filter(None, map(str.strip, source.lines)), " ".join(usual.text.split()), *options]
     )
-    return ProgramInfo(source, module, kernels, hashlib.sha256(text.encode()).hexdigest()[:32])
+    digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+    varies = others is None or any(_code(other) != _code(usual) for other in others)
+    return ProgramInfo(source, module, kernels, digest, usual.text.encode(), varies)
+
+
+def _code(expanded: Expanded) -> list[str]:
+    return re.sub(r"#\s*pragma.*", "", expanded.text).split()
 
 
 def _other_devices(source: Source, usual: Expanded) -> list[Expanded] | None:

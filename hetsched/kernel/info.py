@@ -43,6 +43,13 @@ class KernelInfo:
         """Per work-item on a GPU, estimated from the source."""
         return self.estimate_registers()
 
+    def takes_the_arguments_of(self, other: "KernelInfo") -> bool:
+        """Whether it can stand in: the same types, and it writes nothing that `other` does not."""
+        return len(self.params) == len(other.params) and all(
+            _plain(p.type) == _plain(q.type) and p.written <= q.written
+            for p, q in zip(self.params, other.params, strict=True)
+        )
+
     @property
     def reads(self) -> frozenset[str]:
         """Names of the arguments that the kernel may read."""
@@ -62,3 +69,11 @@ class ProgramInfo:
     kernels: dict[str, KernelInfo]
     digest: str
     """Of the text, the includes and the options. Comments and paths do not count."""
+    text: bytes
+    """With its macros expanded, as the usual device sees it."""
+    varies: bool
+    """Other devices may see another text."""
+
+
+def _plain(type: Type) -> object:
+    return (type.target, type.space == "local") if isinstance(type, Pointer) else type

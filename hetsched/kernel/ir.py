@@ -86,6 +86,8 @@ class Cast(Expr):
 
     operand: Expr
     bits: bool = False
+    written: bool = False
+    """It stands in the source, as opposed to being implied."""
 
 
 class Call(Expr):
@@ -192,7 +194,9 @@ class Function:
     body: Block
     is_kernel: bool
     line: int
-    required_size: tuple[int, ...] = ()
+    required_size: tuple[int, ...]
+    extent: tuple[int, int, int]
+    """Where it starts, its body starts, and it ends, in the bytes of the expanded text."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -142,7 +142,13 @@ class TypeReader:
                 for field in type.get_fields()
             )
             union = declaration.kind.name == "UNION_DECL"
-            return types.Struct(declaration.spelling, fields, max(type.get_size(), 0), union)
+            return types.Struct(
+                declaration.spelling,
+                fields,
+                max(type.get_size(), 0),
+                union,
+                declaration.type.spelling,
+            )
         name = type.spelling.split()[-1] if type.spelling else "void"
         if kind.startswith("OCLIMAGE"):
             if kind.endswith("RO"):

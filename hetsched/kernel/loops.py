@@ -86,9 +86,9 @@ class LoopReader:
         whole = ir.Block(tuple(p for p in (loop.condition, loop.body, loop.step) if p is not None))
         times = Counter(changes(whole))
         jumps = set(_jumps(loop.body))
-        always = [] if "continue" in jumps else list(_unconditional(loop.body))
+        always = [] if "continue" in jumps else list(unconditional(loop.body))
         inductions = {}
-        for node in [*always, *_unconditional(loop.step), *_unconditional(loop.condition)]:
+        for node in [*always, *unconditional(loop.step), *unconditional(loop.condition)]:
             if (found := _increment(node)) and times[found[0]] == 1 and _steady(found[2], times):
                 inductions[found[0]] = found[1:]
         breaks_flow = (ir.If, ir.Loop, ir.Switch, ir.Jump, ir.Return)
@@ -150,13 +150,13 @@ def _jumps(node: ir.Node, captured: frozenset[str] = frozenset()) -> Iterator[st
             yield from _jumps(child, captured)
 
 
-def _unconditional(node: ir.Node | None) -> Iterator[ir.Node]:
+def unconditional(node: ir.Node | None) -> Iterator[ir.Node]:
     """The nodes that run whenever `node` does."""
     if isinstance(node, ir.Block | ir.Declare | ir.Expr):
         yield node
         lazy = isinstance(node, ir.Select) or getattr(node, "op", "") in ("&&", "||")
         for child in () if lazy else node.children():
-            yield from _unconditional(child)
+            yield from unconditional(child)
 
 
 def _increment(node: ir.Node) -> tuple[ir.Variable, int, ir.Expr] | None:

@@ -90,6 +90,11 @@ class _Lowering:
             bool(_KERNEL_KEYWORD.search(head)),
             cursor.location.line,
             tuple(map(int, required.groups())) if required else (),
+            (
+                cursor.extent.start.offset,
+                bodies[0].extent.start.offset if bodies else 0,
+                cursor.extent.end.offset,
+            ),
         )
 
     def declare(self, cursor: Any) -> ir.Declare:
@@ -207,7 +212,17 @@ class _Lowering:
             case "PAREN_EXPR" | "COMPOUND_LITERAL_EXPR" if parts:
                 return self._expr(parts[-1])
             case "CSTYLE_CAST_EXPR":
-                return _convert(self._expr(parts[-1]), type)
+                operand = self._expr(parts[-1])
+                # The conversion itself may be an implicit one just below.
+                if (
+                    isinstance(operand, ir.Cast)
+                    and operand.type == type
+                    and not (operand.bits or operand.written)
+                ):
+                    operand = operand.operand
+                converted = _convert(operand, type)
+                fresh = isinstance(converted, ir.Cast) and converted is not operand
+                return ir.Cast(type, operand, written=True) if fresh else converted
             case "BINARY_OPERATOR" | "COMPOUND_ASSIGNMENT_OPERATOR":
                 op = _BINARY_OPS[
                     libclang.cursor_number("clang_getCursorBinaryOperatorKind", cursor)

@@ -27,10 +27,14 @@ def estimate_registers(module: ir.Module, kernel: ir.Function) -> int:
 
 def least_registers(module: ir.Module, kernel: ir.Function) -> int:
     """What a loop carries from round to round cannot be scheduled away."""
+    return _RESERVED + carried_words(module, kernel)
+
+
+def carried_words(module: ir.Module, kernel: ir.Function) -> int:
     liveness = _Liveness(module, {}, frozenset(kernel.params))
     liveness.of(kernel)
     carried = (live & set(changes(loop.body)) for loop, live in liveness.in_loop.items())
-    return _RESERVED + max((sum(_words(v.type) for v in live) for live in carried), default=0)
+    return max((sum(_words(v.type) for v in live) for live in carried), default=0)
 
 
 def features(module: ir.Module, kernel: ir.Function) -> tuple[float, ...]:

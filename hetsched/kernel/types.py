@@ -1,6 +1,6 @@
 """The types of OpenCL C, with typedefs resolved. Sizes and offsets are in bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Space = Literal["private", "global", "local", "constant", "generic"]
@@ -68,6 +68,8 @@ class Struct:
     fields: tuple[Field, ...]
     size: int
     union: bool = False
+    spelled: str = field(default="", compare=False)
+    """As a declaration names it."""
 
     def __str__(self) -> str:
         return self.name
@@ -105,5 +107,5 @@ def holds_double(type: Type) -> bool:
         case Vector(element) | ArrayOf(element) | Pointer(element):
             return holds_double(element)
         case Struct(_, fields):
-            return any(holds_double(field.type) for field in fields)
+            return any(holds_double(part.type) for part in fields)
     return type == DOUBLE

@@ -217,6 +217,9 @@ class Driver:
         try:
             event.wait()
         except cl.Error as error:
+            # It may still be running, on host memory that is about to be freed.
+            with contextlib.suppress(cl.Error):
+                self.queue.finish()
             raise self._error("running the kernel", error) from error
         return _duration(event)
 

@@ -5,6 +5,8 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from statistics import median
 
+import numpy as np
+
 from hetsched.core.values import Cost, Device, Option, Prediction, Work
 from hetsched.predict.link import Link, Overhead
 from hetsched.predict.priors import Prior, Priors
@@ -26,6 +28,7 @@ _SURPRISE = 2.0
 _SPIKE = 4.0
 _MODEL_RATIO_SIGMA = 0.7
 _UNKNOWN_SIGMA = 2.0
+_SHORTEST, _LONGEST = 1e-12, 1e9
 _UNKNOWN_SECONDS_PER_ITEM = 5e-9
 _Estimate = tuple[float, float, str]
 """Seconds, the sigma of their logarithm, and the basis."""
@@ -47,10 +50,17 @@ class _Curve:
     def estimate(self, work: Work) -> _Estimate:
         if (series := self.series.get(work)) is not None:
             return series.seconds, 0.15, "history"
-        if self.fit is None or self.unfitted > self.fit.size // 8:
-            points = [(seen, series.seconds) for seen, series in self.series.items()]
-            self.fit, self.unfitted = SizeFit(points), 0
-        seconds, sigma = self.fit.estimate(work)
+        try:
+            if self.fit is None or self.unfitted > self.fit.size // 8:
+                points = [(seen, series.seconds) for seen, series in self.series.items()]
+                with np.errstate(all="raise", under="ignore"):
+                    self.fit, self.unfitted = SizeFit(points), 0
+            seconds, sigma = self.fit.estimate(work)
+        except (ArithmeticError, ValueError):
+            seconds = sigma = math.nan
+        if self.fit is None or not (_SHORTEST < seconds < _LONGEST and sigma < math.inf):
+            # No curve goes through sizes or times that are this far apart.
+            return next(reversed(self.series.values())).seconds, _UNKNOWN_SIGMA, "another size"
         # A new label may mean any amount of work at the same size.
         return seconds, math.hypot(sigma, 1.3) if work.label else sigma, self.fit.name
 
@@ -105,6 +115,7 @@ class Predictor:
         if not 0.0 < seconds < math.inf:
             self.rejected += 1
             return False
+        seconds = _bounded(seconds)
         curve = self._curve(work, key, variant)
         series = curve.series.get(work)
         if series is None:
@@ -206,7 +217,7 @@ class Predictor:
         series = curves[key].series.get(work) if key in curves else None
         if series is None:
             seconds, sigma, basis = self._estimate(work, key, curves)
-            spread = math.exp(_Z90 * sigma)
+            seconds, spread = _bounded(seconds), math.exp(_Z90 * sigma)
             low, high, samples = seconds / spread, seconds * spread, 0
         else:
             seconds, (low, high), basis = series.seconds, series.interval(), "history"
@@ -288,7 +299,11 @@ class Predictor:
         seconds = scaled(1e-4, work.items * _UNKNOWN_SECONDS_PER_ITEM / 1e-4)
         if key != self._reference:
             seconds *= self._speed_ratio(key, self._reference or key)(work)
-        return seconds, _UNKNOWN_SIGMA, "no history"
+        return _bounded(seconds), _UNKNOWN_SIGMA, "no history"
+
+
+def _bounded(seconds: float) -> float:
+    return min(seconds, _LONGEST) if seconds > _SHORTEST else _SHORTEST
 
 
 def _pooled(estimates: Sequence[_Estimate]) -> _Estimate:
@@ -297,7 +312,7 @@ def _pooled(estimates: Sequence[_Estimate]) -> _Estimate:
     The estimates share their evidence, so the weights are steeper than independence calls for.
     """
     _, sigma, basis = min(estimates, key=lambda estimate: estimate[1])
-    terms = [(math.log(seconds), own**-4) for seconds, own, _ in estimates]
+    terms = [(math.log(_bounded(seconds)), max(own, 0.01) ** -4) for seconds, own, _ in estimates]
     total = sum(weight for _, weight in terms)
     centre = sum(log * weight for log, weight in terms) / total
     scatter = sum((log - centre) ** 2 * weight for log, weight in terms) / total

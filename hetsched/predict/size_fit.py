@@ -25,7 +25,8 @@ _Curve = Callable[[Work], float]
 
 def effort(work: Work) -> float:
     """The first guess at what time is proportional to: work-items times loop bounds."""
-    return math.prod([max(abs(trip), 1.0) for trip in work.trips], start=max(work.items, 1e-9))
+    trips = [max(abs(trip), 1.0) for trip in work.trips]
+    return min(math.prod(trips, start=max(work.items, 1e-9)), 1e100)
 
 
 def _logs(work: Work) -> list[float]:

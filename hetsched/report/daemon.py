@@ -7,7 +7,8 @@ from rich.text import Text
 
 from hetsched.core.values import format_seconds
 from hetsched.opencl.selectors import format_cores
-from hetsched.report.terminal import printable, table
+from hetsched.report.terminal import table
+from hetsched.textfile import printable
 
 
 def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:

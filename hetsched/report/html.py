@@ -6,7 +6,7 @@ Text is escaped unless it is `Markup`, which only this package's functions make.
 import html
 from collections.abc import Iterable, Sequence
 
-from hetsched.report.terminal import printable
+from hetsched.textfile import printable
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff;

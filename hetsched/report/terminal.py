@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hetsched.core.values import format_seconds
+from hetsched.textfile import printable
 
 _COLOURS = ("blue", "green", "yellow", "magenta", "cyan", "red")
 _MARKS = string.ascii_uppercase + string.ascii_lowercase
@@ -21,11 +22,6 @@ class Bar(NamedTuple):
     name: str
     start: float
     end: float
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that they cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def table(

@@ -19,7 +19,7 @@ class Builds:
     def __init__(self, engine: Engine, info: ProgramInfo, cache: Path) -> None:
         self._engine = engine
         self._info = info
-        self._cache = cache
+        self.cache = cache
         self._ended: dict[str, threading.Event] = {}
         self.results: dict[str, dict[str, Kernel] | HetschedError] = {}
         self.unreported_seconds: dict[str, float] = {}
@@ -66,7 +66,7 @@ class Builds:
         for _ in range(0 if self._engine.refusal else _ATTEMPTS):
             try:
                 names = list(self._info.kernels)
-                return station.driver.build(source.for_driver(), source.options, names, self._cache)
+                return station.driver.build(source.for_driver(), source.options, names, self.cache)
             except BuildError as error:
                 return error.with_traceback(None)
             except Exception as error:

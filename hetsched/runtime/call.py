@@ -15,7 +15,7 @@ from hetsched.core.values import Demand, Option, Work
 from hetsched.errors import ArgumentError, DriverError, UsageError
 from hetsched.runtime import ordering
 from hetsched.runtime.array import Array
-from hetsched.runtime.engine import Engine
+from hetsched.runtime.engine import Engine, holding
 from hetsched.runtime.operands import Borrowed, Managed
 from hetsched.runtime.station import Replica, Station
 from hetsched.runtime.tasks import HostTask, Retry, Task
@@ -135,6 +135,7 @@ class Call(Task):
         station = self._station = self.engine.stations.get(grant.device.id)
         began = perf_counter()
         enclosing, self.engine.thread.outer = self.engine.thread.outer, self
+        held, holding.device = holding.device, grant.device.id
         try:
             try:
                 moved = self._acquire()
@@ -150,7 +151,7 @@ class Call(Task):
             finally:
                 self._commit()
         finally:
-            self.engine.thread.outer = enclosing
+            self.engine.thread.outer, holding.device = enclosing, held
             for replica in self._held.values():
                 replica.last_used = replica.station.clock
             self._held = {}

@@ -39,6 +39,14 @@ class _ThreadState(threading.local):
     """The function task that this thread is inside."""
 
 
+class _Holding(threading.local):
+    device = ""
+    """What this thread holds, whichever engine granted it."""
+
+
+holding = _Holding()
+
+
 class Engine:
     def __init__(
         self, stations: Sequence[Station], broker: LocalBroker, snapshot_limit: int
@@ -82,6 +90,7 @@ class Engine:
         if (outer := self.thread.outer) is not None:
             outer.run_nested(task)
             return task.future
+        task.inside = holding.device
         try:
             if task.borrowed:
                 with self.host_memory.lock:
@@ -297,6 +306,8 @@ class Engine:
             elif not task.cancelled:
                 self._note_failure(task, failure)
             self.tell(self.broker.release, task, perf_counter(), task.run_record)
+            if self._deferred is not None:
+                self.broker.give_up(task)
             task.settled = task.done = True
             value = task.value
             task.drop_references()
@@ -356,6 +367,7 @@ class Engine:
             return
         with self.host_memory.lock, self.lock:
             self._deferred = []
+            self.broker.give_up(None)
             if submitting is not None and not submitting.settled:
                 self._pending[submitting] = None
             if submitting is not None and submitting.in_caller:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
+from typing import NamedTuple
 
 from hetsched.core import chains
 from hetsched.core.jobs import Grant
@@ -28,7 +29,18 @@ CACHED_BUILD_SECONDS = 0.05
 _COMPILE_SPIKE_SECONDS = 5e-3
 
 
+class Way(NamedTuple):
+    """A tuned form on one device. A `Launch` has the same fields, for the kernel as written."""
+
+    variant: str
+    name: str
+    builds: Builds
+    grid: Grid
+
+
 class Launch(Task):
+    variant = ""
+    ways: dict[str, Way] = {}  # noqa: RUF012 (shared; replaced, never changed)
     when_tiny: Callable[["Launch", Grant], None] | None = None
     """Told if the kernel turns out to be tiny."""
     _event: Event | None = None
@@ -60,15 +72,15 @@ class Launch(Task):
             return None
         options = []
         building = []
-        fitting = self.grid.fitting
         for id in self.candidates():
-            if id in fitting or (id in self.builds.results and self.fits(id)):
+            way = self.ways.get(id, self)
+            if id in way.grid.fitting or (id in way.builds.results and self.fits(id)):
                 options.append(self.option(id))
-            elif id not in self.builds.results:
+            elif id not in (builds := self.ways.get(id, self).builds).results:
                 building.append(id)
+                builds.start([id])
+                builds.waiting[self] = None
         if building:
-            self.builds.start(building)
-            self.builds.waiting[self] = None
             if options and self._worth_waiting(options, building):
                 options = []
         elif not options:
@@ -105,21 +117,25 @@ class Launch(Task):
 
     def fits(self, id: str) -> bool:
         """Whether the device's finished build can run this launch. If not, the reason is kept."""
-        result = self.builds.results[id]
+        way = self.ways.get(id, self)
+        result = way.builds.results[id]
         if isinstance(result, BuildError):
             why = f"the build failed there: {result}"
         elif not isinstance(result, dict):
             why = str(result)
-        elif (kernel := result.get(self.name)) is None:
+        elif (kernel := result.get(way.name)) is None:
             why = "its build has no such kernel"
         elif kernel.arity != len(self.info.params):
             why = (
                 f"the kernel takes {kernel.arity} arguments there; fix the macros that "
                 "decide this with -D"
             )
-        elif not (why := self.grid.kernel_misfit(self.engine.stations[id], kernel)):
-            self.grid.fitting[id] = kernel
+        elif not (why := way.grid.kernel_misfit(self.engine.stations[id], kernel)):
+            way.grid.fitting[id] = kernel
             return True
+        if way is not self:
+            self.ways = {other: way for other, way in self.ways.items() if other != id}
+            return id in self.builds.results and self.fits(id)
         self.leave_out(id, why)
         return False
 
@@ -130,7 +146,7 @@ class Launch(Task):
             nbytes += use.storage.bytes_to_move(use.region, station, use.layout)
         for borrowed in self.borrowed:
             nbytes += borrowed.bytes_to_move(station)
-        return Option(id, nbytes)
+        return Option(id, nbytes, self.ways.get(id, self).variant)
 
     def _worth_waiting(self, ready: Sequence[Option], building: Sequence[str]) -> bool:
         """Whether a device that is still building is so much faster that the job should wait."""
@@ -164,7 +180,8 @@ class Launch(Task):
         if grant.device is None:
             return False
         cost = grant.costs[grant.device.id]
-        return cost.prediction.seconds < TINY_SECONDS and grant.device.id in self.grid.launched_on
+        grid = self.ways.get(grant.device.id, self).grid
+        return cost.prediction.seconds < TINY_SECONDS and grant.device.id in grid.launched_on
 
     def run_in_caller(self, grant: Grant) -> bool:
         station, event = self._enqueue(grant)
@@ -177,7 +194,7 @@ class Launch(Task):
     def already_started(self, station: Station, event: Event, start: float) -> "Launch":
         """Make this the task for a kernel that is running on resident arrays."""
         self.allowed = (station.id,)
-        self._event = event
+        self.ways, self._event = {}, event
         self._began = self._enqueued = start
         station.moved = 0
         return self
@@ -230,7 +247,7 @@ class Launch(Task):
                     values[position] = station.placeholder()
                 elif isinstance(value, Sampler):
                     values[position] = station.driver.sampler(value)
-        grid = self.grid
+        grid = self.ways.get(station.id, self).grid
         local = grid.local_sizes[station.id]
         return station.driver.launch(
             grid.fitting[station.id], values, grid.global_size, local, grid.offset
@@ -248,10 +265,11 @@ class Launch(Task):
         transfer = self._enqueued - self._began + end - ran if station.moved else 0.0
         sound = 0.0 < seconds <= 1.1 * wall + 1e-4
         build = 0.0
-        if station.id not in self.grid.launched_on:
+        way = self.ways.get(station.id, self)
+        if station.id not in way.grid.launched_on:
             # PoCL compiles again for each new local size, before the kernel's clock starts.
-            self.grid.launched_on.add(station.id)
-            build = self.builds.unreported_seconds.pop(station.id, 0.0)
+            way.grid.launched_on.add(station.id)
+            build = way.builds.unreported_seconds.pop(station.id, 0.0)
             if sound and wall - seconds > _COMPILE_SPIKE_SECONDS:
                 build += wall - seconds
         self.note_run(
@@ -260,11 +278,15 @@ class Launch(Task):
         self.grid.was_tiny = seconds < TINY_SECONDS
         if not sound:
             self.future.kernel_seconds = wall
-        elif self.when_tiny is not None and seconds < TINY_SECONDS and grant.costs:
+        elif self.when_tiny is not None and seconds < TINY_SECONDS and grant.costs and way is self:
             self.when_tiny(self, grant)
 
     def run_inside(self, grant: Grant) -> None:
         assert grant.device is not None
+        if (way := self.ways.get(grant.device.id)) is not None:
+            way.builds.wait(grant.device.id)
+            if self.fits(grant.device.id):
+                return self.run(grant)
         if grant.device.id not in self.left_out:
             self.builds.wait(grant.device.id)
         if grant.device.id in self.left_out or not self.fits(grant.device.id):
@@ -274,6 +296,8 @@ class Launch(Task):
     def drop_references(self) -> None:
         super().drop_references()
         self.builds.waiting.pop(self, None)
+        for way in self.ways.values():
+            way.builds.waiting.pop(self, None)
         self._replicas = {}
         self._event = None
         self.bound = _NOTHING

@@ -1,6 +1,7 @@
 """`hetsched.lease`: a block of PyOpenCL code, placed whole."""
 
 import contextlib
+import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -12,11 +13,13 @@ from hetsched.opencl import cores
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
 from hetsched.runtime.call import Call
+from hetsched.runtime.engine import holding
 from hetsched.runtime.placement import checked_key, checked_priority
 from hetsched.runtime.runtime import Runtime
 
 _T = TypeVar("_T")
 _lock = threading.Lock()
+_lexical: contextvars.ContextVar[object] = contextvars.ContextVar("lease", default=None)
 
 
 @contextlib.contextmanager
@@ -41,6 +44,12 @@ def lease(
     rt = _runtime()
     engine, allowed = rt._engine, rt._placement.select(device)
     if (outer := engine.thread.outer) is not None:
+        if isinstance(outer, _Block) and _lexical.get() is not outer:
+            raise UsageError(
+                f"The lease {name} was asked for while another task of this thread holds "
+                f"{outer.name}. A lease blocks its thread: give each its own, with "
+                "asyncio.to_thread."
+            )
         held = outer.future.device.id
         if held not in allowed or held not in engine.stations:
             raise UsageError(
@@ -91,6 +100,7 @@ class _Block(Call):
     @contextlib.contextmanager
     def entered(self, allowed: tuple[str, ...]) -> Iterator[Any]:
         engine, future = self.engine, self.future
+        held, token = holding.device, _lexical.set(self)
         future.add_done_callback(lambda _: self._granted.set())
         try:
             self._runtime._submit_call(self, allowed)
@@ -99,13 +109,14 @@ class _Block(Call):
                 future.result()
             assert future.device is not None
             driver = engine.stations[future.device.id].driver
-            engine.thread.outer = self
+            engine.thread.outer, holding.device = self, future.device.id
             # Intel's runtime also works on the thread that waits for it.
             with cores.pinned(driver.pinned):
                 yield driver.queue
             self._completed = True
         finally:
-            engine.thread.outer = None
+            engine.thread.outer, holding.device = None, held
+            _lexical.reset(token)
             self._left.set()
             if not self._completed and self.id and not future.cancel():
                 future.exception()

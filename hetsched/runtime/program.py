@@ -1,13 +1,14 @@
 """A program and its kernels, as the caller sees them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Prediction, Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
+from hetsched.history.store import Store
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime.analyst import Analyst, KernelAnalysis
@@ -22,6 +23,10 @@ from hetsched.runtime.launch import Launch
 from hetsched.runtime.placement import Placement, checked_key, checked_priority
 from hetsched.runtime.tasks import HostTask
 from hetsched.runtime.verify import VerifiedLaunch
+
+if TYPE_CHECKING:
+    from hetsched.runtime.tuned import Tuned
+    from hetsched.runtime.tuning import LaunchTuner, Tuning
 
 _CACHED_GRIDS = 256
 
@@ -45,6 +50,9 @@ class Program:
         vars(self).update({n: k for n, k in self._kernels.items() if n != "_kernels"})
         keys = [kernel._key for kernel in self._kernels.values()]
         analyst.restore(keys)
+        for trial in engine.broker.recorder.trials(keys):
+            if trial.work.name in self._kernels:
+                self._kernels[trial.work.name]._variants().learn([trial])
         shapes = engine.broker.read_history(keys)
         with engine.lock:
             engine.broker.restore(shapes)
@@ -99,6 +107,7 @@ class Kernel:
         self._signature = Signature(engine, info)
         self._verified: set[str] | None = set() if verify else None
         self._suits_express = Express.suits(self._signature) and not verify
+        self._tuned: Tuned | None = None
         self._grids: dict[Any, Grid] = {}
         self._smallest_buffer_limit = min(s.max_buffer for s in engine.stations.values())
 
@@ -170,8 +179,101 @@ class Kernel:
                     task.work, engine.stations[id].device, task.option(id)
                 ).prediction
                 for id in able
-                if id not in self._builds.results or task.fits(id)
+                if id not in task.ways.get(id, task).builds.results or task.fits(id)
             }
+
+    def tune(
+        self,
+        global_size: Any,
+        local_size: Any,
+        *args: Any,
+        budget_seconds: float = 30.0,
+        device: Selection = None,
+        key: object = None,
+        **space: Any,
+    ) -> "Tuning":
+        """Search for a faster form of this launch. Later launches, in any process, use it.
+
+        It runs on copies of the arrays, in a child process. Calling it again goes on from there.
+
+        Args:
+            budget_seconds: For all devices together.
+            params: Macros, each with a list of values.
+            constraints: Conditions on those and the scalars, such as `"T * W <= 256"`.
+            shape: A function from a dict of the macros to the global and local size.
+            search: What else to vary, among `"local"`, `"coarsen"` and `"stage"`.
+        """
+        from hetsched.runtime import tuning
+
+        with tuning.timed_progress(budget_seconds) as step:
+            tuner = self._tuner((global_size, local_size, *args), device, key, space)
+            return tuner.tune(budget_seconds, step)
+
+    def tune_range(
+        self,
+        launch: Callable[[int], Sequence[Any]],
+        low: int,
+        high: int,
+        *,
+        budget_seconds: float = 60.0,
+        device: Selection = None,
+        **space: Any,
+    ) -> dict[str, list[tuple[int, str]]]:
+        """Tune `launch(n)`, a tuple of sizes and arguments, for `n` from `low` to `high`.
+
+        Returns, for each device, the variants with the `n` from which each is the best.
+        """
+        from hetsched.runtime import tuning
+
+        with tuning.timed_progress(budget_seconds) as step:
+            return tuning.tune_range(
+                lambda n: self._tuner(launch(n), device, None, space),
+                low,
+                high,
+                budget_seconds,
+                step,
+            )
+
+    def add_alternative(self, other: "Kernel", shape: Callable[..., Any] | None = None) -> None:
+        """Offer `tune` a hand-written kernel that gives the same results from the same arguments.
+
+        `shape(global_size, local_size)` returns its own pair, or None where it is not legal.
+        Add it again in each process that is to use it.
+        """
+        from hetsched.runtime.tuned import Alternative
+
+        if not isinstance(other, Kernel) or not other._info.takes_the_arguments_of(self._info):
+            raise ArgumentError(
+                f"An alternative must take the arguments of {self!r} and write no others, unlike "
+                f"{other!r}."
+            )
+        tuned = self._variants()
+        tuned.alternatives[f"{other.name} {other._key}"] = Alternative(
+            other._analysis.program, other.name, shape
+        )
+        tuned.learn([])
+
+    def _variants(self) -> "Tuned":
+        from hetsched.runtime.tuned import Tuned
+
+        if self._tuned is None:
+            self._tuned = Tuned(
+                self._engine, self._analysis.program, self.name, self._builds, self._builds.cache
+            )
+        return self._tuned
+
+    def _tuner(
+        self, call: Sequence[Any], device: Selection, key: object, space: dict[str, Any]
+    ) -> "LaunchTuner":
+        from hetsched.runtime.tuning import LaunchTuner, checked_request
+
+        global_size, local_size, *args = call
+        self._grids.clear()  # and with them any standing decision for the old form
+        launch = self._launch(self._grid(global_size, local_size, None), args, device, 0, key)
+        store = Store(self._builds.cache.parent)
+        return LaunchTuner(
+            launch, self._analysis, self._variants(), checked_request(self.name, **space), store
+        )
 
     def __repr__(self) -> str:
         params = ", ".join(f"{param.type} {param.name}" for param in self._info.params)
@@ -227,6 +329,8 @@ class Kernel:
                     task.leave_out(station.id, why)
         if task.left_out and all(id in task.left_out for id in task.allowed):
             raise task.no_device()
+        if self._tuned is not None and self._verified is None and grid.items:
+            task.ways = self._tuned.ways_for(task)
         return task
 
     def _grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:

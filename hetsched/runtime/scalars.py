@@ -38,13 +38,13 @@ def shown(value: object) -> str:
     return f"a {type(value).__name__}" if len(text) > 40 or text.startswith("<") else text
 
 
-def _struct_code(type: Scalar) -> str:
+def struct_code(type: Scalar) -> str:
     codes = {"f": " efd", "i": "bhiq", "u": "BHIQ", "b": "?"}[type.kind]
     return "=" + codes[type.size.bit_length() - 1]
 
 
 def _integer(type: Scalar, where: str) -> Packer:
-    pack = struct.Struct(_struct_code(type)).pack
+    pack = struct.Struct(struct_code(type)).pack
 
     def convert(value: Any) -> bytes:
         try:
@@ -62,7 +62,7 @@ def _integer(type: Scalar, where: str) -> Packer:
 
 
 def _float(type: Scalar, where: str) -> Packer:
-    pack = struct.Struct(_struct_code(type)).pack
+    pack = struct.Struct(struct_code(type)).pack
 
     def convert(value: Any) -> bytes:
         if not isinstance(value, _REAL):

@@ -13,9 +13,7 @@ from hetsched.runtime.operands import Operand, scratch_replica
 from hetsched.runtime.station import Replica, Station
 from hetsched.runtime.storage import Storage
 from hetsched.runtime.tasks import Retry
-
-_TOLERANCE = {2: 2e-2, 4: 1e-3, 8: 1e-9}
-"""By the size of a float. Devices round differently, and sums magnify that."""
+from hetsched.tuning.matching import difference
 
 
 class VerifiedLaunch(Launch):
@@ -60,7 +58,7 @@ class VerifiedLaunch(Launch):
             for use, theirs in expected.items():
                 dtype = use.array.dtype.newbyteorder("=")  # type: ignore[attr-defined]
                 ours, theirs = use.contents().view(dtype), theirs.view(dtype)
-                if problem := _difference(*(self._unpadded(use, x) for x in (ours, theirs))):
+                if problem := difference(*(self._unpadded(use, x) for x in (ours, theirs))):
                     raise VerificationError(
                         f"{self.name} gives different results on {here} and {referee}: "
                         f"'{use.name}' "
@@ -109,24 +107,3 @@ class VerifiedLaunch(Launch):
     def drop_references(self) -> None:
         super().drop_references()
         self._reference = None
-
-
-def _difference(ours: np.ndarray, theirs: np.ndarray) -> str:
-    """Where two results differ by more than rounding explains; empty if nowhere."""
-    if ours.dtype.names:
-        return next(filter(None, (_difference(ours[n], theirs[n]) for n in ours.dtype.names)), "")
-    if ours.dtype.kind in "fc":
-        tolerance = _TOLERANCE[ours.real.itemsize]
-        with np.errstate(all="ignore"):
-            sizes = np.abs(theirs[np.isfinite(theirs)])
-            floor = tolerance * float(np.median(sizes)) if sizes.size else 0.0
-            wrong = ~np.isclose(ours, theirs, rtol=tolerance, atol=floor, equal_nan=True)
-    else:
-        wrong = ours != theirs
-    if not wrong.any():
-        return ""
-    first = int(np.flatnonzero(wrong)[0])
-    return (
-        f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements, first at {first} "
-        f"({ours.flat[first]} against {theirs.flat[first]})"
-    )

@@ -146,3 +146,9 @@ def test_clients_and_the_daemon_killed_at_random(idle_daemon, home):
     outcome = chaos.run(idle_daemon, clients=12, jobs=25, restarts=2, rng=random.Random(0))
     assert outcome.killed and outcome.survivors
     assert (outcome.lost, outcome.repeated, outcome.leaked, outcome.history) == (0, 0, 0, "ok")
+
+
+def test_another_runtime_used_inside_a_lease_does_not_wait_for_it(daemon, open_runtime):
+    first, _ = open_runtime(), open_runtime()
+    with hetsched.lease("outer", device=first.devices[0]):
+        assert first.submit(lambda _: 5, device=first.devices[0]).result(PATIENCE) == 5

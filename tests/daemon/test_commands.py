@@ -113,7 +113,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
     ("line", "message"),
     [
         ("echo 'open", "No closing"),
-        ("echo a > b", "sh -c"),
+        ("echo a>b", "sh -c"),
         ("no-such", "Cannot find"),
         ("--sise 3 echo", "--size N"),
     ],

@@ -129,3 +129,14 @@ def test_when_first_runs_prove_to_be_spikes_the_other_lone_timings_are_doubted()
     predictor = taught(*((size, GPU, 0.4) for size in sizes), *((s, GPU, 0.001) for s in sizes[:3]))
     assert predict(predictor, sizes[4], GPU).seconds == pytest.approx(0.001)
     assert predict(predictor, sizes[0], GPU).seconds == pytest.approx(0.001)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_wild_sizes_and_times_still_give_a_finite_prediction(seed):
+    rng, predictor = random.Random(seed), Predictor([CPU, GPU])
+    wild = [0.0, 1e-300, 1.0, 7.0, 2.0**31, 2.0**63, 1e300]
+    for _ in range(30):
+        size = work(rng.choice(wild[:-1]))._replace(trips=tuple(rng.choices(wild, k=2)))
+        for where in (CPU, GPU):
+            assert all(0 < x < math.inf for x in predict(predictor, size, where)[:3])
+        predictor.observe(size, rng.choice([CPU, GPU]).key, "", 10 ** rng.uniform(-12, 9))

@@ -1,6 +1,7 @@
 """A list of commands, one a line. Words are split as a shell would, but no shell runs them."""
 
 import argparse
+import re
 import shlex
 from pathlib import Path
 from typing import NoReturn
@@ -12,7 +13,7 @@ from hetsched.textfile import read_text
 
 MAX_COMMANDS = 10_000
 _MAX_BYTES = 16 << 20
-_SHELL_OPERATORS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""")
 
 
 class _Options(argparse.ArgumentParser):
@@ -47,14 +48,12 @@ def read_batch(path: Path) -> dict[int, CommandJob]:
 
 def _words(line: str) -> list[str]:
     """Without a trailing comment. A `#` inside a word, or in quotes, is kept."""
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    words = []
-    while (rest := line[lexer.instream.tell() :].lstrip()) and not rest.startswith("#"):  # type: ignore[attr-defined]
-        word = lexer.get_token() or ""
-        if rest.startswith(word) and (word in _SHELL_OPERATORS or word.startswith((">", "2>"))):
-            raise FormatError(
-                f"No shell is there to read {word!r}. Write sh -c '...' around the command."
-            )
-        words.append(word)
+    bare = _QUOTED.sub(lambda match: "_" * len(match[0]), line)
+    end = comment.start() if (comment := re.search(r"\s#", bare)) else len(line)
+    words = shlex.split(line[:end])
+    if syntax := re.search(r"[|&;<>`]|\$[({\w]", bare[:end]):
+        raise FormatError(
+            f"No shell is there to read {syntax[0]!r}. Write sh -c '...' around the command, or "
+            "quote it."
+        )
     return words

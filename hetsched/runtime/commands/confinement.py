@@ -1,12 +1,14 @@
 """Starting a program so that it sees one device and no other."""
 
+import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from hetsched.core.values import Device
 from hetsched.daemon.processes import GRANT_VARIABLE
@@ -21,6 +23,7 @@ _THREAD_LIMITS = (
 )
 _UNDONE = ("OCL_ICD_FILENAMES", "HETSCHED_DEVICES", "HETSCHED_LAYER_TYPE", "PYOPENCL_TEST")
 """Inherited, these would show other devices or ask for them."""
+_PLACEHOLDERS = "HETSCHED_PLACEHOLDERS"
 _PLACEHOLDER = re.compile(r"\{(device|platform|id|kind|cores|threads)\}")
 
 
@@ -59,12 +62,11 @@ class Confinement:
             "kind": device.kind,
         }
         self._placeholders |= {"cores": cores, "threads": threads}
+        env[_PLACEHOLDERS] = json.dumps(self._placeholders)
 
     def start(self, argv: Sequence[str], log: IO[bytes] | None) -> "subprocess.Popen[bytes]":
         """With a log the program is detached from the terminal; without, it has our stdio."""
-        words = [
-            _PLACEHOLDER.sub(lambda match: self._placeholders[match[1]], word) for word in argv
-        ]
+        words = _filled(argv, self._placeholders)
         # A child inherits the affinity of the thread that starts it.
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self._cores or allowed)
@@ -86,6 +88,18 @@ class Confinement:
     def launches(self) -> int | None:
         """None without the layer."""
         return int.from_bytes(self._count.read_bytes(), sys.byteorder) if LAYER.exists() else None
+
+
+def replace_this_process(argv: Sequence[str]) -> NoReturn:
+    """For a command inside another's grant, which has confined this process already."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)  # Python ignores them
+    words = _filled(argv, json.loads(os.environ.get(_PLACEHOLDERS, "{}")))
+    os.execvp(words[0], words)
+
+
+def _filled(argv: Sequence[str], values: dict[str, str]) -> list[str]:
+    return [_PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word) for word in argv]
 
 
 def _lower(own: str, threads: str) -> bool:

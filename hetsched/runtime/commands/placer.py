@@ -20,6 +20,7 @@ from hetsched.daemon import control
 from hetsched.daemon.address import Address
 from hetsched.daemon.link import Link
 from hetsched.daemon.main import survey
+from hetsched.daemon.processes import inherited_tokens
 from hetsched.daemon.shared import SharedBroker
 from hetsched.errors import CommandError, DaemonError, DeviceError, HetschedError, HetschedWarning
 from hetsched.history.outcomes import Outcome
@@ -81,15 +82,19 @@ class Placer(contextlib.ExitStack):
         else:
             listing = survey(address, os.environ.get("HETSCHED_DEVICES", ""))
             devices, self._access = [d for d, _ in listing], {d.id: access for d, access in listing}
-        selectors = parse_selectors(selection)
+        selectors = parse_selectors(selection or os.environ.get("HETSCHED_DEVICES"))
+        devices = [d for d in devices if not d.cores or os.sched_getaffinity(0) & set(d.cores)]
         for selector in selectors:
             if not any(selector.matches(d) and selector.cores in ((), d.cores) for d in devices):
                 raise DeviceError(
-                    f"No device matches '{selector}'. The daemon has: {', '.join(self._access)}."
+                    f"No device matches '{selector}'. The daemon has, on the cores that this "
+                    f"process may use: {', '.join(d.id for d in devices)}."
                 )
         self._devices = {
             d.id: d for d in devices if not selectors or any(s.matches(d) for s in selectors)
         }
+        if not self._devices:
+            raise DeviceError("The daemon has no device on the cores that this process may use.")
         if not LAYER.exists():
             warnings.warn(_NO_LAYER, HetschedWarning, stacklevel=2)
         self._pretend = pretend
@@ -183,7 +188,10 @@ class Placer(contextlib.ExitStack):
     def _finish(self, job: CommandJob) -> list[Grant]:
         grant, now, epoch = job.grant, perf_counter(), self._broker.epoch
         assert grant is not None and grant.device is not None
-        worked = job.status == 0 and job.launches != 0
+        if self._stopping and job.token in inherited_tokens():
+            # Its children live on. Left unreleased, the grant lasts as long as they do.
+            self._broker.leave_held(job.device)
+        worked = job.status == 0 and job.launches != 0 and not self._stopping
         outputs = job.command.written() | {at for o in job.outcomes.values() for at in o.outputs}
         waiting = []
         # Being killed or interrupted says nothing about the device.

@@ -1,0 +1,126 @@
+"""A kernel's tuned forms, and giving each launch the one that suits its shape."""
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hetsched.errors import HetschedError
+from hetsched.history.tunings import Trial
+from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.types import Scalar
+from hetsched.runtime.builds import Builds
+from hetsched.runtime.engine import Engine
+from hetsched.runtime.grid import Grid
+from hetsched.runtime.launch import Launch, Way
+from hetsched.runtime.scalars import struct_code
+from hetsched.runtime.sizes import checked_global, checked_local
+from hetsched.tuning.selection import Selector
+from hetsched.tuning.space import Candidate
+from hetsched.variants.forms import Form, Shape
+from hetsched.variants.rewriting import minds_its_group
+
+_REMEMBERED = 256
+
+
+class Alternative(NamedTuple):
+    program: ProgramInfo
+    kernel: str
+    shape: Callable[..., Any] | None
+
+    def candidate(self, launch: Shape) -> Candidate | None:
+        answer = (
+            launch
+            if self.shape is None
+            else self.shape(launch.global_size, launch.local_size or None)
+        )
+        if answer is None:
+            return None
+        global_size = checked_global(self.kernel, answer[0], least=1)
+        local_size = checked_local(self.kernel, answer[1] or None, global_size) or ()
+        return Candidate(self.program, self.kernel, Shape(global_size, local_size))
+
+
+def scalars_of(launch: Launch) -> dict[str, float]:
+    pairs = zip(launch.info.params, launch.bound.values, strict=True)
+    return {
+        p.name: struct.unpack(struct_code(p.type), value)[0]
+        for p, value in pairs
+        if isinstance(p.type, Scalar)
+    }
+
+
+class Tuned:
+    def __init__(
+        self, engine: Engine, program: ProgramInfo, name: str, builds: Builds, cache: Path
+    ) -> None:
+        self._engine, self._program, self._name, self._cache = engine, program, name, cache
+        self.trials: dict[tuple[object, ...], Trial] = {}
+        self.alternatives: dict[str, Alternative] = {}
+        self._builds: dict[str, Builds] = {program.digest: builds}
+        self._selectors: dict[str, Selector] = {}
+        self._ways: dict[object, dict[str, Way]] = {}
+        self._has_constraints = False
+
+    def learn(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            self.trials[trial[:3]] = trial
+            self._has_constraints |= bool(trial.constraints)
+        self._selectors, self._ways = {}, {}
+
+    def selector(self, key: str) -> Selector:
+        if (selector := self._selectors.get(key)) is None:
+            selector = self._selectors[key] = Selector(
+                t for t in list(self.trials.values()) if t.device == key
+            )
+        return selector
+
+    def ways_for(self, launch: Launch) -> dict[str, Way]:
+        """By device id, where that is not the kernel as written."""
+        if launch.grid.offset is not None:
+            return {}
+        scalars = scalars_of(launch) if self._has_constraints else {}
+        key = (launch.work, launch.grid, *scalars.values())
+        if (ways := self._ways.get(key)) is None:
+            if len(self._ways) >= _REMEMBERED:
+                self._ways = {}
+            found = {id: self._way(launch, id, scalars) for id in self._engine.stations}
+            ways = self._ways[key] = {id: way for id, way in found.items() if way is not None}
+        return ways
+
+    def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Way | None:
+        station, module = self._engine.stations[id], self._program.module
+        shape = Shape(launch.grid.global_size, launch.grid.local_sizes[id] or ())
+        minds = minds_its_group(module, module.kernels[self._name])
+
+        def usable(form: Form) -> bool:
+            if form.alternative:
+                return form.alternative in self.alternatives and bool(
+                    self.alternatives[form.alternative].candidate(shape)
+                )
+            return form.shape(shape, minds) is not None
+
+        form = self.selector(station.device.key).choose(launch.work, scalars, usable)
+        if form == Form() or id in launch.left_out:
+            return None
+        with contextlib.suppress(HetschedError):
+            if form.alternative:
+                candidate = self.alternatives[form.alternative].candidate(shape)
+                assert candidate is not None
+            else:
+                candidate = Candidate(
+                    form.program(self._program, self._name),
+                    self._name,
+                    form.shape(shape, minds) or shape,
+                )
+            program, kernel, (global_size, local_size) = candidate
+            if program.digest not in self._builds:
+                self._builds[program.digest] = Builds(self._engine, program, self._cache)
+            grid = Grid(launch.info, [station], global_size, local_size or None, None)
+            return (
+                None
+                if grid.left_out
+                else Way(str(form)[:250], kernel, self._builds[program.digest], grid)
+            )
+        return None

@@ -1,0 +1,1 @@
+"""Searching a space of variants for the fastest one that is right."""

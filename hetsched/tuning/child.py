@@ -1,0 +1,120 @@
+"""The process in which variants run, on copies of the data. A crash there hurts nothing."""
+
+import os
+import statistics
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetsched.errors import HetschedError
+from hetsched.opencl import cores, discovery
+from hetsched.opencl.driver import Kernel
+from hetsched.opencl.values import LocalMemory, Sampler
+from hetsched.tuning.bench import Buffer, Order, Setup
+from hetsched.tuning.matching import difference
+
+_ENOUGH_SECONDS = 0.05
+_MOST_RUNS = 9
+_HOPELESS = 1.5
+
+
+class Runner:
+    def __init__(self, setup: Setup) -> None:
+        self._folder, self._expected = Path(setup.folder), setup.expected
+        (self._driver,) = discovery.open_drivers(setup.selection, self._folder)
+        cores.pin(self._driver.pinned)
+        self._buffers = {id(arg): arg for arg in setup.args if isinstance(arg, Buffer)}
+        self._memory = {
+            k: self._driver.allocate(b.data.nbytes, b.layout) for k, b in self._buffers.items()
+        }
+        self._args = list(map(self._for_driver, setup.args))
+        self._kernels: dict[object, Kernel] = {}
+        self._spoiled = True
+
+    def _for_driver(self, arg: Any) -> Any:
+        if isinstance(arg, Sampler):
+            return self._driver.sampler(arg)
+        return LocalMemory(arg) if isinstance(arg, int) else self._memory.get(id(arg), arg)
+
+    def build(self, order: Order) -> Kernel:
+        key = (order.text, order.options, order.kernel)
+        if key not in self._kernels:
+            built = self._driver.build(
+                order.text, order.options, [order.kernel], self._folder / "builds"
+            )
+            if order.kernel not in built:
+                raise HetschedError(f"the build has no kernel {order.kernel}")
+            self._kernels[key] = built[order.kernel]
+        return self._kernels[key]
+
+    def measure(self, order: Order) -> tuple[str, float, Any]:
+        """The status, the seconds, and either a note or, the first time, the outputs."""
+        times = [self._run(order)]
+        outputs = [self._read(key) for key, buffer in self._buffers.items() if buffer.written]
+        first = self._expected is None
+        self._expected = outputs if self._expected is None else self._expected
+        names = (buffer.name for buffer in self._buffers.values() if buffer.written)
+        for name, ours, theirs in zip(names, outputs, self._expected, strict=True):
+            if problem := difference(ours, theirs):
+                self._spoiled = True
+                return "wrong", 0.0, f"'{name}' {problem}"
+        if times[0] < 4 * _ENOUGH_SECONDS:
+            times = [self._run(order)]  # the first was on cold caches
+            while (
+                len(times) < _MOST_RUNS
+                and (sum(times) < _ENOUGH_SECONDS or len(times) < 3)
+                and min(times) < _HOPELESS * order.best
+            ):
+                times.append(self._run(order))
+        return "ok", statistics.median_low(times), outputs if first else ""
+
+    def _run(self, order: Order) -> float:
+        for key, buffer in self._buffers.items():
+            if buffer.written or self._spoiled:
+                self._driver.upload(self._memory[key], buffer.data, buffer.layout)
+        self._spoiled = False
+        kernel, (global_size, local_size) = self.build(order), order.shape
+        if any(kernel.required_group):
+            local_size = local_size or kernel.required_group[: len(global_size)]
+        start = time.perf_counter()
+        seconds = self._driver.wait(
+            self._driver.launch(kernel, self._args, global_size, local_size or None, None)
+        )
+        wall = time.perf_counter() - start
+        return seconds if 0 < seconds <= 1.1 * wall + 1e-4 else wall
+
+    def _read(self, key: int) -> np.ndarray:
+        buffer = self._buffers[key]
+        self._driver.download(data := np.empty_like(buffer.data), self._memory[key], buffer.layout)
+        values = data.view(buffer.dtype)
+        return values.reshape(-1, 4)[:, :3] if buffer.padded else values
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    parent = Connection(int(sys.argv[1]))
+    try:
+        runner = Runner(parent.recv())
+    except HetschedError as error:
+        parent.send(("failed", 0.0, str(error)))
+        sys.exit(1)
+    parent.send(None)
+    while True:
+        order = parent.recv()
+        try:
+            runner.build(order)
+            parent.send(None)
+            parent.send(runner.measure(order))
+        except HetschedError as error:
+            parent.send(("failed", 0.0, str(error)))

@@ -1,0 +1,1 @@
+"""Pure generators of other forms of a kernel, as OpenCL C."""

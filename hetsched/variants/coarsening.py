@@ -1,0 +1,340 @@
+"""Thread coarsening: each work-item does the work of several, and what they share only once."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hetsched.errors import UsageError
+from hetsched.kernel import ir
+from hetsched.kernel.analysis import read_valid_program
+from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.loops import is_barrier
+from hetsched.kernel.types import Scalar, Vector
+from hetsched.variants.divergence import Divergence, comma_parts
+from hetsched.variants.printing import Printer, braced, branches, declaration, loop_lines
+from hetsched.variants.rewriting import (
+    ID_QUERIES,
+    SIZE_QUERIES,
+    Rewrite,
+    dimension,
+    minds_its_group,
+)
+
+MAX_FACTOR = 64
+SPREAD = 0
+"""As a stride: the merged work-items lie as far apart as they can."""
+
+
+def coarsen(
+    source: str | os.PathLike[str],
+    kernel: str,
+    factor: int,
+    dim: int = 0,
+    stride: int = 1,
+    options: str | Sequence[str] = "",
+) -> str:
+    """Return the program with `kernel` doing `factor` work-items' work in each.
+
+    Launch it with the global size, and the local size if you give one, divided by `factor` in
+    dimension `dim`. The merged work-items lie `stride` apart, and `stride` must divide those new
+    sizes; 0 puts them as far apart as they can be. Raises `VariantError` if it cannot be done.
+    """
+    for name, value, low, high in (
+        ("factor", factor, 1, MAX_FACTOR),
+        ("dim", dim, 0, 2),
+        ("stride", stride, 0, 2**20),
+    ):
+        if not isinstance(value, int) or not low <= value <= high:
+            raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    return coarsened(read_valid_program(source, options), kernel, factor, dim, stride)
+
+
+def coarsened(program: ProgramInfo, kernel: str, factor: int, dim: int, stride: int) -> str:
+    return _Coarsener(Rewrite(program, kernel, "coarsened"), factor, dim, stride).text()
+
+
+def _without_tail_returns(body: Sequence[ir.Node]) -> ir.Block:
+    """`if (c) return; rest` becomes `if (c) {} else { rest }`, so that the rest can be jammed."""
+    for i, node in enumerate(body):
+        if isinstance(node, ir.Return):
+            return ir.Block(tuple(body[:i]))
+        if isinstance(node, ir.If) and node.otherwise is None and isinstance(node.then, ir.Block):
+            ends = any(isinstance(part, ir.Return) for part in node.then.body)
+            if ends and not any(isinstance(part, ir.Label) for part in body):
+                rest = _without_tail_returns(body[i + 1 :])
+                return ir.Block(
+                    (
+                        *body[:i],
+                        replace(node, then=_without_tail_returns(node.then.body), otherwise=rest),
+                    )
+                )
+    return ir.Block(tuple(body))
+
+
+class _Coarsener:
+    def __init__(self, rewrite: Rewrite, factor: int, dim: int, stride: int) -> None:
+        self._rewrite, self._factor, self._dim, self._stride = rewrite, factor, dim, stride
+        kernel = rewrite.kernel
+        for node in kernel.body.walk():
+            if isinstance(node, ir.Label):
+                rewrite.refuse(kernel.line, "it uses goto")
+        for node in (node for helper in rewrite.functions[1:] for node in helper.body.walk()):
+            if isinstance(node, ir.Call) and is_barrier(node):
+                rewrite.refuse(node.line, "a helper function holds a barrier")
+        # These must stay at the outermost scope.
+        self._shared = [
+            n
+            for n in kernel.body.body
+            if isinstance(n, ir.Declare) and n.variable.space != "private"
+        ]
+        self._body = _without_tail_returns(
+            [node for node in kernel.body.body if node not in self._shared]
+        )
+        self._head = rewrite.head(kernel)
+        self._facts = Divergence(
+            rewrite.module, kernel, self._body, [dim], "volatile" in self._head
+        )
+        self._by_group = minds_its_group(rewrite.module, kernel)
+        self._names: dict[tuple[ir.Variable, int], str] = {}
+        self._hoisted: dict[ir.Node, str] = {}
+        self._ends: dict[int, str] = {}
+        self._copy_parameter = rewrite.fresh("copy")
+        self._helpers = {
+            helper: rewrite.fresh(f"{helper.name}_coarse")
+            for helper in rewrite.functions[1:]
+            if self._facts.asks_for_ids(helper, ID_QUERIES + SIZE_QUERIES)
+        }
+
+    def text(self) -> str:
+        kernel, copies = self._rewrite.kernel, range(self._factor)
+        lines = Printer().lines(ir.Block(tuple(self._shared)))
+        for param in (p for p in kernel.params if p in self._facts.variables):
+            lines += [
+                f"{declaration(param.type, self._name(param, k))} = {param.name};" for k in copies
+            ]
+        body, split = self._body.body, self._facts.together
+        lines += self._jam(ir.Block(body[:split]))
+        if body[split:]:
+            lines += self._separately(ir.Block(body[split:]))
+        note = f"Coarsened by {self._factor} in dimension {self._dim}."
+        return self._scaled_requirement(
+            self._rewrite.replaced(self._head, lines, self._helper_copies(), note)
+        )
+
+    def _separately(self, rest: ir.Block) -> list[str]:
+        """From a return that only some reach, each copy runs to the end on its own."""
+        self._forbid_barriers(rest)
+        lines = []
+        for k in range(self._factor):
+            self._ends[k] = self._rewrite.fresh(f"done_{k}")
+            lines += [*braced("", self._printer(k).lines(rest)), f"{self._ends[k]}:;"]
+        return lines
+
+    def _scaled_requirement(self, text: str) -> str:
+        kernel = self._rewrite.kernel
+        before, mark, after = text.partition("// Coarsened by ")
+        head, brace, body = after.partition("{\n")
+        if "reqd_work_group_size" not in head:
+            return text
+        sizes = list(kernel.required_size)
+        if not sizes or sizes[self._dim] % (self._factor * (self._stride or 1)):
+            self._rewrite.refuse(
+                kernel.line, "the factor and stride do not divide its required group size"
+            )
+        sizes[self._dim] //= self._factor
+        pattern = r"reqd_work_group_size\s*\((?:[^()]|\([^()]*\))*\)"
+        return (
+            before
+            + mark
+            + re.sub(pattern, f"reqd_work_group_size{tuple(sizes)}", head)
+            + brace
+            + body
+        )
+
+    # One copy
+
+    def _name(self, variable: ir.Variable, k: int) -> str:
+        if variable not in self._facts.variables:
+            return variable.name
+        if (variable, k) not in self._names:
+            same = (
+                name
+                for (other, at), name in self._names.items()
+                if (other.name, at) == (variable.name, k)
+            )
+            self._names[variable, k] = next(same, None) or self._rewrite.fresh(
+                f"{variable.name}_{k}"
+            )
+        return self._names[variable, k]
+
+    def _printer(self, k: int | str) -> Printer:
+        """`k` is a copy's number, or in a helper the parameter that holds it."""
+
+        def swap(node: ir.Node) -> str | None:
+            if isinstance(node, ir.Return) and k in self._ends:
+                return f"goto {self._ends[int(k)]};"
+            if not isinstance(node, ir.Call):
+                return self._hoisted.get(node)
+            if helper := self._helpers.get(self._rewrite.module.functions.get(node.function)):  # type: ignore[arg-type]
+                return (
+                    self._hoisted.get(node)
+                    or f"{helper}({', '.join([*(printer.text(a, 1) for a in node.args), str(k)])})"
+                )
+            if node.name in ID_QUERIES + SIZE_QUERIES and dimension(node) == self._dim:
+                return self._query(node.name, k)
+            return self._hoisted.get(node)
+
+        printer = Printer(
+            (lambda v: self._name(v, k)) if isinstance(k, int) else (lambda v: v.name), swap
+        )
+        return printer
+
+    def _query(self, name: str, k: int | str) -> str:
+        d, factor, stride = self._dim, self._factor, self._stride
+        new, offset = f"{name}({d})", f"get_global_offset({d})"
+        if name in SIZE_QUERIES:
+            return f"({new} * {factor})"
+        if stride == SPREAD and name == "get_global_id" and self._by_group:
+            return f"({new} + (get_group_id({d}) * {factor - 1} + {k}) * get_local_size({d}))"
+        if stride == SPREAD:
+            return f"({new} + {k} * {name.replace('_id', '_size')}({d}))" if k else new
+        start = f"({new} - {offset})" if name == "get_global_id" else new
+        first = start if stride == 1 else f"{start} / {stride} * {stride}"
+        step = k * stride if isinstance(k, int) else f"{k} * {stride}"
+        skipped = f"{first} * {factor - 1}" if factor != 2 else first
+        return f"({new} + {skipped}{f' + {step}' if step else ''})"
+
+    def _helper_copies(self) -> list[str]:
+        """Helpers that ask for an id get a twin that is told which copy is calling."""
+        heads = {}
+        for helper, name in self._helpers.items():
+            self._rewrite.head(helper)
+            params = [
+                *(declaration(p.type, p.name) for p in helper.params),
+                f"uint {self._copy_parameter}",
+            ]
+            heads[helper] = declaration(helper.result, f"{name}({', '.join(params)})")
+        lines = [f"{head};" for head in heads.values()] * (len(heads) > 1)
+        for helper, head in heads.items():
+            lines += [*braced(head, self._printer(self._copy_parameter).lines(helper.body)), ""]
+        return lines
+
+    # All copies together
+
+    def _jam(self, node: ir.Node | None) -> list[str]:
+        once = self._printer(0)
+        match node:
+            case None:
+                return []
+            case ir.Block():
+                nested = (
+                    braced("", self._jam(p)) if isinstance(p, ir.Block) else self._jam(p)
+                    for p in node.body
+                )
+                return [line for lines in nested for line in lines]
+            case ir.If() if node not in self._facts.regions:
+                return branches(
+                    once.text(node.condition), self._jam(node.then), self._jam(node.otherwise)
+                )
+            case ir.If() if any(
+                isinstance(part, ir.Loop) and part not in self._facts.regions
+                for part in node.walk()
+            ):
+                return self._versioned(node)
+            case ir.Loop() if node not in self._facts.regions:
+                steps = [text for part in comma_parts(node.step) for text in self._each(part)]
+                test = once.text(node.condition) if node.condition else ""
+                return loop_lines(
+                    node, self._start(node), test, ", ".join(steps), self._jam(node.body)
+                )
+            case ir.If() | ir.Loop() | ir.Switch():
+                self._forbid_barriers(node)
+                return [line for k in range(self._factor) for line in self._printer(k).lines(node)]
+        if is_barrier(node) or not self._facts.differs(node):
+            return once.lines(node)
+        lines = self._hoist(node)
+        lines += [line for k in range(self._factor) for line in self._printer(k).lines(node)]
+        self._hoisted.clear()
+        return lines
+
+    def _start(self, loop: ir.Loop) -> list[str]:
+        parts = loop.start.body if isinstance(loop.start, ir.Block) else ()
+        return self._jam(
+            ir.Block(
+                tuple(
+                    p
+                    for part in parts
+                    for p in (comma_parts(part) if isinstance(part, ir.Expr) else [part])
+                )
+            )
+        )
+
+    def _each(self, expr: ir.Expr) -> list[str]:
+        return [
+            self._printer(k).text(expr, 1)
+            for k in range(self._factor if self._facts.differs(expr) else 1)
+        ]
+
+    def _versioned(self, node: ir.If) -> list[str]:
+        """Where all copies go the same way, as inside a bounds check, they stay together."""
+        self._forbid_barriers(node)
+        tests = [self._rewrite.fresh(f"taken_{k}") for k in range(self._factor)]
+        lines = [
+            f"const bool {name} = {text};"
+            for name, text in zip(tests, self._each(node.condition), strict=True)
+        ]
+        apart = [
+            line
+            for k, test in enumerate(tests)
+            for line in branches(
+                test, self._printer(k).lines(node.then), self._printer(k).lines(node.otherwise)
+            )
+        ]
+        for arm, test in (
+            (node.otherwise, f"!({' || '.join(tests)})"),
+            (node.then, " && ".join(tests)),
+        ):
+            if arm is not None and any(isinstance(part, ir.Loop) for part in arm.walk()):
+                apart = branches(test, self._jam(arm), apart)
+        return lines + apart
+
+    def _hoist(self, statement: ir.Node) -> list[str]:
+        """Loads and calls that all copies make alike. Float sums stay whole, to round as before."""
+        lines, stack = [], [statement]
+        if any(
+            isinstance(n, ir.Assign) or getattr(n, "op", "") == ","
+            for part in statement.children()
+            for n in part.walk()
+        ):
+            return []
+        while stack:
+            node = stack.pop()
+            children = list(node.children())
+            if isinstance(node, ir.Deref | ir.Call) and self._is_shared(node):
+                text, name = self._printer(0).text(node, 1), self._rewrite.fresh("shared")
+                lines.append(f"{declaration(node.type, name, const=True)} = {text};")
+                self._hoisted[node] = name
+                continue
+            if isinstance(node, ir.Select) or getattr(node, "op", "") in ("&&", "||"):
+                children = children[:1]
+            elif isinstance(node, ir.Assign | ir.AddressOf):
+                place, *children = children
+                while isinstance(place, ir.Member | ir.Swizzle):
+                    place = place.base
+                children += place.children()
+            stack += reversed(children)
+        return lines
+
+    def _is_shared(self, node: ir.Deref | ir.Call) -> bool:
+        query = isinstance(node, ir.Call) and node.name.startswith("get_")
+        return (
+            isinstance(node.type, Scalar | Vector) and not query and not self._facts.differs(node)
+        )
+
+    def _forbid_barriers(self, region: ir.Node) -> None:
+        for node in region.walk():
+            if isinstance(node, ir.Call) and is_barrier(node):
+                self._rewrite.refuse(
+                    node.line, "this barrier is in code that only some work-items may reach"
+                )

@@ -1,0 +1,134 @@
+"""What the generators share: one kernel of a program, taken out and put back."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from hetsched.errors import UnknownKernelError, VariantError
+from hetsched.kernel import ir
+from hetsched.kernel.analysis import read_program
+from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.loops import is_barrier, uncast
+from hetsched.kernel.source import load_source
+from hetsched.variants.printing import tidy
+
+ID_QUERIES = ("get_global_id", "get_local_id")
+SIZE_QUERIES = ("get_global_size", "get_local_size", "get_enqueued_local_size")
+_GROUP_QUERIES = (
+    "get_local_id",
+    "get_local_size",
+    "get_enqueued_local_size",
+    "get_group_id",
+    "get_num_groups",
+)
+_COLLECTIVE = re.compile(
+    r"(get_\w*)?sub_group|work_group_(?!barrier)|async_work|get_\w+_linear_id|intel_sub"
+)
+
+
+class Rewrite:
+    def __init__(self, program: ProgramInfo, kernel: str, doing: str) -> None:
+        if kernel not in program.kernels:
+            raise UnknownKernelError(
+                f"The program has no kernel {kernel!r}. It has: {', '.join(program.kernels)}."
+            )
+        self.program, self.module, self._doing = program, program.module, doing
+        self.kernel = self.module.kernels[kernel]
+        self.functions = self.module.reachable(self.kernel)
+        self._words = set(re.findall(r"\w+", program.text.decode()))
+        if program.module.errors or program.varies:
+            self.refuse(
+                self.kernel.line, "its source differs between devices; fix the macros with -D"
+            )
+        for function in self.functions:
+            for node in function.body.walk():
+                self._check(node, function)
+        called = (
+            n.function
+            for f in self.module.functions.values()
+            for n in f.body.walk()
+            if isinstance(n, ir.Call)
+        )
+        if any(self.module.functions.get(key) is self.kernel for key in called):
+            self.refuse(self.kernel.line, "another kernel calls it")
+
+    def _check(self, node: ir.Node, function: ir.Function) -> None:
+        if isinstance(node, ir.Unknown):
+            self.refuse(function.line, f"it holds a construct that is not modelled ({node.what})")
+        if isinstance(node, ir.Call) and _COLLECTIVE.match(node.name):
+            self.refuse(node.line, f"{node.name} depends on the shape of the work-group")
+        if (
+            isinstance(node, ir.Call)
+            and node.name in ID_QUERIES + SIZE_QUERIES
+            and dimension(node) is None
+        ):
+            self.refuse(node.line, f"the dimension of {node.name} is not a constant")
+
+    def refuse(self, line: int, why: str) -> NoReturn:
+        raise VariantError(
+            f"{self.program.source.where(line)}: {self.kernel.name} cannot be {self._doing}: {why}."
+        )
+
+    def fresh(self, name: str) -> str:
+        """A name that the program does not use."""
+        names = itertools.chain(
+            [name], (f"{name}{'_' * name[-1].isdigit()}{i}" for i in itertools.count(2))
+        )
+        self._words.add(free := next(other for other in names if other not in self._words))
+        return free
+
+    def head(self, function: ir.Function) -> str:
+        """Its text up to the body, as the user wrote it."""
+        start, body, end = function.extent
+        if b"volatile" in self.program.text[body:end]:
+            self.refuse(function.line, "it declares something volatile")
+        return " ".join(self.program.text[start:body].decode().split())
+
+    def replaced(
+        self, head: str, body: list[str], before: Sequence[str] = (), note: str = ""
+    ) -> str:
+        """The whole program, with the kernel's new text."""
+        text, (start, _, end) = self.program.text, self.kernel.extent
+        prefix = text[:start].decode()
+        # What stands before the kernel on its own, such as an attribute, belongs to it.
+        kept = (
+            max(
+                prefix.rfind(";"),
+                prefix.rfind("}"),
+                *(m.end() - 1 for m in re.finditer(r"#.*\n|^", prefix)),
+            )
+            + 1
+        )
+        head = " ".join([*prefix[kept:].split(), head])
+        new = "\n".join(
+            ["", "", *before, *[f"// {note}"] * bool(note), head + " {", *body, "}", ""]
+        )
+        result = tidy(prefix[:kept] + new + text[end:].decode())
+        flags = [word for word in self.program.source.options if word.startswith("-cl-")]
+        if errors := read_program(load_source(result, flags)).module.errors:
+            self.refuse(
+                self.kernel.line,
+                f"the result does not compile ({errors[0].partition('error: ')[2]})",
+            )
+        return result
+
+
+def dimension(call: ir.Call) -> int | None:
+    argument = uncast(call.args[0]) if call.args else None
+    return int(argument.value) if isinstance(argument, ir.Const) else None
+
+
+def minds_its_group(module: ir.Module, kernel: ir.Function) -> bool:
+    """Whether the kernel's meaning may depend on the local size."""
+    nodes = [node for function in module.reachable(kernel) for node in function.body.walk()]
+    return (
+        bool(kernel.required_size)
+        or any(getattr(param.type, "space", "") == "local" for param in kernel.params)
+        or any(isinstance(n, ir.Declare) and n.variable.space == "local" for n in nodes)
+        or any(isinstance(n, ir.Unknown) or is_barrier(n) for n in nodes)
+        or any(
+            isinstance(n, ir.Call) and (n.name in _GROUP_QUERIES or _COLLECTIVE.match(n.name))
+            for n in nodes
+        )
+    )

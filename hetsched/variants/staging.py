@@ -1,0 +1,158 @@
+"""Staging in local memory what the work-items of a group all read in a loop.
+
+A read that is the same along one dimension of the group is fetched a tile of rounds at a
+time, by the work-items along that dimension, into a padded tile.
+"""
+
+from collections.abc import Iterator
+
+from hetsched.kernel import ir
+from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.loops import LoopReader, changes, is_barrier, uncast, unconditional
+from hetsched.kernel.types import Pointer, Scalar, Vector
+from hetsched.variants.divergence import Divergence
+from hetsched.variants.printing import Printer, braced, declaration
+from hetsched.variants.rewriting import Rewrite
+
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+def staged(program: ProgramInfo, kernel: str, local_size: tuple[int, ...], tile: int) -> str:
+    """The program with `kernel` staged, `tile` rounds at a time, for exactly this local size."""
+    return _Stager(Rewrite(program, kernel, "staged"), local_size, tile).text()
+
+
+class _Stager:
+    def __init__(self, rewrite: Rewrite, local_size: tuple[int, ...], tile: int) -> None:
+        self._rewrite, self._local, self._tile = rewrite, local_size, tile
+        kernel = rewrite.kernel
+        self._head = rewrite.head(kernel)
+        self._loops = LoopReader(rewrite.module)
+        dims = [d for d, size in enumerate(local_size) if size > 1]
+        volatile = "volatile" in self._head
+        self._group = Divergence(rewrite.module, kernel, kernel.body, dims, volatile)
+        self._along = {
+            d: Divergence(rewrite.module, kernel, kernel.body, [d], volatile) for d in dims
+        }
+        inputs = {p.name for p in rewrite.program.kernels[kernel.name].params if not p.written}
+        self._inputs = {p for p in kernel.params if p.name in inputs} - set(changes(kernel.body))
+        self._tiles: list[str] = []
+
+    def text(self) -> str:
+        kernel = self._rewrite.kernel
+        if self._group.returns or any(isinstance(node, ir.Label) for node in kernel.body.walk()):
+            self._rewrite.refuse(kernel.line, "some work-items may leave before the barriers")
+        texts: dict[ir.Node, str] = {}
+        for loop in self._common_loops(kernel.body):
+            if reads := self._shared_reads(loop):
+                texts[loop] = "\n".join(self._tiled(loop, reads))
+        if not texts:
+            self._rewrite.refuse(
+                kernel.line, "no loop that all work-items run reads what its group could share"
+            )
+        note = f"Staged in local memory: launch it with the local size {self._local}."
+        return self._rewrite.replaced(
+            self._head, self._tiles + Printer(swap=texts.get).lines(kernel.body), note=note
+        )
+
+    def _common_loops(self, node: ir.Node) -> Iterator[ir.Loop]:
+        """The outermost loops with shared reads that the whole group runs together."""
+        if node in self._group.regions or isinstance(node, ir.Expr):
+            return
+        if isinstance(node, ir.Loop) and self._shared_reads(node):
+            yield node
+        else:
+            for child in node.children():
+                yield from self._common_loops(child)
+
+    def _shared_reads(self, loop: ir.Loop) -> dict[ir.Deref, int]:
+        """Each with a dimension along which it is the same."""
+        facts = self._loops(loop)
+        count, start = facts.counter, loop.start.body if isinstance(loop.start, ir.Block) else ()
+        if (
+            count is None
+            or facts.exits
+            or count.op != "<"
+            or len(facts.inductions) != 1
+            or len(start) != 1
+        ):
+            return {}
+        sign, step = facts.inductions[count.variable]
+        plain = (
+            isinstance(loop.step, ir.Assign)
+            and (sign, getattr(uncast(step), "value", 0)) == (1, 1)
+            and getattr(start[0], "variable", None) is count.variable
+            and getattr(count.variable.type, "kind", "") in ("i", "u")
+            and isinstance(uncast(count.value), ir.Ref)
+            and getattr(loop.condition, "op", "") != "&&"
+            and not any(isinstance(n, ir.Jump) or is_barrier(n) for n in loop.body.walk())
+        )
+        reads = {}
+        addressed = {n.place for n in loop.body.walk() if isinstance(n, ir.AddressOf)}
+        for node in unconditional(loop.body) if plain else ():
+            if (
+                isinstance(node, ir.Deref)
+                and node not in addressed
+                and self._is_affine(node, count.variable, facts.assigned)
+            ):
+                same = [d for d, along in self._along.items() if not along.differs(node)]
+                if same:
+                    reads[node] = max(same, key=lambda d: self._local[d])
+        return reads
+
+    def _is_affine(
+        self, read: ir.Deref, counter: ir.Variable, assigned: frozenset[ir.Variable]
+    ) -> bool:
+        """An element of an input, at an index of the counter and of what the loop leaves alone."""
+        parts = list(read.pointer.walk())
+        named = {node.variable for node in parts if isinstance(node, ir.Ref)}
+        return (
+            isinstance(read.type, Scalar | Vector)
+            and named & assigned == {counter}
+            and {v for v in named if isinstance(v.type, Pointer)} <= self._inputs
+            and getattr(read.pointer.type, "space", "") == "global"
+            and not any(
+                isinstance(n, ir.Deref | ir.Assign)
+                or (isinstance(n, ir.Call) and not n.name.startswith("get_"))
+                for n in parts
+            )
+        )
+
+    def _tiled(self, loop: ir.Loop, reads: dict[ir.Deref, int]) -> list[str]:
+        count, fresh, plain = self._loops(loop).counter, self._rewrite.fresh, Printer()
+        assert count is not None and isinstance(loop.start, ir.Block)
+        start = loop.start.body[0]
+        assert isinstance(start, ir.Declare)
+        k, base, end = count.variable.name, fresh("first"), fresh("end")
+        kind, bound = declaration(count.variable.type), plain.text(count.bound, 11)
+        cells: dict[ir.Node, str] = {}
+        filled: dict[str, str] = {}
+        fills = []
+        for read, d in reads.items():
+            if (text := plain.text(read)) not in filled:
+                name = fresh("tile")
+                axes = [
+                    (f"get_local_id({e})", self._local[e]) for e in reversed(self._along) if e != d
+                ]
+                # Neighbours in dimension 0 touch neighbouring cells, in the filling or the reading.
+                axes.insert(
+                    0 if d and 0 in self._along else len(axes), (f"{k} - {base}", self._tile)
+                )
+                sizes = [size + (0 < i == len(axes) - 1) for i, (_, size) in enumerate(axes)]
+                self._tiles.append(f"local {read.type} {name}{''.join(f'[{n}]' for n in sizes)};")
+                filled[text] = name + "".join(f"[{index}]" for index, _ in axes)
+                own = f"{base} + get_local_id({d})"
+                head = f"for ({kind} {k} = {own}; {k} < {end}; {k} += {self._local[d]})"
+                fills += braced(head, [f"{filled[text]} = {text};"])
+            cells[read] = filled[text]
+        inner = braced(
+            f"for ({kind} {k} = {base}; {k} < {end}; {k}++)",
+            Printer(swap=cells.get).lines(loop.body),
+        )
+        tile = self._tile
+        limit = f"const {kind} {end} = {bound} - {base} < {tile} ? {bound} : {base} + {tile};"
+        first = plain.text(start.value, 1) if start.value else "0"
+        return braced(
+            f"for ({kind} {base} = {first}; {base} < {bound}; {base} += {self._tile})",
+            [limit, *fills, _BARRIER, *inner, _BARRIER],
+        )
