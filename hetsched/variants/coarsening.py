@@ -200,10 +200,12 @@ class _Coarsener:
         if stride == SPREAD:
             return f"({new} + {k} * {name.replace('_id', '_size')}({d}))" if k else new
         start = f"({new} - {offset})" if name == "get_global_id" else new
-        first = start if stride == 1 else f"{start} / {stride} * {stride}"
         step = k * stride if isinstance(k, int) else f"{k} * {stride}"
-        skipped = f"{first} * {factor - 1}" if factor != 2 else first
-        return f"({new} + {skipped}{f' + {step}' if step else ''})"
+        if stride == 1:  # Intel's runtime miscompiles an id added to itself, next to a barrier
+            first = f"{start} * {factor}" + f" + {offset}" * (start != new)
+        else:
+            first = f"{new} + {start} / {stride} * {stride * (factor - 1)}"
+        return f"({first}{f' + {step}' if step else ''})"
 
     def _helper_copies(self) -> list[str]:
         """Helpers that ask for an id get a twin that is told which copy is calling."""
