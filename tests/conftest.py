@@ -91,3 +91,13 @@ def limit(drivers, monkeypatch):
         monkeypatch.setattr(drivers[0], "facts", dataclasses.replace(drivers[0].facts, **facts))
 
     return change
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, help="rounds of the tests that take a seed")
+
+
+def pytest_generate_tests(metafunc):
+    marked = any("seed" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "seed" in metafunc.fixturenames and not marked:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))

@@ -99,6 +99,7 @@ class Opaque:
 Type = Scalar | Vector | Pointer | ArrayOf | Struct | Image | Opaque
 
 INT = Scalar("int", "i", 4)
+FLOAT = Scalar("float", "f", 4)
 DOUBLE = Scalar("double", "f", 8)
 
 

@@ -20,6 +20,7 @@ from hetsched.opencl.identity import Facts
 from hetsched.opencl.values import ImageLayout, Memory, Sampler
 
 MAX_CACHED_BINARIES = 512
+_LONGEST_QUEUE = 256
 _CACHES_ITS_OWN_BUILDS = ("pocl", "nvidia", "oclgrind")
 _JOB_SPECIFIC = frozenset(
     getattr(cl.status_code, name)
@@ -84,6 +85,10 @@ class Driver:
     def gpu_figures(self) -> dict[str, Any]:
         with self._checked("reading its properties"):
             return hardware.gpu_figures(self._handle)
+
+    def vector_bytes(self) -> int:
+        with self._checked("reading its properties"):
+            return 4 * int(self._handle.native_vector_width_float)
 
     # Memory. Every copy blocks: a pending copy's event waits in its destructor, with the GIL.
 
@@ -242,6 +247,33 @@ class Driver:
         )
         message = f"{self.device.id} failed while {doing}: {error}"
         return DriverError(message, self.device.id, job_specific=code in _JOB_SPECIFIC)
+
+
+class Series:
+    """Launches in a row, and their time together. It keeps the queue from growing without end."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.started = False
+        self._driver, self._seconds = driver, 0.0
+        self._events: list[Event] = []
+
+    def launch(
+        self,
+        kernel: Kernel,
+        args: Sequence[Any],
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...] | None,
+    ) -> Event:
+        if len(self._events) >= _LONGEST_QUEUE:
+            self.wait()
+        self._events.append(self._driver.launch(kernel, args, global_size, local_size, None))
+        self.started = True
+        return self._events[-1]
+
+    def wait(self) -> float:
+        events, self._events = self._events, []
+        self._seconds += sum(map(self._driver.wait, reversed(events)))
+        return self._seconds
 
 
 def _duration(event: Any) -> float:

@@ -8,13 +8,13 @@ import numpy as np
 import numpy.typing as npt
 
 from hetsched.errors import ArgumentError, HetschedError, UsageError
+from hetsched.opencl.alignment import address_of, aligned_bytes
 from hetsched.opencl.values import is_pyopencl_array
 from hetsched.runtime import ordering
 from hetsched.runtime.engine import Engine
 from hetsched.runtime.habits import advice, missing_attribute
 from hetsched.runtime.operands import Borrowed, Managed
 from hetsched.runtime.scalars import shown
-from hetsched.runtime.station import address_of, aligned_bytes
 from hetsched.runtime.storage import Storage
 from hetsched.runtime.tasks import HostTask, Task
 

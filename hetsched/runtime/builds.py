@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 
 from hetsched.errors import BuildError, DriverError, HetschedError
-from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.source import Source
 from hetsched.opencl.driver import Kernel
 from hetsched.runtime.engine import Engine
 from hetsched.runtime.station import Station
@@ -16,9 +16,9 @@ _ATTEMPTS = 2
 
 
 class Builds:
-    def __init__(self, engine: Engine, info: ProgramInfo, cache: Path) -> None:
+    def __init__(self, engine: Engine, source: Source, names: Iterable[str], cache: Path) -> None:
         self._engine = engine
-        self._info = info
+        self._source, self._names = source, list(names)
         self.cache = cache
         self._ended: dict[str, threading.Event] = {}
         self.results: dict[str, dict[str, Kernel] | HetschedError] = {}
@@ -61,12 +61,13 @@ class Builds:
             engine.tell(engine.broker.refresh, waiting)
 
     def _compile(self, station: Station) -> dict[str, Kernel] | HetschedError:
-        source = self._info.source
+        source = self._source
         failure: HetschedError = BuildError("the runtime was closed first")
         for _ in range(0 if self._engine.refusal else _ATTEMPTS):
             try:
-                names = list(self._info.kernels)
-                return station.driver.build(source.for_driver(), source.options, names, self.cache)
+                return station.driver.build(
+                    source.for_driver(), source.options, self._names, self.cache
+                )
             except BuildError as error:
                 return error.with_traceback(None)
             except Exception as error:

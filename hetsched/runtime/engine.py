@@ -161,12 +161,13 @@ class Engine:
 
     def adopt(self, task: Task) -> JobFuture:
         """Leave to a worker a task that the caller started while the engine was idle."""
+        task.in_caller = True
         self.register(task)
         ordering.enter(task, task.managed)
         grant = self.broker.adopt(task, task.arrival)
         assert grant.device is not None
         self.mark_started(task, grant)
-        self.workers[grant.device.id].post(self._execute, task, grant, task.run)
+        self.workers[grant.device.id].post(self._take_over, task, grant)
         return task.future
 
     def _let_workers_catch_up(self) -> None:

@@ -71,6 +71,24 @@ class Express:
         work = self._work_for(args) if signature.steered else self._work
         if work is None or (signature.special and not self._same_local_memory(args)):
             return None
+        adopted: list[Launch] = []
+        try:
+            return self._launch_if_idle(values, work, args, ordinary, adopted)
+        except KeyboardInterrupt:
+            self._station.driver.finish()
+            for task in adopted:
+                engine.interrupt(task)
+            raise
+
+    def _launch_if_idle(
+        self,
+        values: list[Any],
+        work: Work,
+        args: Sequence[Any],
+        ordinary: _Ordinary,
+        adopted: list[Launch],
+    ) -> JobFuture | None:
+        engine, signature = self._engine, self._signature
         with engine.lock:
             self._left -= 1
             if (
@@ -102,7 +120,7 @@ class Express:
                 return None
             for storage, region, replica in written:
                 storage.written_on_device(region, replica)
-            return self._run(values, work, tuple(uses), args, ordinary)
+            return self._run(values, work, tuple(uses), args, ordinary, adopted)
 
     def _run(
         self,
@@ -111,23 +129,20 @@ class Express:
         uses: tuple[Use, ...],
         args: Sequence[Any],
         ordinary: _Ordinary,
+        adopted: list[Launch],
     ) -> JobFuture | None:
         engine, driver, grid = self._engine, self._station.driver, self._grid
         start = perf_counter()
         try:
-            try:
-                event = driver.launch(
-                    self._kernel, values, grid.global_size, self._local_size, grid.offset
-                )
-            except DriverError:
-                grid.express = None
-                return None
-            seconds = driver.watch(event, WATCH_SECONDS)
-        except KeyboardInterrupt:
-            driver.finish()
-            raise
-        if seconds is None:
-            return engine.adopt(ordinary(grid, args).already_started(self._station, event, start))
+            event = driver.launch(
+                self._kernel, values, grid.global_size, self._local_size, grid.offset
+            )
+        except DriverError:
+            grid.express = None
+            return None
+        if (seconds := driver.watch(event, WATCH_SECONDS)) is None:
+            adopted.append(ordinary(grid, args).already_started(self._station, event, start))
+            return engine.adopt(adopted[0])
         end = perf_counter()
         if not 0.0 < seconds <= end - start + 1e-4:
             seconds = 0.0

@@ -68,17 +68,16 @@ class Grid:
         return ""
 
 
-def arguments_misfit(station: Station, bound: Bound) -> str:
+def arguments_misfit(station: Station, bound: Bound, scratch: Sequence[int] = ()) -> str:
     """Why the device cannot hold these arguments; empty if it can."""
-    if bound.largest > station.max_buffer:
+    if (largest := max([bound.largest, *scratch])) > station.max_buffer:
         return (
-            f"an array of {bound.largest:,} bytes is over its limit of "
-            f"{station.max_buffer:,} per buffer"
+            f"an array of {largest:,} bytes is over its limit of {station.max_buffer:,} per buffer"
         )
-    if bound.nbytes > station.capacity:
+    if bound.nbytes + sum(scratch) > station.capacity:
         distinct = {getattr(use, "region", use): use for _, use in bound.operands}
         total = sum(use.array.nbytes for use in distinct.values())  # type: ignore[attr-defined]
-        if total > station.capacity:
+        if (total := total + sum(scratch)) > station.capacity:
             return (
                 f"the arrays take {total:,} bytes together, and it has room for "
                 f"{station.capacity:,}"

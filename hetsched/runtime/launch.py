@@ -253,8 +253,12 @@ class Launch(Task):
             grid.fitting[station.id], values, grid.global_size, local, grid.offset
         )
 
+    def kernel_seconds(self, station: Station, event: Event) -> float:
+        """Waits for what `start_kernel` began."""
+        return station.driver.wait(event)
+
     def _collect(self, grant: Grant, station: Station, event: Event) -> None:
-        seconds = station.driver.wait(event)
+        seconds = self.kernel_seconds(station, event)
         end = ran = perf_counter()
         if self.borrowed:
             for use in self.borrowed:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from hetsched.opencl.alignment import address_of, aligned_bytes
 from hetsched.opencl.values import ImageLayout
-from hetsched.runtime.station import Replica, Station, address_of, aligned_bytes
+from hetsched.runtime.station import Replica, Station
 from hetsched.runtime.storage import Region, Storage
 
 if TYPE_CHECKING:

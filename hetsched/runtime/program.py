@@ -38,7 +38,7 @@ class Program:
         self, analyst: Analyst, placement: Placement, info: ProgramInfo, cache: Path, verify: bool
     ) -> None:
         engine = analyst.engine
-        builds = Builds(engine, info, cache)
+        builds = Builds(engine, info.source, info.kernels, cache)
         if info.module.errors or not info.kernels:
             _ask_the_drivers(engine, builds, info)
         self._kernels = {
@@ -265,13 +265,13 @@ class Kernel:
     def _tuner(
         self, call: Sequence[Any], device: Selection, key: object, space: dict[str, Any]
     ) -> "LaunchTuner":
-        from hetsched.runtime.tuning import LaunchTuner, checked_request
+        from hetsched.runtime.kernel_tuning import checked_request, kernel_tuner
 
         global_size, local_size, *args = call
         self._grids.clear()  # and with them any standing decision for the old form
         launch = self._launch(self._grid(global_size, local_size, None), args, device, 0, key)
         store = Store(self._builds.cache.parent)
-        return LaunchTuner(
+        return kernel_tuner(
             launch, self._analysis, self._variants(), checked_request(self.name, **space), store
         )
 

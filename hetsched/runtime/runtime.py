@@ -3,8 +3,9 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -30,6 +31,9 @@ from hetsched.runtime.images import CHANNEL_ORDERS
 from hetsched.runtime.placement import Placement, checked_key, checked_priority
 from hetsched.runtime.program import Program
 from hetsched.runtime.station import Station
+
+if TYPE_CHECKING:
+    from hetsched.runtime.stencil import Stencil
 
 _CACHED_PROGRAMS = 128
 
@@ -117,6 +121,19 @@ class Runtime:
                 self._programs.clear()
             self._programs[loaded] = program
         return program
+
+    def stencil(self, formula: str | Sequence[str], boundary: str = "fixed") -> "Stencil":
+        """A stencil such as `"u[i] = 0.5 * (u[i-1] + u[i+1])"`, or several in a row.
+
+        `boundary` is `fixed`, `periodic`, `clamp` or `zero`. Call it as `stencil(u, steps=8)`.
+        """
+        from hetsched.runtime.stencil import Stencil
+
+        return Stencil(*self._for_routines(), formula, boundary)
+
+    def _for_routines(self) -> tuple[Analyst, Placement, Path]:
+        self._check_open()
+        return self._analyst, self._placement, self._folder / "builds"
 
     def array(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
         """A managed copy of `values`."""

@@ -8,24 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from hetsched.errors import DriverError
+from hetsched.opencl.alignment import HOST_ALIGNMENT, address_of
 from hetsched.opencl.driver import Driver
 from hetsched.opencl.values import ImageLayout, Memory
 
 USABLE_SHARE = 0.9
 """Of the memory that a device reports. The driver and other programs need the rest."""
-HOST_ALIGNMENT = 128
-
-
-def aligned_bytes(nbytes: int) -> np.ndarray:
-    """Uninitialised host memory that a CPU device can use in place."""
-    room = np.empty(nbytes + HOST_ALIGNMENT, np.uint8)
-    start = -address_of(room) % HOST_ALIGNMENT
-    return room[start : start + nbytes]
-
-
-def address_of(array: np.ndarray) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
 
 
 class Replica:

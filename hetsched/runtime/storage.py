@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from hetsched.core.values import Work
+from hetsched.opencl.alignment import address_of
 from hetsched.opencl.values import ImageLayout
 from hetsched.runtime.spans import Marks, SpanIndex
-from hetsched.runtime.station import Replica, Station, address_of
+from hetsched.runtime.station import Replica, Station
 
 _serial = itertools.count(1)
 

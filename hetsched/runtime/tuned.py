@@ -51,23 +51,16 @@ def scalars_of(launch: Launch) -> dict[str, float]:
     }
 
 
-class Tuned:
-    def __init__(
-        self, engine: Engine, program: ProgramInfo, name: str, builds: Builds, cache: Path
-    ) -> None:
-        self._engine, self._program, self._name, self._cache = engine, program, name, cache
+class Trials:
+    """What the tuner has measured of one kernel or routine."""
+
+    def __init__(self) -> None:
         self.trials: dict[tuple[object, ...], Trial] = {}
-        self.alternatives: dict[str, Alternative] = {}
-        self._builds: dict[str, Builds] = {program.digest: builds}
         self._selectors: dict[str, Selector] = {}
-        self._ways: dict[object, dict[str, Way]] = {}
-        self._has_constraints = False
 
     def learn(self, trials: Iterable[Trial]) -> None:
-        for trial in trials:
-            self.trials[trial[:3]] = trial
-            self._has_constraints |= bool(trial.constraints)
-        self._selectors, self._ways = {}, {}
+        self.trials.update((trial[:3], trial) for trial in trials)
+        self._selectors = {}
 
     def selector(self, key: str) -> Selector:
         if (selector := self._selectors.get(key)) is None:
@@ -75,6 +68,23 @@ class Tuned:
                 t for t in list(self.trials.values()) if t.device == key
             )
         return selector
+
+
+class Tuned(Trials):
+    def __init__(
+        self, engine: Engine, program: ProgramInfo, name: str, builds: Builds, cache: Path
+    ) -> None:
+        super().__init__()
+        self._engine, self._program, self._name, self._cache = engine, program, name, cache
+        self.alternatives: dict[str, Alternative] = {}
+        self._builds: dict[str, Builds] = {program.digest: builds}
+        self._ways: dict[object, dict[str, Way]] = {}
+        self._has_constraints = False
+
+    def learn(self, trials: Iterable[Trial]) -> None:
+        super().learn(trials := list(trials))
+        self._has_constraints |= any(trial.constraints for trial in trials)
+        self._ways = {}
 
     def ways_for(self, launch: Launch) -> dict[str, Way]:
         """By device id, where that is not the kernel as written."""
@@ -116,7 +126,9 @@ class Tuned:
                 )
             program, kernel, (global_size, local_size) = candidate
             if program.digest not in self._builds:
-                self._builds[program.digest] = Builds(self._engine, program, self._cache)
+                self._builds[program.digest] = Builds(
+                    self._engine, program.source, program.kernels, self._cache
+                )
             grid = Grid(launch.info, [station], global_size, local_size or None, None)
             return (
                 None

@@ -1,4 +1,4 @@
-"""`Kernel.tune` and `Kernel.tune_range`: the tuner, on a launch's own arguments."""
+"""`tune` and `tune_range`: the tuner, on a launch's own arguments."""
 
 import contextlib
 import itertools
@@ -6,8 +6,8 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,23 +20,20 @@ from hetsched.history.records import Shape as Timing
 from hetsched.history.store import Store
 from hetsched.history.summary import device_label
 from hetsched.history.tunings import Trial
-from hetsched.kernel.counting import Memory, Subject
 from hetsched.kernel.types import Pointer, Vector
 from hetsched.opencl.values import LocalMemory
 from hetsched.progress import Step, progress
-from hetsched.runtime.analyst import KernelAnalysis
 from hetsched.runtime.arguments import EMPTY
 from hetsched.runtime.call import Call
 from hetsched.runtime.dtypes import scalar_dtype
 from hetsched.runtime.launch import Launch
 from hetsched.runtime.operands import Borrowed, aligned_copy, as_bytes
-from hetsched.runtime.sizes import checked_global
-from hetsched.runtime.tuned import Tuned, scalars_of
+from hetsched.runtime.tuned import Trials
 from hetsched.tuning.bench import Bench, Buffer, Measurement, Setup
-from hetsched.tuning.kernel_space import KINDS, KernelSpace, Request
-from hetsched.tuning.space import Candidate
+from hetsched.tuning.space import Candidate, Space
 from hetsched.tuning.tuner import Tuner
-from hetsched.variants.forms import Form, Shape
+from hetsched.variants.forms import Form
+from hetsched.variants.plans import Plan
 from hetsched.variants.printing import tidy
 
 _POISON = 0x5B
@@ -87,35 +84,6 @@ def timed_progress(budget: Any) -> Iterator[Step]:
         yield step
 
 
-def checked_request(
-    name: str,
-    params: Mapping[str, Sequence[object]] | None = None,
-    constraints: str | Sequence[str] = (),
-    shape: Callable[[dict[str, object]], Any] | None = None,
-    search: str | Sequence[str] = KINDS,
-    **unknown: object,
-) -> Request:
-    if unknown:
-        raise UsageError(
-            "Tuning takes budget_seconds=, device=, key=, params=, constraints=, shape= and "
-            f"search=, not {next(iter(unknown))}=."
-        )
-    conditions, kinds = ([x] if isinstance(x, str) else list(x) for x in (constraints, search))
-    if not all(isinstance(condition, str) for condition in conditions):
-        raise UsageError("A constraint is text, such as 'T * W <= 256', so that it can be stored.")
-
-    def checked_shape(setting: dict[str, object]) -> Shape:
-        assert shape is not None
-        global_size, local_size = shape(setting)
-        sizes = (
-            checked_global(name, size, least=1) if size is not None else ()
-            for size in (global_size, local_size)
-        )
-        return Shape(*sizes)
-
-    return Request(params or {}, conditions, checked_shape if shape else None, kinds)
-
-
 class _Turn(Call):
     """Holds a device for one measurement, and leaves no trace in the history."""
 
@@ -129,13 +97,17 @@ class LaunchTuner:
     """Its copies of the arguments are those at the moment that it is made."""
 
     def __init__(
-        self, launch: Launch, analysis: KernelAnalysis, tuned: Tuned, request: Request, store: Store
+        self,
+        launch: Launch,
+        space_on: Callable[[str, Sequence[Any]], Space],
+        tuned: Trials,
+        store: Store,
+        constraints: tuple[str, ...] = (),
     ) -> None:
         if not launch.work.items:
             raise UsageError(f"A launch of {launch.name} without work-items cannot be tuned.")
-        self._launch, self._analysis, self._tuned, self._store = launch, analysis, tuned, store
-        self._request = replace(request, scalars=scalars_of(launch))
-        self._request.settings()
+        self._launch, self._space_on, self._tuned, self._store = launch, space_on, tuned, store
+        self._constraints = constraints
         if launch.engine.thread.outer is None:
             launch.engine.wait()
         self._args = _copies(launch)
@@ -154,25 +126,8 @@ class LaunchTuner:
 
     def _on_device(self, id: str, budget: float, step: Step) -> DeviceTuning:
         launch, tuned, device = self._launch, self._tuned, self._launch.engine.stations[id].device
-        shape = Shape(launch.grid.global_size, launch.grid.local_sizes[id] or ())
-        others = {
-            name: c for name, other in tuned.alternatives.items() if (c := other.candidate(shape))
-        }
-        described = tuple(map(_described, self._args))
-        subject = Subject(self._analysis.program, launch.name, *shape, described)
-        space = KernelSpace(
-            subject,
-            replace(self._request, alternatives=others),
-            device,
-            self._analysis.analyst.profile(id),
-        )
-        if len(space.forms) < 2:
-            space.refusals.append(
-                f"There is nothing to search on {id}: no other form of {launch.name} divides this "
-                "launch and fits the device."
-            )
-            if self._request.params:
-                raise UsageError(space.refusals[-1])
+        space = self._space_on(id, self._args)
+        original = space.forms[0]
         earlier = {
             t.form: Measurement(*t[3:6])
             for t in tuned.trials.values()
@@ -180,10 +135,10 @@ class LaunchTuner:
         }
 
         def keep(form: Form, result: Measurement) -> None:
-            constraints = tuple(self._request.constraints) if form.macros else ()
+            constraints = self._constraints if form.macros else ()
             tuned.learn(trials := [Trial(launch.work, device.key, form, *result, constraints)])
             self._save(partial(self._store.add_trials, trials))
-            gain = tuner.results[Form()].seconds / tuner.results[tuner.best].seconds
+            gain = tuner.results[original].seconds / tuner.results[tuner.best].seconds
             step(
                 f"{id}: {len(tuner.results)} of {len(space.forms)} forms tried, {gain:.2f}x so far"
             )
@@ -195,16 +150,16 @@ class LaunchTuner:
                 budget,
                 [
                     *tuned.selector(device.key).winners(),
-                    *(Form(alternative=name) for name in others),
+                    *(form for form in space.forms if form.alternative),
                 ],
             )
         self._remember(
-            device.key, {form: tuner.results[form].seconds for form in (Form(), tuner.best)}
+            device.key, {form: tuner.results[form].seconds for form in (original, tuner.best)}
         )
         return _summary(id, space, tuner)
 
     def _measure(
-        self, bench: Bench, id: str, candidate: Candidate, patience: float, best: float
+        self, bench: Bench, id: str, candidate: Candidate | Plan, patience: float, best: float
     ) -> Measurement:
         engine = self._launch.engine
         turn = _Turn(
@@ -318,29 +273,24 @@ def _copies(launch: Launch) -> list[Any]:
     return args
 
 
-def _described(arg: Any) -> bytes | Memory | None:
-    if isinstance(arg, Buffer):
-        return Memory(arg.data.nbytes, arg.data, arg.layout.shape if arg.layout else ())
-    return Memory(arg) if isinstance(arg, int) else arg if isinstance(arg, bytes) else None
-
-
-def _summary(id: str, space: KernelSpace, tuner: Tuner) -> DeviceTuning:
-    program, kernel, (global_size, local_size) = space.candidate(best := tuner.best)
-    trials = [{"variant": str(form)} | result._asdict() for form, result in tuner.results.items()]
-    options = tuple(
-        word for word in program.source.options if not word.startswith(("-D", "-I", "-U"))
-    )
-    times = (tuner.results[best].seconds, tuner.results[Form()].seconds)
-    shape = (global_size, local_size or None)
+def _summary(id: str, space: Space, tuner: Tuner) -> DeviceTuning:
+    candidate = space.candidate(best := tuner.best)
+    if isinstance(candidate, Plan):
+        (kernel, shape, _), text, flags = candidate.steps[0], candidate.text, list[str]()
+    else:
+        program, kernel, shape = candidate
+        text, flags = tidy(program.text.decode()), list(program.source.options)
     return DeviceTuning(
         id,
         str(best),
-        *times,
+        tuner.results[best].seconds,
+        tuner.results[space.forms[0]].seconds,
         kernel,
-        *shape,
-        options,
+        shape.global_size,
+        shape.local_size or None,
+        tuple(word for word in flags if not word.startswith(("-D", "-I", "-U"))),
         len(space.forms),
-        trials,
+        [{"variant": str(form)} | result._asdict() for form, result in tuner.results.items()],
         space.refusals,
-        tidy(program.text.decode()),
+        text,
     )

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetsched.errors import VariantError
+from hetsched.kernel.source import load_source
 from hetsched.tuning.space import Candidate
-from hetsched.variants.forms import Shape
+from hetsched.variants.plans import Plan, Step
 
 START_SECONDS = 120.0
 BUILD_SECONDS = 30.0
@@ -40,8 +41,8 @@ class Setup(NamedTuple):
 class Order(NamedTuple):
     text: str
     options: tuple[str, ...]
-    kernel: str
-    shape: Shape
+    steps: Sequence[Step]
+    scratch: tuple[int, ...]
     best: float
     """One far slower than this is timed only once."""
 
@@ -60,9 +61,16 @@ class Bench:
         self._setup = setup
         self._child: subprocess.Popen[bytes] | None = None
 
-    def measure(self, candidate: Candidate, patience: float, best: float = math.inf) -> Measurement:
-        source = candidate.program.source
-        order = Order(source.for_driver(), source.options, candidate.kernel, candidate.shape, best)
+    def measure(
+        self, candidate: Candidate | Plan, patience: float, best: float = math.inf
+    ) -> Measurement:
+        if isinstance(candidate, Plan):
+            text = load_source(candidate.text).for_driver()
+            order = Order(text, (), candidate.steps, candidate.scratch, best)
+        else:
+            source, args = candidate.program.source, tuple(range(len(self._setup.args)))
+            step = Step(candidate.kernel, candidate.shape, args)
+            order = Order(source.for_driver(), source.options, [step], (), best)
         if self._child is None:
             self._start()
         self._pipe.send(order)

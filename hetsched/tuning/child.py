@@ -13,8 +13,9 @@ import numpy as np
 
 from hetsched.errors import HetschedError
 from hetsched.opencl import cores, discovery
-from hetsched.opencl.driver import Kernel
-from hetsched.opencl.values import LocalMemory, Sampler
+from hetsched.opencl.alignment import aligned_bytes
+from hetsched.opencl.driver import Kernel, Series
+from hetsched.opencl.values import ImageLayout, LocalMemory, Memory, Sampler
 from hetsched.tuning.bench import Buffer, Order, Setup
 from hetsched.tuning.matching import difference
 
@@ -30,10 +31,12 @@ class Runner:
         cores.pin(self._driver.pinned)
         self._buffers = {id(arg): arg for arg in setup.args if isinstance(arg, Buffer)}
         self._memory = {
-            k: self._driver.allocate(b.data.nbytes, b.layout) for k, b in self._buffers.items()
+            k: self._allocate(b.data.nbytes, b.layout) for k, b in self._buffers.items()
         }
+        self._scratch: dict[int, tuple[Memory, int]] = {}
         self._args = list(map(self._for_driver, setup.args))
-        self._kernels: dict[object, Kernel] = {}
+        self._kernels: dict[object, dict[str, Kernel]] = {}
+        self._outputs: dict[int, np.ndarray] = {}
         self._spoiled = True
 
     def _for_driver(self, arg: Any) -> Any:
@@ -41,15 +44,23 @@ class Runner:
             return self._driver.sampler(arg)
         return LocalMemory(arg) if isinstance(arg, int) else self._memory.get(id(arg), arg)
 
-    def build(self, order: Order) -> Kernel:
-        key = (order.text, order.options, order.kernel)
-        if key not in self._kernels:
-            built = self._driver.build(
-                order.text, order.options, [order.kernel], self._folder / "builds"
-            )
-            if order.kernel not in built:
-                raise HetschedError(f"the build has no kernel {order.kernel}")
-            self._kernels[key] = built[order.kernel]
+    def _allocate(self, nbytes: int, layout: ImageLayout | None = None) -> Memory:
+        """The kind of memory that a real launch gets, since page sizes change the time."""
+        if not self._driver.in_place or layout is not None:
+            return self._driver.allocate(nbytes, layout)
+        (host := aligned_bytes(nbytes)).fill(0)
+        return self._driver.wrap(host)
+
+    def build(self, order: Order) -> dict[str, Kernel]:
+        names = list(dict.fromkeys(step.kernel for step in order.steps))
+        if (key := (order.text, order.options, *names)) not in self._kernels:
+            built = self._driver.build(order.text, order.options, names, self._folder / "builds")
+            if missing := [name for name in names if name not in built]:
+                raise HetschedError(f"the build has no kernel {missing[0]}")
+            self._kernels[key] = built
+        for slot, nbytes in enumerate(order.scratch):
+            if self._scratch.get(slot, (None, -1))[1] < nbytes:
+                self._scratch[slot] = self._allocate(max(nbytes, 1)), nbytes
         return self._kernels[key]
 
     def measure(self, order: Order) -> tuple[str, float, Any]:
@@ -57,7 +68,8 @@ class Runner:
         times = [self._run(order)]
         outputs = [self._read(key) for key, buffer in self._buffers.items() if buffer.written]
         first = self._expected is None
-        self._expected = outputs if self._expected is None else self._expected
+        if self._expected is None:
+            self._expected, self._outputs = outputs, {}
         names = (buffer.name for buffer in self._buffers.values() if buffer.written)
         for name, ours, theirs in zip(names, outputs, self._expected, strict=True):
             if problem := difference(ours, theirs):
@@ -78,19 +90,23 @@ class Runner:
             if buffer.written or self._spoiled:
                 self._driver.upload(self._memory[key], buffer.data, buffer.layout)
         self._spoiled = False
-        kernel, (global_size, local_size) = self.build(order), order.shape
-        if any(kernel.required_group):
-            local_size = local_size or kernel.required_group[: len(global_size)]
+        kernels, series = self.build(order), Series(self._driver)
+        slots = self._args + [memory for memory, _ in self._scratch.values()]
         start = time.perf_counter()
-        seconds = self._driver.wait(
-            self._driver.launch(kernel, self._args, global_size, local_size or None, None)
-        )
+        for name, (global_size, local_size), args in order.steps:
+            if any(required := kernels[name].required_group):
+                local_size = local_size or required[: len(global_size)]
+            values = [slots[arg] if isinstance(arg, int) else arg for arg in args]
+            series.launch(kernels[name], values, global_size, local_size or None)
+        seconds = series.wait()
         wall = time.perf_counter() - start
         return seconds if 0 < seconds <= 1.1 * wall + 1e-4 else wall
 
     def _read(self, key: int) -> np.ndarray:
         buffer = self._buffers[key]
-        self._driver.download(data := np.empty_like(buffer.data), self._memory[key], buffer.layout)
+        if (data := self._outputs.get(key)) is None:
+            data = self._outputs[key] = np.empty_like(buffer.data)
+        self._driver.download(data, self._memory[key], buffer.layout)
         values = data.view(buffer.dtype)
         return values.reshape(-1, 4)[:, :3] if buffer.padded else values
 

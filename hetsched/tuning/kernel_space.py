@@ -15,7 +15,7 @@ from hetsched.kernel.registers import carried_words
 from hetsched.predict import models
 from hetsched.predict.occupancy import occupancy
 from hetsched.predict.profiles import GpuProfile, Profile
-from hetsched.tuning.space import Candidate
+from hetsched.tuning.space import MAX_FORMS, Candidate
 from hetsched.variants import formulas
 from hetsched.variants.coarsening import SPREAD
 from hetsched.variants.forms import Form, Shape, Sizes
@@ -23,7 +23,6 @@ from hetsched.variants.rewriting import minds_its_group
 
 KINDS = ("local", "coarsen", "stage")
 MAX_COMBINATIONS = 100_000
-MAX_FORMS = 5_000
 _FACTORS = (1, 2, 4, 8, 16, 32)
 _MOST_NODES = 4000
 """Of a coarsened kernel, whose build would otherwise take much of the budget."""
@@ -94,7 +93,6 @@ class KernelSpace:
         self._kernel = module.kernels[subject.kernel]
         self.minds_group = minds_its_group(module, self._kernel)
         self.refusals: list[str] = []
-        """Why a kind of variant is missing."""
         self._predicted: dict[Form, float | None] = {}
         generated = list(self._generated())
         settings = [self._with_setting(setting) for setting in request.settings()]

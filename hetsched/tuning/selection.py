@@ -9,10 +9,11 @@ from hetsched.tuning.tuner import MARGIN
 from hetsched.variants import formulas
 from hetsched.variants.forms import Form
 
-MAX_DISTANCE = math.log(64)
+REACH = 64.0
 """Results say nothing of a launch whose sizes are more than this factor away."""
 _UNMEASURED = math.log(1.5)
 _NEIGHBOURS = 2
+_AS_WRITTEN = Form()
 
 
 def _sizes(work: Work) -> tuple[float, ...]:
@@ -48,28 +49,33 @@ class Selector:
         )
 
     def choose(
-        self, work: Work, scalars: Mapping[str, float], usable: Callable[[Form], bool]
+        self,
+        work: Work,
+        scalars: Mapping[str, float],
+        usable: Callable[[Form], bool],
+        original: Form = _AS_WRITTEN,
+        reach: float = REACH,
     ) -> Form:
         """The least loss, interpolated between the nearest tuned shapes."""
-        near = sorted((d, w) for w in self._shapes if (d := _distance(w, work)) <= MAX_DISTANCE)[
-            :_NEIGHBOURS
-        ]
+        near = sorted(
+            (d, w) for w in self._shapes if (d := _distance(w, work)) <= math.log(reach) + 0.1
+        )[:_NEIGHBOURS]
         if len(near) > 1 and (not near[0][0] or _distance(near[0][1], near[1][1]) < near[1][0]):
             del near[1:]  # both lie on one side
-        tables = [(1 / (distance or 1), self._losses(shape)) for distance, shape in near]
-        forms = {form for _, losses in tables for form in losses} | {Form()}
+        tables = [(1 / (distance or 1), self._losses(shape, original)) for distance, shape in near]
+        forms = {form for _, losses in tables for form in losses} | {original}
         scores = {
             f: sum(weight * losses.get(f, _UNMEASURED) for weight, losses in tables) for f in forms
         }
         for form in sorted(forms, key=lambda f: (scores[f], str(f))):
-            if form == Form() or (usable(form) and self._carries_over(form, work, scalars)):
+            if form == original or (usable(form) and self._carries_over(form, work, scalars)):
                 return form
-        return Form()
+        return original
 
-    def _losses(self, shape: Work) -> dict[Form, float]:
+    def _losses(self, shape: Work, original: Form = _AS_WRITTEN) -> dict[Form, float]:
         """The logarithm of each form's time over the best there."""
         times = {
-            form: trial.seconds / (MARGIN if form == Form() else 1)
+            form: trial.seconds / (MARGIN if form == original else 1)
             if trial.status == "ok"
             else math.inf
             for form, trial in self._shapes[shape].items()

@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 from hetsched.kernel.info import ProgramInfo
 from hetsched.variants.forms import Form, Shape
+from hetsched.variants.plans import Plan
+
+MAX_FORMS = 5_000
 
 
 class Candidate(NamedTuple):
@@ -14,8 +17,15 @@ class Candidate(NamedTuple):
     kernel: str
     shape: Shape
 
+    @property
+    def name(self) -> str:
+        return self.kernel
+
 
 class Space(Protocol):
+    refusals: list[str]
+    """Why a kind of variant is missing."""
+
     @property
     def forms(self) -> Sequence[Form]:
         """The first is the original, whose output the others must match."""
@@ -23,7 +33,7 @@ class Space(Protocol):
     def coordinates(self, form: Form) -> Sequence[float]:
         """Forms that lie close should take about as long."""
 
-    def candidate(self, form: Form) -> Candidate:
+    def candidate(self, form: Form) -> Candidate | Plan:
         """Raises a `HetschedError` if there is no such thing after all."""
 
     def predicted_seconds(self, form: Form) -> float | None: ...

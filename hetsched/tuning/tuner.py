@@ -10,6 +10,7 @@ from hetsched.tuning.bench import Measurement
 from hetsched.tuning.search import Search
 from hetsched.tuning.space import Candidate, Space
 from hetsched.variants.forms import Form
+from hetsched.variants.plans import Plan
 
 MARGIN = 1.04
 """A variant must beat the original by this much, or the difference may be noise."""
@@ -22,7 +23,7 @@ _COMPILE_SECONDS = 3.0
 _LEAST_PATIENCE = 10.0
 _QUICK_SECONDS = 0.2
 
-Measure = Callable[[Candidate, float, float], Measurement]
+Measure = Callable[[Candidate | Plan, float, float], Measurement]
 
 
 class Tuner:
@@ -76,12 +77,12 @@ class Tuner:
             result = self._measure(candidate, patience, math.inf)
         if result.status == "wrong":
             raise VariantError(
-                f"{candidate.kernel} gives another result at each run ({result.note}), so no "
+                f"{candidate.name} gives another result at each run ({result.note}), so no "
                 "variant can be checked against it."
             )
         if result.status != "ok":
             raise VariantError(
-                f"{candidate.kernel} itself {result.status}, so it cannot be tuned: "
+                f"{candidate.name} itself {result.status}, so it cannot be tuned: "
                 f"{result.note}. Check its arguments, or tune at a smaller size."
             )
         self._note(self._original, result)
@@ -104,7 +105,7 @@ class Tuner:
     def _priors(self, deadline: float) -> list[float | None]:
         known: dict[Form, float | None] = {}
         for form in self._space.forms:
-            if form.code not in known and perf_counter() < deadline:
+            if form.code not in known and (form.choices or perf_counter() < deadline):
                 known[form.code] = self._space.predicted_seconds(form)
         return [known.get(form.code) for form in self._space.forms]
 

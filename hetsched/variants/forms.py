@@ -36,11 +36,14 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
     local: tuple[_Size, ...] | None = None
     """Before coarsening where the kernel minds its group, else after. None keeps the launch's."""
     alternative: str = ""
+    choices: tuple[tuple[str, int | str], ...] = ()
+    """Of a generator, for loops, streams and stencils."""
 
     def __str__(self) -> str:
         words = [
             self.alternative.partition(" ")[0],
             *(f"{name}={value}" for name, value in self.macros),
+            *(value if isinstance(value, str) else f"{key}={value}" for key, value in self.choices),
         ]
         if self.factors:
             apart = (

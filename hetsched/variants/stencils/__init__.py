@@ -1,0 +1,1 @@
+"""Stencils from formulas: reading them, their forms, and the models that rank those."""
