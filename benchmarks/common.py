@@ -53,3 +53,8 @@ def report(what, value, limit=None, unit="x", at_least=False):
             f"  (target {'>=' if at_least else '<='} {limit:g}{unit}: {'met' if met else 'MISSED'})"
         )
     print(f"{what:<66} {value:9.3f}{unit}{verdict}", flush=True)
+
+
+def kernel_seconds(job):
+    job.result()
+    return job.kernel_seconds

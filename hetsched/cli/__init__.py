@@ -20,6 +20,7 @@ from hetsched.cli import (
     history,
     replay,
     run,
+    stencil,
     suite,
     tune,
 )
@@ -37,6 +38,7 @@ app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(explain.explain)
 app.command()(tune.tune)
+app.command()(stencil.stencil)
 app.command()(calibrate.calibrate)
 app.command(context_settings=run.RUN_SETTINGS)(run.run)
 app.command()(run.batch)

@@ -1,7 +1,7 @@
 """Arguments for a launch on the command line, where arrays may be left to be made up."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,21 @@ def made_up_arguments(
                 f"worked out. Give its elements with --arg {param.name}=N."
             )
         count *= pointer.target.size // element.size if isinstance(pointer.target, Vector) else 1
-        values = (
-            rng.uniform(0.5, 1.5, count) if element.kind == "f" else rng.integers(1, 100, count)
-        )
-        args.append(values.astype(scalar_dtype(element)))
+        args.append(random_array(param.name, (count,), scalar_dtype(element), rng))
     return args
+
+
+def random_array(
+    name: str, shape: Sequence[int], dtype: np.dtype, rng: np.random.Generator
+) -> np.ndarray:
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > MAX_BYTES:
+        raise ArgumentError(
+            f"'{name}' cannot be made up with the shape {tuple(shape)}: sizes are positive, and "
+            f"the limit is {MAX_BYTES >> 30} GiB. Give it with --arg {name}=FILE.npy."
+        )
+    if dtype.kind != "f":
+        return rng.integers(1, 100, shape, np.uint8).astype(dtype)
+    return (rng.random(shape, np.float32) + np.float32(0.5)).astype(dtype, copy=False)
 
 
 def _reach(access: Access, counts: Counts) -> float:

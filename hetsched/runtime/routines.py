@@ -224,16 +224,17 @@ class Routine:
             return device
         return self._placement.select(device)[0]
 
-    def _space(self, problem: Problem, id: str) -> GeneratedSpace:
-        def make() -> GeneratedSpace:
-            if (station := self._engine.stations.get(id)) is None:
-                return GeneratedSpace(generator, Target.of_profile(catalogue.shipped(id)))
-            facts, width = station.driver.facts, station.driver.vector_bytes()
-            target = Target(self._analyst.profile(id), facts.max_group, facts.local_memory, width)
-            return GeneratedSpace(generator, target)
+    def _target(self, id: str) -> Target:
+        if (station := self._engine.stations.get(id)) is None:
+            return Target.of_profile(catalogue.shipped(id))
+        facts, width = station.driver.facts, station.driver.vector_bytes()
+        return Target(self._analyst.profile(id), facts.max_group, facts.local_memory, width)
 
+    def _space(self, problem: Problem, id: str) -> GeneratedSpace:
         generator = self._cached((problem.identity, problem.sizes), problem.generator)
-        space: GeneratedSpace = self._cached((generator, id), make)
+        space: GeneratedSpace = self._cached(
+            (generator, id), lambda: GeneratedSpace(generator, self._target(id))
+        )
         return space
 
     def _form(self, problem: Problem, id: str, variant: str | None) -> Form:

@@ -38,6 +38,7 @@ class Stencil(Routine):
         self.boundary = checked_boundary(boundary)
         self.rank = self._formulas[0].rank
         self.arrays, self._temporaries = array_names(self._formulas)
+        self.written = [n for n in self.arrays if any(f.target == n for f in self._formulas)]
         self.scalars = scalar_names(self._formulas)
         self._identity = repr((self._formulas, boundary))
         super().__init__(analyst, placement, cache, f"stencil {self.arrays[0]}")

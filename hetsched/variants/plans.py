@@ -110,3 +110,15 @@ def check_launches(name: str, count: int) -> None:
 
 def preamble(doubles: bool) -> str:
     return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * doubles
+
+
+def loose_vectors(type: str, *widths: int) -> str:
+    """Types such as `floats8`, for vectors at any address. PoCL's `vload` is much slower."""
+    quiet = '#ifdef __clang__\n#pragma clang diagnostic ignored "-Weverything"\n#endif\n'
+    aligned = f"__attribute__((aligned({8 if type == 'double' else 4})))"
+    return quiet + "".join(f"typedef {type}{n} {type}s{n} {aligned};\n" for n in widths)
+
+
+def vector_at(type: str, width: int, address: str) -> str:
+    """For reading or assigning. It needs `loose_vectors`."""
+    return f"*(global {type}s{width} *)({address})"

@@ -41,7 +41,9 @@ def random_formulas(rng, rank):
         readable += [target] * (target == "v")
         reach = rng.choice([1, 1, 2, 4] if rank < 3 else [1, 1, 2])
         names = ["u", readable[-1], *rng.choices(readable, k=rng.randint(1, 3))]
-        offsets = [[rng.choice([0, rng.randint(-reach, reach)]) for _ in range(rank)] for _ in names]
+        offsets = [
+            [rng.choice([0, rng.randint(-reach, reach)]) for _ in range(rank)] for _ in names
+        ]
         terms = zip(names, offsets, strict=True)
         formulas.append((target, [(rng.randint(1, 8) / 16, n, d) for n, d in terms]))
         readable.append(target)
@@ -66,7 +68,9 @@ def test_every_form_of_random_stencils_equals_numpy(open_runtime, rank, boundary
     large = [(40_003,), (139, 1061), (35, 67, 141)][rank - 1]
     small = [tuple(rng.choice([1, 2, 3, 19, 45]) for _ in large) for _ in range(2)]
     tried, builds = set(), {}
-    for shape, steps in zip([large, *small], [rng.choice([7, 9]), 1, rng.choice([2, 17])], strict=True):
+    for shape, steps in zip(
+        [large, *small], [rng.choice([7, 9]), 1, rng.choice([2, 17])], strict=True
+    ):
         data = np.random.default_rng(seed)
         start = {name: data.random(shape).astype(dtype) for name in stencil.arrays}
         expected = reference(formulas, boundary, start, steps, 0.75)
@@ -190,7 +194,14 @@ def test_redundancy():
 
 def test_the_command(tmp_path, machine):
     np.save(tmp_path / "u.npy", start := np.random.default_rng(0).random((20, 30)))
-    files = ["--arg", f"u={tmp_path / 'u.npy'}", "--out", tmp_path / "v.npy", "--emit", tmp_path / "k.cl"]
+    files = [
+        "--arg",
+        f"u={tmp_path / 'u.npy'}",
+        "--out",
+        tmp_path / "v.npy",
+        "--emit",
+        tmp_path / "k.cl",
+    ]
     only = ["--devices", machine[0][0]["id"]]
     report = json.loads(cli("stencil", HEAT, *files, *only, "--steps", 4, "--json").stdout)
     assert report["devices"][0]["redundancy"] >= 1 and report["devices"][0]["bandwidth_share"] > 0

@@ -103,6 +103,8 @@ class Placer(contextlib.ExitStack):
         self._events: SimpleQueue[CommandJob | None] = SimpleQueue()
         self._jobs: list[CommandJob] = []
         self._stopping = False
+        self._missed: list[int] | None = None
+        """Signals that came while a program was being started."""
         self._broker = SharedBroker(list(self._devices.values()), "throughput", folder, [], link)
         self.callback(self._broker.close)
         self._broker.start(self._lock, lambda: self._events.put(None))
@@ -135,11 +137,11 @@ class Placer(contextlib.ExitStack):
         """Pass a signal to the programs that are running. Say whether there was any."""
         self._stopping |= stop
         self._events.put(None)
+        if self._missed is not None:
+            self._missed.append(number)
         running = [job for job in self._jobs if job.process is not None and job.status is None]
         for job in running:
-            assert job.process is not None
-            with contextlib.suppress(ProcessLookupError):
-                (os.killpg if job.log else os.kill)(job.process.pid, number)
+            _signal(job, number)
         return bool(running)
 
     def _prepare(self, id: int, job: CommandJob) -> None:
@@ -169,7 +171,13 @@ class Placer(contextlib.ExitStack):
                 device, self._access[device.id], folder, job.token, self._pretend
             )
             log = resources.enter_context(job.log.open("wb")) if job.log else None
-            job.process = process = confinement.start(job.command.argv, log)
+            missed = self._missed = []
+            try:
+                job.process = process = confinement.start(job.command.argv, log)
+            finally:
+                self._missed = None
+            for number in missed:
+                _signal(job, number)
         except (CommandError, OSError) as error:
             resources.close()
             job.status, job.error = 126, str(error)
@@ -219,3 +227,9 @@ class Placer(contextlib.ExitStack):
         for other in waiting:
             self._broker.scheduler.refresh(other, now)
         return self._broker.release(job, now, run)
+
+
+def _signal(job: CommandJob, number: int) -> None:
+    assert job.process is not None
+    with contextlib.suppress(ProcessLookupError):
+        (os.killpg if job.log else os.kill)(job.process.pid, number)

@@ -12,10 +12,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hetsched.variants.plans import OWN_VECTORS, pieces
+from hetsched.variants.plans import OWN_VECTORS, loose_vectors, pieces, vector_at
 from hetsched.variants.stencils.parsing import Read
 from hetsched.variants.stencils.pipeline import Pipeline, plus
 
+_INLINE = "__attribute__((always_inline))"
 _ALIGN = 16
 """Rows in scratch memory keep the alignment of the grid's x, to this many elements."""
 
@@ -62,7 +63,7 @@ def room(p: Pipeline, tiling: Tiling, shape: Sequence[int]) -> Room:
 
 def source(p: Pipeline, width: int) -> str:
     formulas = (_formula(p, f, width) for f in range(len(p.formulas)))
-    return "\n".join([_views(p), *formulas, _sweep(p), _kernel(p)])
+    return "\n".join([loose_vectors(p.type, width), _views(p), *formulas, _sweep(p), _kernel(p)])
 
 
 def _each(axes: str, template: str, joint: str = ", ", **columns: Sequence[object]) -> str:
@@ -91,17 +92,17 @@ def _views(p: Pipeline) -> str:
     typedef struct {{ global {p.type} *p; long at, plane, row; int first, kind; }} View;
     typedef struct {{ int {_each(p.axes, "{a}0, {a}1")}; }} Box;
 
-    View view(global {p.type} *p, Box b, long plane, long row, int kind) {{
+    {_INLINE} View view(global {p.type} *p, Box b, long plane, long row, int kind) {{
         const View v = {{p, {corner}{shift}, plane, row, b.{p.axes[0]}0, kind}};
         return v;
     }}
 
-    Box grown(Box b, {_each(p.axes, "int {a}")}, {_each(p.axes, "int n{a}")}) {{
+    {_INLINE} Box grown(Box b, {_each(p.axes, "int {a}")}, {_each(p.axes, "int n{a}")}) {{
         const Box wide = {{{_each(p.axes, grown)}}};
         return wide;
     }}
 
-    global {p.type} *row_of(View v{_each(outer, ", int {a}, int n{a}", "")}) {{
+    {_INLINE} global {p.type} *row_of(View v{_each(outer, ", int {a}, int n{a}", "")}) {{
         {_each(outer, rule, chr(10))}
         return v.p + (v.at{offset});
     }}
@@ -126,14 +127,14 @@ def _formula(p: Pipeline, f: int, width: int) -> str:
 
     def many(read: Read) -> str:
         row = rows[read.array, read.offsets[:-1]]
-        return f"vload{width}(0, {plus(f'{row} + x', read.offsets[-1])})"
+        return vector_at(p.type, width, plus(f"{row} + x", read.offsets[-1]))
 
     pointers = "\n".join(
         f"global const {p.type} *{name} = {row_of(f'in_{array}', offsets)};"
         for (array, offsets), name in rows.items()
     )
     edge = f" || !({p.interior(f, outer)})" * (p.boundary in ("fixed", "zero") and bool(outer))
-    vector = f"vstore{width}({p.expression(f, many, width)}, 0, to + x);"
+    vector = f"{vector_at(p.type, width, 'to + x')} = {p.expression(f, many, width)};"
     body = f"""global {p.type} *to = {row_of("out", p.centre[:-1])};
         {pointers}
         int first = max(b.x0, {before}), last = min(b.x1, nx - {after});
@@ -141,6 +142,7 @@ def _formula(p: Pipeline, f: int, width: int) -> str:
         for (int x = first == b.x0 ? last : b.x0; x < b.x1; x = x + 1 == first ? last : x + 1) {{
             to[x] = {p.cell(f, one)};
         }}
+        #pragma unroll 1
         for (long x = (first + {width - 1}) & -{width}; x <= last - {width}; x += {width}) {{
             {vector}
         }}
@@ -152,8 +154,7 @@ def _formula(p: Pipeline, f: int, width: int) -> str:
         body = f"for (int y = b.y0; y < b.y1; y++) {{\n{body}\n}}"
     views = "".join(f"View in_{name}, " for name in p.inputs(f))
     at = f"int {outer[:1]}, " * bool(outer)
-    return f"""__attribute__((always_inline))
-    void formula{f}(View out, {views}Box b, {at}{p.tail_params}) {{
+    return f"""{_INLINE} void formula{f}(View out, {views}Box b, {at}{p.tail_params}) {{
         {body}
     }}
     """

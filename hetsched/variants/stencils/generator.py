@@ -35,7 +35,11 @@ _GHOST_TILES: dict[int, list[tuple[int, ...]]] = {
     3: [(4, 4, 16), (8, 8, 16), (8, 8, 32)],
 }
 _MARCH_TILES = [(4, 16), (8, 32), (4, 64), (16, 32)]
-_CORE_WIDTHS = {1: (1024, 2048, 8192, 32768), 2: (256, 512, 1024, 2048, 4096), 3: (128, 512, 2048)}
+_CORE_WIDTHS = {
+    1: (1024, 2048, 8192, 32768),
+    2: (256, 512, 1024, 2048, 4096, 8192),
+    3: (128, 512, 2048),
+}
 _CORE_HEIGHTS = (8, 16, 32, 64, 128)
 _OUTER_TILES: dict[int, list[tuple[int, ...]]] = {
     1: [(32768,), (1 << 18,)],
@@ -47,11 +51,15 @@ _MOST_SCRATCH = 64 << 20
 """Bytes for one work-item."""
 _ITEMS_PER_CORE = 4
 # What a core needs, in nanoseconds. The caches' costs come from the device's profile.
-_VECTOR_LOAD_NS = 0.25
+_VECTOR_LOAD_NS = 0.28
 _VECTOR_STORE_NS = 0.35
-_ROW_NS = 8.0
-_ROW_POINTER_NS = 1.5
-_GROUP_FORM_PENALTY = {"plain": 2.0, "march": 6.0, "ghost": 6.0}
+_ROW_NS = 35.0
+_ROW_POINTER_NS = 3.0
+_PREFETCH_START_BYTES = 1024
+"""What it costs, in bytes' worth of time, to begin a row in main memory."""
+_EXPOSED = 0.15
+"""The share of a cache's time that the arithmetic does not hide."""
+_GROUP_FORM_PENALTY = {"plain": 8.0, "march": 12.0, "ghost": 12.0}
 """On a CPU, over the same loads in explicit vectors."""
 
 
@@ -184,7 +192,9 @@ class StencilGenerator:
             launches *= 1 if "depth" in choice else len(p.formulas)
             tiles = cpu.cores
         loaded = math.prod(1 + 2 * depth * r / n for n, r in zip(tile, p.radius, strict=True))
-        memory = cells * p.itemsize * byte * ((arrays - len(p.fields)) * loaded + len(p.fields))
+        loaded *= 1 + _PREFETCH_START_BYTES / (tile[-1] * p.itemsize)
+        # A line is read before it is written.
+        memory = cells * p.itemsize * byte * ((arrays - len(p.fields)) * loaded + 2 * len(p.fields))
         compute = 1e-9 * work * cells * self._steps * pieces(tiles, cpu.cores) / tiles
         return compute + launches * (memory + 1e-6 * cpu.launch_us)
 
@@ -203,8 +213,8 @@ class StencilGenerator:
                 return min(max(elements * p.itemsize / size - 0.5, 0.0), 1.0)
 
             return (
-                missed(cpu.l1_kb * 2**10) * cpu.l2_byte_ns
-                + missed(cpu.l2_kb * 2**10) * cpu.l3_byte_ns
+                missed(cpu.l1_kb * 2**10) * cpu.l2_byte_ns * _EXPOSED
+                + missed(cpu.l2_kb * 2**10) * cpu.l3_byte_ns * _EXPOSED
                 + missed(cpu.l3_mb * 2**19 / cpu.cores) / cpu.core_bandwidth_gbs
             )
 

@@ -1,0 +1,70 @@
+"""`hetsched stencil`."""
+
+import math
+from typing import Annotated
+
+import typer
+
+from hetsched.cli import launches, routines
+from hetsched.cli.devices import DevicesOption
+from hetsched.cli.output import JsonFlag, check_outputs
+from hetsched.errors import UsageError
+
+
+def stencil(
+    formula: Annotated[str, typer.Argument(help="As in 'u[i] = 0.5 * (u[i-1] + u[i+1])'.")],
+    shape: Annotated[
+        str | None, typer.Option(metavar="SIZES", help="Of the arrays not given, which are random.")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1)] = 1,
+    boundary: Annotated[str, typer.Option(help="fixed, periodic, clamp or zero.")] = "fixed",
+    dtype: Annotated[str, typer.Option(help="Of random arrays: float32 or float64.")] = "float32",
+    arg: launches.ArgOption = None,
+    selection: DevicesOption = None,
+    budget: routines.BudgetOption = 0.0,
+    variant: routines.VariantOption = None,
+    profile: routines.ProfileOption = None,
+    emit: routines.EmitOption = None,
+    out: routines.OutOption = None,
+    json: JsonFlag = False,
+) -> None:
+    """Generate, tune and time a stencil on each device."""
+    import numpy as np
+
+    from hetsched.runtime.made_up import random_array
+    from hetsched.runtime.runtime import Runtime
+
+    check_outputs([emit, out], [])
+    if dtype not in ("float32", "float64"):
+        raise UsageError(f"--dtype is float32 or float64, not {dtype!r}.")
+    named = launches.parse_arguments(arg or [])
+    like = next((value for value in named.values() if isinstance(value, np.ndarray)), None)
+    with Runtime(selection) as rt:
+        routine = rt.stencil(formula, boundary)
+        routines.check_out(out, routine.written, profile)
+        if like is None and shape is None:
+            raise UsageError("Give the grid with --shape, or an array with --arg NAME=FILE.npy.")
+        sizes = launches.parse_sizes(shape, {}) if shape else np.shape(like)
+        kind, rng = np.dtype(dtype if like is None else like.dtype), np.random.default_rng(0)
+        named |= {n: random_array(n, sizes, kind, rng) for n in routine.arrays if n not in named}
+        entries, code, arrays = routines.measure(
+            rt, routine, named | {"steps": steps}, budget, variant, profile
+        )
+        updates = math.prod(sizes) * steps
+        moved = updates * kind.itemsize * (len(routine.arrays) + len(routine.written))
+        for entry in entries:
+            seconds = entry["seconds"] or entry["predicted_seconds"]
+            entry.pop("result", None)
+            entry["points_per_second"] = updates / seconds
+            entry["bandwidth_share"] = (
+                moved / seconds / routine._target(entry["device"]).bytes_per_second
+            )
+    routines.save_code(emit, code)
+    routines.save_arrays(out, arrays, routine.written)
+    if "-" not in (str(emit), str(out)):
+        columns = {
+            "Gpoint/s": lambda e: f"{e['points_per_second'] / 1e9:.3g}",
+            "redundant work": lambda e: f"{e['redundancy'] - 1:.0%}",
+            "of the bandwidth limit": lambda e: f"{e['bandwidth_share']:.0%}",
+        }
+        routines.show({"shape": sizes, "steps": steps}, entries, columns, json)
