@@ -18,6 +18,7 @@ from hetsched.cli import (
     devices,
     explain,
     history,
+    loops,
     replay,
     run,
     stencil,
@@ -38,6 +39,7 @@ app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(explain.explain)
 app.command()(tune.tune)
+app.command()(loops.loops)
 app.command()(stencil.stencil)
 app.command()(calibrate.calibrate)
 app.command(context_settings=run.RUN_SETTINGS)(run.run)

@@ -59,7 +59,7 @@ def measure(
     for device in rt.devices:
         times: list[float] = []
         while len(times) < _RUNS and sum(times) < _LONG_SECONDS:
-            arrays = {k: rt.array(v) for k, v in named.items() if isinstance(v, np.ndarray)}
+            arrays: Entry = {k: rt.array(v) for k, v in named.items() if isinstance(v, np.ndarray)}
             job = routine(**named | arrays, device=device, variant=variant)
             job.result()
             times.append(job.kernel_seconds or 0.0)

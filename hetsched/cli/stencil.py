@@ -44,7 +44,7 @@ def stencil(
         routines.check_out(out, routine.written, profile)
         if like is None and shape is None:
             raise UsageError("Give the grid with --shape, or an array with --arg NAME=FILE.npy.")
-        sizes = launches.parse_sizes(shape, {}) if shape else np.shape(like)
+        sizes = launches.parse_sizes(shape, {}) if shape else getattr(like, "shape", ())
         kind, rng = np.dtype(dtype if like is None else like.dtype), np.random.default_rng(0)
         named |= {n: random_array(n, sizes, kind, rng) for n in routine.arrays if n not in named}
         entries, code, arrays = routines.measure(

@@ -66,7 +66,7 @@ def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "
         text, name, folder = read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
     elif not isinstance(source, str):
         raise UsageError(f"A program is OpenCL C text or a Path, not {type(source).__name__}.")
-    elif re.fullmatch(r"[^\n;{}]+\.cl", source.strip()):
+    elif re.fullmatch(r"[^\n;{}]+\.cl?", source.strip()):
         raise UsageError(f"{source!r} looks like a file's name. Pass Path({source!r}) instead.")
     else:
         text, name, folder = source.removeprefix("\ufeff"), "<source>", Path.cwd()

@@ -54,6 +54,8 @@ class Problem(NamedTuple):
     """Useful work. With none, nothing runs."""
     generator: Callable[[], Generator]
     outcome: Callable[[], Any] | None = None
+    doubles: bool = False
+    """It needs them whatever its parameters are."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ class Routine:
         return problem
 
     def _info(self, problem: Problem) -> KernelInfo:
-        doubles = any(holds_double(param.type) for param in problem.params)
+        doubles = problem.doubles or any(holds_double(param.type) for param in problem.params)
         return KernelInfo(self.name, tuple(problem.params), doubles, False, lambda: 0)
 
     def _work(self, problem: Problem) -> Work:

@@ -33,7 +33,9 @@ from hetsched.runtime.program import Program
 from hetsched.runtime.station import Station
 
 if TYPE_CHECKING:
+    from hetsched.runtime.loops import Loops
     from hetsched.runtime.stencil import Stencil
+    from hetsched.runtime.stream import Stream
 
 _CACHED_PROGRAMS = 128
 
@@ -121,6 +123,24 @@ class Runtime:
                 self._programs.clear()
             self._programs[loaded] = program
         return program
+
+    def loops(
+        self,
+        source: str | os.PathLike[str],
+        options: str | Sequence[str] = "",
+        *,
+        function: str | None = None,
+    ) -> "Loops":
+        """A C99 function of affine loop nests, from text or a `Path`. Call it as C would."""
+        from hetsched.runtime.loops import Loops
+
+        return Loops(*self._for_routines(), load_source(source, options or ""), function)
+
+    def stream(self) -> "Stream":
+        """An empty pipeline, as in `rt.stream().map("x * x").reduce("a + b", 0)`."""
+        from hetsched.runtime.stream import Stream
+
+        return Stream(*self._for_routines())
 
     def stencil(self, formula: str | Sequence[str], boundary: str = "fixed") -> "Stencil":
         """A stencil such as `"u[i] = 0.5 * (u[i-1] + u[i+1])"`, or several in a row.

@@ -4,6 +4,7 @@ A generator holds one call's sizes. It offers choices, prices each, and turns on
 a program, and the launches that together do the call.
 """
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -14,6 +15,8 @@ from hetsched.variants.forms import Shape
 
 Choice = dict[str, int | str]
 MAX_LAUNCHES = 1_000_000
+RESERVED_NAMES = ("device", "priority", "variant", "budget_seconds")
+"""Options of every call."""
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 OWN_VECTORS = "__attribute__((vec_type_hint(float4)))"
 """Tells a CPU runtime not to vectorise a kernel across work-items as well."""
@@ -112,13 +115,17 @@ def preamble(doubles: bool) -> str:
     return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * doubles
 
 
-def loose_vectors(type: str, *widths: int) -> str:
-    """Types such as `floats8`, for vectors at any address. PoCL's `vload` is much slower."""
+def loose_vectors(code: str) -> str:
+    """The types that `vector_at` uses in the code. PoCL's `vload` is much slower than they are."""
+    used = sorted(set(re.findall(r"\(global _(u?int|u?long|float|double)(\d+) \*\)", code)))
+    lines = [
+        f"typedef {type}{n} _{type}{n} __attribute__((aligned({4 if type[-1] == 't' else 8})));\n"
+        for type, n in used
+    ]
     quiet = '#ifdef __clang__\n#pragma clang diagnostic ignored "-Weverything"\n#endif\n'
-    aligned = f"__attribute__((aligned({8 if type == 'double' else 4})))"
-    return quiet + "".join(f"typedef {type}{n} {type}s{n} {aligned};\n" for n in widths)
+    return quiet + "".join(lines)
 
 
 def vector_at(type: str, width: int, address: str) -> str:
-    """For reading or assigning. It needs `loose_vectors`."""
-    return f"*(global {type}s{width} *)({address})"
+    """A vector at any address, for reading or assigning."""
+    return f"*(global _{type}{width} *)({address})"

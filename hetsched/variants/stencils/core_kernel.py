@@ -63,7 +63,8 @@ def room(p: Pipeline, tiling: Tiling, shape: Sequence[int]) -> Room:
 
 def source(p: Pipeline, width: int) -> str:
     formulas = (_formula(p, f, width) for f in range(len(p.formulas)))
-    return "\n".join([loose_vectors(p.type, width), _views(p), *formulas, _sweep(p), _kernel(p)])
+    text = "\n".join([_views(p), *formulas, _sweep(p), _kernel(p)])
+    return f"{loose_vectors(text)}\n{text}"
 
 
 def _each(axes: str, template: str, joint: str = ", ", **columns: Sequence[object]) -> str:

@@ -5,13 +5,13 @@ import re
 from typing import NamedTuple, NoReturn
 
 from hetsched.errors import UsageError
+from hetsched.variants.plans import RESERVED_NAMES
 
 MAX_CHARACTERS = 50_000
 MAX_FORMULAS = 32
 MAX_OFFSET = 10_000
 _MAX_NESTING = 40
 _MAX_PIECES = 50_000
-RESERVED = ("steps", "device", "priority", "variant", "budget_seconds")
 _UNARY = "sqrt rsqrt exp log sin cos tan tanh atan erf floor ceil fabs"
 _FUNCTIONS = {name: (name, 1) for name in _UNARY.split()} | {
     "abs": ("fabs", 1),
@@ -137,7 +137,7 @@ class _Parser:
         return bool(self._take("["))
 
     def _declare(self, name: _Token, is_array: bool) -> None:
-        if name.text in RESERVED:
+        if name.text in (*RESERVED_NAMES, "steps"):
             self._fail(name, f"'{name.text}' is an option of the call, so choose another name")
         if self._is_array.setdefault(name.text, is_array) != is_array:
             self._fail(name, f"'{name.text}' is used both as an array and as a scalar")

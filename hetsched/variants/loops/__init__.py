@@ -1,0 +1,1 @@
+"""From C loop nests to kernels: reading them, proving them parallel, and their forms."""

@@ -1,0 +1,195 @@
+"""One C function, read by the OpenCL front end, which has no variable-length arrays.
+
+So `float a[n][m]` is declared with dummy extents, and the real ones become the first statements.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+from hetsched.errors import BuildError, UsageError, VariantError
+from hetsched.kernel import ir
+from hetsched.kernel.lower import lower
+from hetsched.kernel.preprocess import expand
+from hetsched.kernel.source import Source
+from hetsched.kernel.types import ArrayOf, Pointer, Scalar, Type, holds_double
+from hetsched.variants import plain_c
+
+_EXTENT = "extent__"
+_SYSTEM_INCLUDE = re.compile(r"\s*#\s*include\s*<")
+_HEAD = re.compile(r"\b(\w+)\s*\(((?:[^(){};]|\((?:[^(){};]|\([^(){};]*\))*\))*)\)\s*$")
+_ARRAY = re.compile(r"([^\[(]*?)(?:\(\s*\*[\s\w]*?(\w+)\s*\)|\b(\w+))\s*((?:\[[^\]]*\]\s*)+)")
+
+
+class _Definition(NamedTuple):
+    name: str
+    start: int
+    params: tuple[int, int]
+    body: int
+    """Where its brace or, for a prototype, its semicolon stands."""
+    end: int
+
+
+class CFunction:
+    def __init__(self, source: Source, name: str | None) -> None:
+        lines = ("" if _SYSTEM_INCLUDE.match(line) else line for line in source.lines)
+        self._source = source = replace(source, lines=tuple(lines))
+        expanded = expand(source)
+        text, self.name = _rewritten(plain_c.as_opencl(expanded.text), name)
+        module = lower(source, replace(expanded, text=f"{plain_c.DECLARATIONS} {text}"))
+        function = next((f for f in module.functions.values() if f.name == self.name), None)
+        if module.errors or function is None:
+            found = (error.replace("c__", "") for error in module.errors[:5])
+            raise BuildError("\n".join([f"{self.name} cannot be translated.", *found]))
+        self.digest = hashlib.sha256(" ".join(text.split()).encode()).hexdigest()
+        self.line, self.params = function.line, function.params
+        self.helpers = module.reachable(function)[1:]
+        self.constants = {d.variable: d.value for d in module.constants if d.value is not None}
+        self.extents: dict[ir.Variable, list[ir.Expr | None]] = {}
+        """Of each array parameter. The first may be unknown."""
+        self.body = self._without_extents(function)
+        self.result: ir.Variable | None = None
+        """Stands for the value returned, as an array of one element."""
+        self._take_return(function)
+        for helper in self.helpers:
+            self._check_helper(helper, module)
+        nodes = [n for f in (function, *self.helpers) for n in f.body.walk()]
+        self.doubles = any(holds_double(n.type) for n in nodes if isinstance(n, ir.Expr))
+
+    def refuse(self, line: int, why: str) -> NoReturn:
+        raise VariantError(
+            f"{self._source.where(line)}: {self.name} cannot run in parallel: {why}."
+        )
+
+    def where(self, line: int) -> str:
+        return self._source.where(line)
+
+    def line_number(self, line: int) -> int:
+        return int(self.where(line).rpartition(":")[2])
+
+    def _without_extents(self, function: ir.Function) -> list[ir.Node]:
+        given = {
+            node.variable.name: node.value
+            for node in function.body.body
+            if isinstance(node, ir.Declare) and node.variable.name.startswith(_EXTENT)
+        }
+        for param in self.params:
+            if not isinstance(element := element_of(param.type), Scalar) or element.kind == "b":
+                self.refuse(self.line, f"'{param.name}' is not a number or an array of numbers")
+            if isinstance(param.type, Pointer):
+                rank = 1 + len(shape_of(param.type.target))
+                self.extents[param] = [given.get(f"{_EXTENT}{i}_{param.name}") for i in range(rank)]
+                if None in self.extents[param][1:]:
+                    self.refuse(
+                        self.line, f"write the extents of '{param.name}' in the parameter list"
+                    )
+        return list(function.body.body[len(given) :])
+
+    def _take_return(self, function: ir.Function) -> None:
+        if self.body and isinstance(last := self.body[-1], ir.Return):
+            self.body.pop()
+            if last.value is not None:
+                if not isinstance(function.result, Scalar) or function.result.kind == "b":
+                    self.refuse(self.line, "it returns something other than a number")
+                self.result = ir.Variable("result", function.result)
+                target = ir.Ref(function.result, self.result)
+                self.body.append(ir.Assign(function.result, "", target, last.value))
+
+    def _check_helper(self, helper: ir.Function, module: ir.Module) -> None:
+        own = {
+            *helper.params,
+            *(n.variable for n in helper.body.walk() if isinstance(n, ir.Declare)),
+        }
+        for node in helper.body.walk():
+            if isinstance(node, ir.Call):
+                callee = module.functions.get(node.function)
+                if helper in module.reachable(callee) if callee else not plain_c.math_name(node):
+                    self.refuse(node.line, f"the call to {node.name} cannot be translated")
+            shared = (
+                isinstance(node, ir.Ref)
+                and node.variable not in own
+                and node.variable not in self.constants
+            )
+            changed = (
+                isinstance(node, ir.Assign)
+                and getattr(node.target, "variable", None) in self.constants
+            )
+            if (
+                shared
+                or changed
+                or isinstance(node, ir.Unknown)
+                or any(v.space != "private" for v in own)
+            ):
+                self.refuse(helper.line, f"{helper.name} uses more than its arguments")
+
+
+def element_of(type: Type) -> Type:
+    type = type.target if isinstance(type, Pointer) else type
+    while isinstance(type, ArrayOf):
+        type = type.element
+    return type
+
+
+def shape_of(type: Type) -> list[int]:
+    return [type.count, *shape_of(type.element)] if isinstance(type, ArrayOf) else []
+
+
+def _definitions(text: str) -> Iterator[_Definition]:
+    depth = start = body = 0
+    for mark in re.finditer(r"""[{};]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", text):
+        body = body if depth else mark.start()
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if not depth and mark[0] in "};":
+            if "=" not in text[start:body] and (
+                head := _HEAD.search(text, max(start, body - 4000), body)
+            ):
+                yield _Definition(head[1], start, head.span(2), body, mark.end())
+            start = mark.end()
+
+
+def _rewritten(text: str, name: str | None) -> tuple[str, str]:
+    """The text with only the chosen function and its helpers, and that function's name."""
+    every = list(_definitions(text))
+    defined = {d.name: d for d in every if text[d.body] == "{"}
+    mentions = {n: set(re.findall(r"(\w+)\s*\(", text[d.body : d.end])) for n, d in defined.items()}
+    with_arrays = [n for n, d in defined.items() if re.search(r"[*\[]", text[slice(*d.params)])]
+    callers = [n for n in defined if n != "main"]
+    outermost = [
+        n for n in with_arrays if n in callers and not any(n in mentions[c] - {c} for c in callers)
+    ]
+    wanted = [plain_c.as_opencl(name)] if name else outermost
+    if len(wanted) != 1 or wanted[0] not in defined:
+        names = f"It has: {', '.join(defined)}. Name one." if defined else "Check its braces."
+        raise UsageError(f"The source must have one C function that takes arrays. {names}")
+    kept = wanted
+    for caller in kept:
+        kept += [n for n in mentions[caller] if n in defined and n not in kept]
+    for d in reversed(every):
+        plain = not re.search(r"[*\[]", text[d.start : d.body])
+        if not (plain if text[d.body] == ";" else d.name in kept):
+            new = "\n" * text.count("\n", d.start, d.end)
+        else:
+            params, extents = zip(*map(_parameter, _split(text[slice(*d.params)])), strict=True)
+            head = re.sub(r"\b(static|extern)\b", "", text[d.start : d.params[0]])
+            new = head + ",".join(params) + text[d.params[1] : d.body + 1]
+            new += "".join(extents) + text[d.body + 1 : d.end]
+        text = text[: d.start] + new + text[d.end :]
+    return text, kept[0]
+
+
+def _split(params: str) -> list[str]:
+    return re.split(r",(?![^\[]*\])", params)
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    """Its new text, and the declarations of its extents."""
+    if not (array := _ARRAY.fullmatch(text)):
+        return " global " * ("*" in text) + text, ""
+    name = array[2] or array[3]
+    extents = [""] * bool(array[2]) + re.findall(r"\[([^\]]*)\]", array[4])
+    extents = [" ".join(re.sub(r"\b(static|const)\b|^\s*\*\s*$", "", e).split()) for e in extents]
+    new = f" global {' '.join(array[1].split())} (*{name}){'[1]' * (len(extents) - 1)}"
+    declared = (f"long {_EXTENT}{i}_{name} = {e};" for i, e in enumerate(extents) if e)
+    return new + "\n" * text.count("\n"), "".join(declared)

@@ -1,0 +1,60 @@
+"""Plain C through the OpenCL front end: its keywords, its integer types and its math.h."""
+
+import re
+
+from hetsched.kernel import ir
+from hetsched.variants.printing import Printer
+
+_ONE = (
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh "
+    "asinh acosh atanh erf erfc tgamma lgamma fabs floor ceil round trunc rint"
+)
+_TWO = "pow fmin fmax fmod atan2 hypot copysign fdim"
+MATH_ARITY = dict.fromkeys(_ONE.split(), 1) | dict.fromkeys(_TWO.split(), 2) | {"fma": 3}
+_PREFIX = "c__"
+_MATH = re.compile(rf"\b((?:{'|'.join(MATH_ARITY)})f?|abs)(?=\s*\()")
+_OPENCL_WORDS = re.compile(
+    r"\b(kernel|global|local|constant|private|generic|pipe|half|read_only|write_only|vec_step)\b"
+)
+_DROPPED = re.compile(r"\b(register|_*inline_*|_*restrict_*)\b|(?<=long)[ \t]+long\b")
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+
+DECLARATIONS = " ".join(
+    [
+        *(f"typedef {u}{t} {u}int{bits}_t;" for bits, t in _INTEGERS.items() for u in ("", "u")),
+        *(
+            f"{type} {_PREFIX}{name}{suffix}({', '.join([type] * arity)});"
+            for name, arity in MATH_ARITY.items()
+            for type, suffix in (("double", ""), ("float", "f"))
+        ),
+        f"int {_PREFIX}abs(int);",
+    ]
+)
+"""On one line. With C's own prototypes, arguments are converted as a C compiler would."""
+
+
+def as_opencl(text: str) -> str:
+    text = _OPENCL_WORDS.sub(r"\1__", _DROPPED.sub("", text))
+    return _MATH.sub(rf"{_PREFIX}\1", text)
+
+
+def as_written(name: str) -> str:
+    return name[:-2] if name.endswith("__") and _OPENCL_WORDS.fullmatch(name[:-2]) else name
+
+
+def math_name(call: ir.Call) -> str:
+    """The OpenCL built-in for a call into math.h; empty for any other call."""
+    if call.function or not call.name.startswith(_PREFIX):
+        return ""
+    name = call.name.removeprefix(_PREFIX)
+    return name if name in MATH_ARITY else name.removesuffix("f")
+
+
+def math_text(call: ir.Call, printer: Printer) -> str:
+    """The conversions are spelled out, since they choose among OpenCL's overloads."""
+    args = (
+        f"({arg.type}){printer.text(arg, 13)}" if isinstance(arg, ir.Cast) else printer.text(arg, 1)
+        for arg in call.args
+    )
+    text = f"{math_name(call)}({', '.join(args)})"
+    return f"((int){text})" if math_name(call) == "abs" else text

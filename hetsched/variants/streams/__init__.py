@@ -1,0 +1,1 @@
+"""Stream programs, after Adaptic: actors, their fused kernels, and the forms of those."""
