@@ -1,4 +1,4 @@
-"""Stream programs: the form chosen at each shape, and fusion. All cores, on the first device."""
+"""Stream programs: the form chosen at each shape, and fusion. All cores, on each runtime."""
 
 from functools import partial
 
@@ -33,12 +33,15 @@ def matrix_vector(rt, device):
 
         first = {name: seconds(name) for name in names}
         best = min(sorted(names, key=first.get)[:4], key=seconds)
-        times = interleaved({name: partial(seconds, name) for name in (None, best)})
+        times = interleaved({name: partial(seconds, name) for name in (None, best)}, 11)
         chosen = stream.generate(*args, device=device).variant
         losses.append(1.0 if chosen == best else times[None] / times[best])
         report(f"{rows} rows: {chosen}, over the best", losses[-1])
         gains = {name: max(gains.get(name, 0), first[name] / times[None]) for name in names}
     report("the worst", max(losses), 1.1)
+    print(
+        f"{sum(gain >= 2 for gain in gains.values())} of {len(gains)} fixed forms lose 2x somewhere"
+    )
     steadiest = min(gains, key=gains.get)
     report(
         f"most gain over the steadiest fixed form, {steadiest}", gains[steadiest], 2, at_least=True
@@ -62,5 +65,7 @@ def fusion(rt, device):
 
 
 with scratch_home() as home, hetsched.Runtime(home=home) as runtime:
-    fusion(runtime, runtime.devices[0])
-    matrix_vector(runtime, runtime.devices[0])
+    for each in runtime.devices:
+        print(each.id)
+        fusion(runtime, each)
+        matrix_vector(runtime, each)

@@ -86,7 +86,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "replay":
+    if name in ("cluster", "replay"):
         return importlib.import_module(f"hetsched.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'hetsched' has no attribute {name!r}")

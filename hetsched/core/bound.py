@@ -72,7 +72,13 @@ def _solve(groups: Counter[tuple[tuple[str, float], ...]], devices: Sequence[Dev
     return float(result.fun) * scale
 
 
-def lower_bound(jobs: Sequence[Mapping[str, float]], devices: Sequence[Device]) -> float:
-    """The larger of `lp_bound` and the longest job on its best device."""
+def lower_bound(
+    jobs: Sequence[Mapping[str, float]],
+    devices: Sequence[Device],
+    sizes: Mapping[str, int] | None = None,
+) -> float:
+    """The larger of `lp_bound` and the longest job on its best device. `sizes` are of pools."""
     longest = max((min(job.values()) for job in jobs), default=0.0)
+    if sizes:
+        jobs = [{id: seconds / sizes[id] for id, seconds in job.items()} for job in jobs]
     return longest if len(jobs) < 2 else max(longest, lp_bound(jobs, devices))

@@ -1,6 +1,7 @@
 """Jobs as the scheduler sees them, groups of equal jobs, and grants."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hetsched.core.values import Cost, Demand, Device, Work, format_seconds
@@ -19,6 +20,7 @@ class Job:
         "id",
         "inside",
         "memory",
+        "near",
         "owner",
         "priority",
         "token",
@@ -40,6 +42,8 @@ class Job:
         """A device that its submitter holds already, through another scheduler."""
         self.token = ""
         """Marks the processes that inherit its grant."""
+        self.near: Sequence[str] = ()
+        """Members of a pool that it prefers, since its data is there."""
         # The rest is the scheduler's to change.
         self.blockers = 0
         """Unfinished jobs that this one comes after."""

@@ -29,6 +29,17 @@ class View:
         """Goes up when prices have changed or a running job has overrun."""
         self.held: dict[str, tuple[float, float]] = {}
         """For each device that is busy or shut out: the start and predicted end of the cause."""
+        self.sizes: dict[str, int] = {}
+        """For a device that stands for a pool of equal ones: their number. It is free if any is."""
+        self.committed: dict[str, tuple[int, float]] = {}
+        """For such a pool: its busy members, and the sum of their predicted ends."""
+
+    def load(self, device: str) -> float:
+        """Like `wait`, but for a pool the mean over its members."""
+        if device not in self.sizes:
+            return self.wait(device)
+        busy, ends = self.committed[device]
+        return max((ends - busy * self.now) / self.sizes[device], self.wait(device))
 
     def wait(self, device: str) -> float:
         """Seconds until the device is expected to be free."""
@@ -104,7 +115,8 @@ class QueuePolicy(Policy):
 
     def backlog(self, device: str) -> float:
         """Seconds until the device's hardware has done all that is committed to it."""
-        return self.view.wait(device) + sum(self._queued_seconds[id] for id in self._rivals[device])
+        queued = sum(self._queued_seconds[id] for id in self._rivals[device])
+        return self.view.wait(device) + queued / self.view.sizes.get(device, 1)
 
     def finish_time(self, group: Group, device: str) -> float:
         """Seconds until one more job of `group` would end at the back of that queue."""

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hetsched.core.bound import lower_bound
+from hetsched.core.fleet import pools_of
 from hetsched.errors import UsageError
-from hetsched.replay.workload import MAX_JOBS, JobSpec, Machine, Phase, Workload, describe
+from hetsched.replay.workload import MAX_JOBS, JobSpec, Machine, Phase, Workload, describe, is_fleet
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,11 @@ def _poisson(phases: Sequence[Phase], rate: float, rng: random.Random) -> Phase:
 
 def bound_of(phases: Sequence[DrawnPhase], machines: Sequence[Machine]) -> float:
     """For each phase, the larger of the LP bound and the longest chain. Copies count as free."""
-    devices = [machine.device for machine in machines]
+    devices, sizes = [machine.device for machine in machines], {}
+    if is_fleet(machines):
+        sizes = {id: len(members) for id, members in pools_of(devices).items()}
+        machines = [machine for machine in machines if machine.device.id in sizes]
+        devices = [machine.device for machine in machines]
     total = 0.0
     for drawn in phases:
         jobs = drawn.phase.jobs
@@ -98,7 +103,7 @@ def bound_of(phases: Sequence[DrawnPhase], machines: Sequence[Machine]) -> float
         for job, times in zip(jobs, held, strict=True):
             ends.append(max([job.arrival, *(ends[i] for i in job.after)]) + min(times.values()))
         first = min((job.arrival for job in jobs), default=math.inf)
-        total += drawn.phase.pause + max(max(ends), first + lower_bound(held, devices))
+        total += drawn.phase.pause + max(max(ends), first + lower_bound(held, devices, sizes))
     return total
 
 

@@ -3,10 +3,11 @@
 import heapq
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hetsched.core import chains
+from hetsched.core.fleet import Fleet
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.policy import Policy
 from hetsched.core.scheduler import Scheduler
@@ -14,7 +15,7 @@ from hetsched.core.values import Demand, Option, Pricer, Work
 from hetsched.predict.predictor import Predictor
 from hetsched.replay.residence import Residence
 from hetsched.replay.scenario import DrawnPhase, overhead
-from hetsched.replay.workload import JobSpec, Machine
+from hetsched.replay.workload import JobSpec, Machine, is_fleet
 
 
 class Placed(NamedTuple):
@@ -49,7 +50,7 @@ class _Job(Job):
         simulator = self.simulator
         options = [
             Option(id, simulator.bytes_to_move(self.spec, machine))
-            for id, machine in simulator.machines.items()
+            for id, machine in simulator.offered()
             if machine.device.key in self.seconds
         ]
         written = sum(use.nbytes for use in self.spec.uses if use.array and use.written)
@@ -71,7 +72,8 @@ class Simulator:
         self.machines = {machine.device.id: machine for machine in machines}
         self.schedule: list[Placed] = []
         self.now = 0.0
-        self._scheduler = Scheduler([machine.device for machine in machines], policy, pricer)
+        devices = [machine.device for machine in machines]
+        self._scheduler = (Fleet if is_fleet(machines) else Scheduler)(devices, policy, pricer)
         self._pricer, self._learner = pricer, learner
         self._in_place = {m.device.key: m.in_place for m in machines}
         self._residence = Residence()
@@ -89,6 +91,12 @@ class Simulator:
             self._run_phase(drawn)
         return self.now - began
 
+    def offered(self) -> Iterable[tuple[str, Machine]]:
+        """Every device, or one of each pool."""
+        if isinstance(self._scheduler, Fleet):
+            return ((id, self.machines[id]) for id in self._scheduler.pools)
+        return self.machines.items()
+
     def bytes_to_move(self, spec: JobSpec, machine: Machine) -> int:
         if not spec.uses:
             return 0
@@ -99,7 +107,7 @@ class Simulator:
 
     def with_sequel(self, job: _Job, options: Sequence[Option], nbytes: int) -> tuple[Option, ...]:
         machines = self.machines
-        copying = {id: m.transfer_seconds(nbytes * (not m.in_place)) for id, m in machines.items()}
+        copying = {id: m.transfer_seconds(nbytes * (not m.in_place)) for id, m in self.offered()}
         return chains.with_sequel(
             options,
             chains.following(job),

@@ -1,15 +1,19 @@
 """What is replayed, whether it came from a table, a trace or the history."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from hetsched.core.fleet import FEW_DEVICES, are_separate
 from hetsched.core.records import Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import UsageError
 
 MAX_JOBS = 1_000_000
-MAX_DEVICES = 64
+MAX_DEVICES = 10_000
+MAX_POOLS = 64
+"""Devices that are planned for one by one: all that differ, or share hardware."""
 MAX_SECONDS = 1e9
 MIN_SECONDS = 1e-9
 """A time of zero is below the clock's resolution, and counts as this."""
@@ -90,24 +94,38 @@ class Workload:
 
 
 def choose_machines(workload: Workload, names: Sequence[str] | None) -> list[Machine]:
-    """The devices with these ids or kinds. Each repeat of a name adds one more of that device."""
+    """The devices with these ids or kinds. A repeat, or `name*N`, gives more of that device."""
     if not names:
         names = [machine.device.id for machine in workload.machines]
-    if len(names) > MAX_DEVICES:
-        raise _too_many(len(names))
+    known = {machine.device.id for machine in workload.machines}
+    counted = [(name, 1) if name in known else _counted(name) for name in names]
+    if (total := sum(count for _, count in counted)) > MAX_DEVICES:
+        raise _too_many(total, MAX_DEVICES, "devices")
     chosen: list[Machine] = []
     copies: Counter[str] = Counter()
-    for name in names:
-        for machine in _matching(workload, name):
+    for name, count in counted:
+        for machine in _matching(workload, name) * count:
             device = machine.device
             copies[device.id] += 1
             if copies[device.id] > 1:
                 id = f"{device.id}#{copies[device.id]}"
                 machine = replace(machine, device=replace(device, id=id, resources=frozenset([id])))
             chosen.append(machine)
-    if len(chosen) > MAX_DEVICES:
-        raise _too_many(len(chosen))
+        if len(chosen) > MAX_DEVICES:
+            raise _too_many(len(chosen), MAX_DEVICES, "devices")
+    if (pools := len({m.device.key for m in chosen} if is_fleet(chosen) else chosen)) > MAX_POOLS:
+        raise _too_many(pools, MAX_POOLS, "different devices")
     return chosen
+
+
+def is_fleet(machines: Sequence[Machine]) -> bool:
+    """Whether equal devices are planned for as pools."""
+    return len(machines) > FEW_DEVICES and are_separate([machine.device for machine in machines])
+
+
+def _counted(name: str) -> tuple[str, int]:
+    times = re.fullmatch(r"(.+)\*\s*([1-9][0-9]{0,8})", name)
+    return (times[1].strip(), int(times[2])) if times else (name, 1)
 
 
 def _matching(workload: Workload, name: str) -> list[Machine]:
@@ -119,14 +137,14 @@ def _matching(workload: Workload, name: str) -> list[Machine]:
         if word in (m.device.id.casefold(), m.device.kind, m.device.vendor or None)
     ]
     if not found:
-        known = ", ".join(machine.device.id for machine in machines[:MAX_DEVICES])
+        known = ", ".join(machine.device.id for machine in machines[:MAX_POOLS])
         raise UsageError(f"{workload.source} has no device {name!r}. It has: {known}.")
     return found
 
 
-def _too_many(count: int) -> UsageError:
+def _too_many(count: int, limit: int, what: str) -> UsageError:
     return UsageError(
-        f"{count} devices are over the limit of {MAX_DEVICES}. Choose fewer with --devices."
+        f"{count:,} {what} are over the limit of {limit:,}. Choose fewer with --devices."
     )
 
 

@@ -1,21 +1,19 @@
 """`Runtime.submit`: a Python function placed whole, and the work started inside it."""
 
-import functools
-import hashlib
 import math
-import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from hetsched.core.jobs import Grant
-from hetsched.core.values import Demand, Option, Work
+from hetsched.core.values import Demand, Option
 from hetsched.errors import ArgumentError, DriverError, UsageError
 from hetsched.runtime import ordering
 from hetsched.runtime.array import Array
 from hetsched.runtime.engine import Engine, holding
+from hetsched.runtime.functions import map_arrays, name_of, work_of
 from hetsched.runtime.operands import Borrowed, Managed
 from hetsched.runtime.station import Replica, Station
 from hetsched.runtime.tasks import HostTask, Retry, Task
@@ -40,12 +38,12 @@ class Call(Task):
         for candidate in (function, alternative or function):
             if not callable(candidate):
                 raise ArgumentError(f"submit needs a function, not {candidate!r:.60}.")
-        super().__init__(engine, _name(function), [], priority)
+        super().__init__(engine, name_of(function), [], priority)
         self._function: Any = function
         self._alternative: Any = alternative
         self._uses: dict[int, Managed | Borrowed] = {}
         self._readonly = {id(array) for array in readonly}
-        self._arguments: Any = _map_arrays((args, kwargs), self._note)
+        self._arguments: Any = map_arrays((args, kwargs), self._note)
         self.managed = [use for use in self._uses.values() if isinstance(use, Managed)]
         self.borrowed = [use for use in self._uses.values() if isinstance(use, Borrowed)]
         self._held: dict[Managed, Replica] = {}
@@ -56,19 +54,12 @@ class Call(Task):
 
     def describe(self, size: float | None, label: str) -> None:
         """Set what the history files this call under."""
-        if size is not None and not (isinstance(size, numbers.Real) and 0 <= float(size) < 2**63):
-            raise ArgumentError(f"size= must be a number of at least zero, not {size!r}.")
         arrays: list[Any] = [use.array for use in self._uses.values()]
-        items = sum(array.size for array in arrays) or 1 if size is None else size
         args, kwargs = self._arguments
-        plain = [] if size is not None else [*args, *kwargs.values()]
-        integers = tuple(
-            float(a) for a in plain if isinstance(a, int | np.integer) and abs(int(a)) < 2**63
+        elements, nbytes = sum(a.size for a in arrays), sum(a.nbytes for a in arrays)
+        self.work = work_of(
+            self._function, [*args, *kwargs.values()], elements, nbytes, size, label
         )
-        identity = f"{_identity(self._function)} {len(integers)}"
-        key = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        nbytes = sum(array.nbytes for array in arrays)
-        self.work = Work(key, self.name, float(items), nbytes, scalars=integers, label=label)
         for station in self.engine.stations.values():
             sizes = [use.region.host.nbytes for use in self.managed]
             too_large = max(sizes, default=0) > station.max_buffer or sum(sizes) > station.capacity
@@ -142,7 +133,7 @@ class Call(Task):
             except DriverError as error:
                 raise Retry(DriverError(str(error), error.device, error.job_specific)) from None
             called = perf_counter()
-            args, kwargs = _map_arrays(self._arguments, self._hand_over)
+            args, kwargs = map_arrays(self._arguments, self._hand_over)
             try:
                 if self._in_python or station is None:
                     self.value = self._alternative(*args, **kwargs)
@@ -262,37 +253,3 @@ class Call(Task):
         super().drop_references()
         self._function = self._alternative = self._arguments = None
         self._uses, self._enclosing = {}, ()
-
-
-def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` to the arrays in plain tuples, lists and dicts. Others keep their identity."""
-    if isinstance(value, Array | np.ndarray):
-        return change(value)
-    if type(value) not in (tuple, list, dict):
-        return value
-    items: Iterable[Any] = value.values() if isinstance(value, Mapping) else value
-    changed = [_map_arrays(item, change) for item in items]
-    if all(new is old for new, old in zip(changed, items, strict=True)):
-        return value
-    return (
-        dict(zip(value, changed, strict=True)) if isinstance(value, dict) else type(value)(changed)
-    )
-
-
-def _unwrapped(function: Any) -> Any:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return function if hasattr(function, "__qualname__") else type(function)
-
-
-def _name(function: Any) -> str:
-    return str(_unwrapped(function).__name__)
-
-
-def _identity(function: Any) -> str:
-    """Changes when the function's code does, so that stale timings are left behind."""
-    function = _unwrapped(function)
-    code = getattr(function, "__code__", None)
-    constants = [c for c in code.co_consts if isinstance(c, str | int | float)] if code else []
-    body = (code.co_code, code.co_names, constants) if code else ()
-    return f"{getattr(function, '__module__', '')} {function.__qualname__} {body!r}"

@@ -73,6 +73,10 @@ class Program:
         return f"<hetsched.Program {', '.join(self._kernels)}>"
 
 
+def kernel_key(digest: str, name: str) -> str:
+    return hashlib.sha256(f"{digest} {name}".encode()).hexdigest()[:16]
+
+
 def _ask_the_drivers(engine: Engine, builds: Builds, info: ProgramInfo) -> None:
     """Our parser rejects the source, but a vendor's compiler may know better."""
     builds.start(engine.stations)
@@ -103,7 +107,7 @@ class Kernel:
         self._placement = placement
         self._builds = builds
         self._info = info
-        self._key = hashlib.sha256(f"{digest} {info.name}".encode()).hexdigest()[:16]
+        self._key = kernel_key(digest, info.name)
         self._signature = Signature(engine, info)
         self._verified: set[str] | None = set() if verify else None
         self._suits_express = Express.suits(self._signature) and not verify

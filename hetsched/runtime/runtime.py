@@ -110,10 +110,12 @@ class Runtime:
 
     def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
         """Read OpenCL C from text or a `Path`. Each device builds it at the first launch."""
+        return self._program(load_source(source, options or ""))
+
+    def _program(self, loaded: Source) -> Program:
         from hetsched.kernel.analysis import read_program  # loads libclang
 
         self._check_open()
-        loaded = load_source(source, options or "")
         if (program := self._programs.get(loaded)) is None:
             cache = self._folder / "builds"
             program = Program(

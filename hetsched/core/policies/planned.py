@@ -14,6 +14,8 @@ REPLAN_SHARE = 8
 """A plan for n jobs lasts n / REPLAN_SHARE events, so planning costs a constant per job."""
 GROUPS_PER_EVENT = 32
 """A plan for g groups outlives news for g / GROUPS_PER_EVENT events, for the same reason."""
+MEMBERS_PER_EVENT = 4
+"""A plan for pools of m devices, which is costly, lasts m / MEMBERS_PER_EVENT events at least."""
 
 Plan = list[list[tuple[int, int]]]
 """For each lane, in running order: a group's position and how many of its jobs."""
@@ -38,6 +40,15 @@ class _Lane:
     seconds: float = 0.0
     unused: bool = False
     """The plan gave it nothing, as opposed to its having run dry."""
+    size: int = 1
+    """Members, if it is a pool."""
+
+    def has_work(self) -> bool:
+        """A pool's plan outlives the loss of jobs, so its next group may be empty."""
+        while self.shares and not self.shares[0].group.active:
+            gone = self.shares.popleft()
+            self.seconds -= gone.seconds * gone.count
+        return bool(self.shares)
 
     def offer(self, group: Group) -> tuple[float, Device]:
         """The group's least expected time in this lane, and the device that gives it."""
@@ -64,6 +75,10 @@ class PlannedPolicy(Policy):
         for device in view.devices.values():
             lanes.setdefault(device.resources, _Lane([])).devices.append(device)
         self._lanes = list(lanes.values())
+        for lane in self._lanes:
+            lane.size = view.sizes.get(lane.devices[0].id, 1)
+        self.sizes = [lane.size for lane in self._lanes]
+        self._least_lifetime = sum(view.sizes.values()) // MEMBERS_PER_EVENT
         self._lane_of = {d.id: lane for lane in self._lanes for d in lane.devices}
         self._trials = Trials(view)
         self._waiting = 0
@@ -88,7 +103,8 @@ class PlannedPolicy(Policy):
 
     def leave(self, job: Job, group: Group) -> None:
         self._waiting -= 1
-        self._lifetime = 0
+        if not self.view.sizes:
+            self._lifetime = 0
 
     def choose(self, free: Sequence[Device]) -> Choice | None:
         if self._waiting == 1:
@@ -118,16 +134,17 @@ class PlannedPolicy(Policy):
 
     def _choose_among_many(self, free: Sequence[Device]) -> Choice | None:
         news = self._revision != self.view.revision
-        if self._age >= self._lifetime or (
-            news and self._age >= len(self.groups) // GROUPS_PER_EVENT
-        ):
+        patience = max(len(self.groups) // GROUPS_PER_EVENT, self._least_lifetime)
+        if self._age >= self._lifetime or (news and self._age >= patience):
             self._renew_plan()
         elif self._unplanned:
             self._extend_plan()
         if trial := self._trials.next(free):
-            self._lifetime = 0
+            self._lifetime *= bool(self.view.sizes)
             return trial
         choice = self._follow_plan(free)
+        if choice is None and self._age < self._least_lifetime:
+            return self._steal(free)
         if choice is None and self._age and not all(self._lane_of[d.id].unused for d in free):
             self._renew_plan()
             choice = self._follow_plan(free)
@@ -136,20 +153,34 @@ class PlannedPolicy(Policy):
     def _follow_plan(self, free: Sequence[Device]) -> Choice | None:
         for device in free:
             lane = self._lane_of[device.id]
-            if lane.shares and (share := lane.shares[0]).device is device:
-                share.count -= 1
-                lane.seconds -= share.seconds
-                if not share.count:
-                    lane.shares.popleft()
-                why = "its fastest device" if share.group.best == device.id else self.off_fastest
-                return Choice(share.group.first, device, why)
+            if lane.has_work() and lane.shares[0].device is device:
+                return self._take(lane, device)
         return None
+
+    def _take(self, lane: _Lane, device: Device) -> Choice:
+        share = lane.shares[0]
+        share.count -= 1
+        lane.seconds -= share.seconds
+        if not share.count:
+            lane.shares.popleft()
+        why = "its fastest device" if share.group.best == device.id else self.off_fastest
+        return Choice(share.group.first, device, why)
+
+    def _steal(self, free: Sequence[Device]) -> Choice | None:
+        """A pool that has run dry takes the next job of the last one, if it ends sooner so."""
+        last = max((lane for lane in self._lanes if lane.has_work()), key=self._end, default=None)
+        if last is None:
+            return None
+        seconds = last.shares[0].group.seconds
+        device = min(free, key=lambda device: seconds.get(device.id, math.inf))
+        end = max(self._end(last), self.view.wait(last.devices[0].id) + last.shares[0].seconds)
+        return self._take(last, device) if seconds.get(device.id, math.inf) < end else None
 
     def _renew_plan(self) -> None:
         groups = list(self.groups)
         offers = [[lane.offer(group) for lane in self._lanes] for group in groups]
         seconds = [[offer[0] for offer in row] for row in offers]
-        ready = [self.view.wait(lane.devices[0].id) for lane in self._lanes]
+        ready = [self.view.load(lane.devices[0].id) for lane in self._lanes]
         plan = self.plan(seconds, [len(group.jobs) for group in groups], ready)
         for i, (lane, entries) in enumerate(zip(self._lanes, plan, strict=True)):
             lane.shares = deque(
@@ -160,7 +191,7 @@ class PlannedPolicy(Policy):
         self._trials.survey(groups, max(map(self._end, self._lanes)))
         self._unplanned.clear()
         self._age = 0
-        self._lifetime = 1 + self._waiting // REPLAN_SHARE
+        self._lifetime = 1 + max(self._waiting // REPLAN_SHARE, self._least_lifetime)
         self._revision = self.view.revision
 
     def _extend_plan(self) -> None:
@@ -174,4 +205,4 @@ class PlannedPolicy(Policy):
         self._unplanned.clear()
 
     def _end(self, lane: _Lane) -> float:
-        return self.view.wait(lane.devices[0].id) + lane.seconds
+        return self.view.load(lane.devices[0].id) + lane.seconds / lane.size

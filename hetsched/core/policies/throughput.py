@@ -4,6 +4,7 @@ import math
 
 from hetsched.core.balance import balance
 from hetsched.core.policies.planned import Plan, PlannedPolicy
+from hetsched.core.pooling import share_out
 
 
 class Throughput(PlannedPolicy):
@@ -12,6 +13,16 @@ class Throughput(PlannedPolicy):
     off_fastest = "the waiting jobs end sooner with this one off its fastest device"
 
     def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
+        if self.view.sizes:
+            shares = share_out(seconds, counts, ready, self.sizes)
+            # Longest first, so that a pool's members end together.
+            return [
+                sorted(
+                    ((g, own[i]) for g, own in enumerate(shares) if own[i]),
+                    key=lambda e: -seconds[e[0]][i],
+                )
+                for i in range(len(ready))
+            ]
         shares, _ = balance(seconds, counts, ready)
         plan: Plan = []
         for lane in range(len(ready)):

@@ -20,7 +20,9 @@ class Turnaround(PlannedPolicy):
         for g in sorted(range(len(counts)), key=lambda g: -min(seconds[g])):
             left = counts[g]
             while left:
-                costs = [ready[i] + behind[i] * seconds[g][i] for i in lanes]
+                costs = [
+                    ready[i] + (1 + (behind[i] - 1) / self.sizes[i]) * seconds[g][i] for i in lanes
+                ]
                 lane = costs.index(min(costs))
                 jobs = min(left, 1 + counts[g] // 16)
                 shares[lane][g] = shares[lane].get(g, 0) + jobs

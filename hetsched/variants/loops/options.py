@@ -192,8 +192,8 @@ def _cpu_ns(nest: Nest, kind: str, option: Choice, target: Target) -> float:
     elif kind == "turn":
         # Whole cache lines are written, in no more rows at once than a cache set has ways.
         cost *= (
-            4
-            + 16 / rows
+            16
+            + abs(rows - 8) / 8
             + 16 / width
             + abs(math.log2(int(option["span"]) / 64))
             + abs(math.log2(int(option["height"]) / 256))

@@ -1,0 +1,51 @@
+"""What the workers have measured, pooled by hardware."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+from hetsched.cluster.remote import Description, Outcome
+from hetsched.core.values import Device, Work
+from hetsched.history.records import Shape
+from hetsched.predict.link import Link
+from hetsched.predict.predictor import MAX_SHAPES, Predictor
+
+_KERNELS = 1024
+
+
+class Knowledge:
+    """To the predictor, all workers with the same hardware are one device."""
+
+    def __init__(self, bytes_per_second: float) -> None:
+        self.predictor = Predictor([])
+        self._seconds_per_byte = 1 / bytes_per_second
+        self._lessons: OrderedDict[str, dict[tuple[Work, str, str], Shape]] = OrderedDict()
+
+    def meet(self, device: Device) -> None:
+        self.predictor.add_device(device)
+        link = self.predictor.links[device.key] = Link()
+        link.latency, link.seconds_per_byte = 1e-3, self._seconds_per_byte
+
+    def recall(self, histories: Mapping[Description, Iterable[Shape]]) -> None:
+        """A worker is taken to use its best device."""
+        for worker, shapes in histories.items():
+            own = [shape for shape in shapes if shape.device in worker.devices and shape.recent]
+            for shape in sorted(own, key=lambda shape: min(shape.recent)):
+                self.predictor.restore(shape.work, worker.hardware, "", shape.recent, shape.runs)
+                self._keep(shape)
+
+    def learn(self, work: Work, hardware: str, outcome: Outcome) -> None:
+        self.predictor.observe(work, hardware, "", outcome.held)
+        if outcome.lesson.recent[0] > 0:
+            self._keep(outcome.lesson)
+
+    def lessons(self, kernel: str, worker: Description) -> list[Shape]:
+        """What other machines know of this worker's kinds of device."""
+        return [s for s in self._lessons.get(kernel, {}).values() if s.device in worker.devices]
+
+    def _keep(self, shape: Shape) -> None:
+        own = self._lessons.setdefault(shape.work.kernel, {})
+        own[shape[:3]] = shape
+        if len(own) > MAX_SHAPES:
+            del own[next(iter(own))]
+        if len(self._lessons) > _KERNELS:
+            self._lessons.popitem(last=False)

@@ -1,0 +1,121 @@
+"""What runs on a worker. Its own runtime picks the device, and keeps its own history."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetsched.cluster.jobs import unpacked
+from hetsched.cluster.plugin import NAME
+from hetsched.core.values import Work
+from hetsched.history.records import Shape
+from hetsched.kernel.source import Source
+from hetsched.runtime.call import Call
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.operands import aligned_copy
+from hetsched.runtime.runtime import Runtime
+
+
+class Description(NamedTuple):
+    hardware: str
+    """Equal for workers that take equally long."""
+    kind: str
+    lanes: int
+    """Jobs that its devices can run at once."""
+    devices: tuple[str, ...]
+    """Their keys in the history."""
+
+
+class FunctionCall(NamedTuple):
+    function: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+
+class KernelCall(NamedTuple):
+    source: Source
+    kernel: str
+    sizes: tuple[Any, Any]
+    args: Sequence[Any]
+    options: dict[str, Any]
+
+
+class Outcome:
+    """Not a tuple, which Dask would look into."""
+
+    def __init__(self, value: Any, job: JobFuture, lesson: Shape, held: float) -> None:
+        from dask.sizeof import sizeof
+
+        assert job.device is not None
+        self.value, self.device, self.seconds = value, job.device.id, job.seconds
+        self.lesson, self.held = lesson, held
+        self.nbytes: int = value.nbytes if isinstance(value, np.ndarray) else sizeof(value)
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+
+def describe(worker: Any) -> Description:
+    holder = worker.plugins[NAME]
+    with holder.lock:
+        holder.runtime = holder.runtime or Runtime()
+    devices, taken, lanes = holder.runtime.devices, set[str](), 0
+    for device in devices:
+        lanes += not taken & device.resources
+        taken |= device.resources
+    hardware = " + ".join(sorted(f"{d.name}, {d.driver}, {len(d.cores)} cores" for d in devices))
+    kind = "gpu" if any(device.kind != "cpu" for device in devices) else "cpu"
+    return Description(hardware, kind, lanes, tuple(device.key for device in devices))
+
+
+async def recall(kernel: str, dask_worker: Any) -> list[Shape]:
+    """What this machine's history holds of a kernel or function."""
+    runtime: Runtime = dask_worker.plugins[NAME].runtime
+    return await asyncio.to_thread(runtime._engine.broker.recorder.shapes, [kernel], 256)
+
+
+def run(order: bytes, *inputs: Any) -> Outcome:
+    """Dask may run a task twice, so this changes none of its inputs."""
+    from distributed import get_worker
+
+    runtime: Runtime = get_worker().plugins[NAME].runtime
+    payload, work, lessons = unpacked(order, ())
+    began, engine = time.perf_counter(), runtime._engine
+    values = [value.value if isinstance(value, Outcome) else value for value in inputs]
+    call = unpacked(payload, values)
+    if lessons:
+        own = engine.broker.read_history([work.kernel])
+        with engine.lock:
+            engine.broker.restore([*own, *lessons])
+    submitted = time.perf_counter()
+    if isinstance(call, KernelCall):
+        job, value = _launch(runtime, call)
+    else:
+        job = _submit(runtime, call, work, values)
+        value = job.result()
+    assert job.device is not None and job.started is not None and job._grant is not None
+    costs = job._grant.costs
+    variant = costs[job.device.id].option.variant if costs else ""
+    lesson = Shape(work, variant, job.device.key, 1, [job.kernel_seconds or 0.0], time.time())
+    return Outcome(value, job, lesson, submitted - began + time.perf_counter() - job.started)
+
+
+def _submit(runtime: Runtime, call: FunctionCall, work: Work, shared: Sequence[Any]) -> JobFuture:
+    arrays = [value for value in shared if isinstance(value, np.ndarray)]
+    task = Call(runtime._engine, call.function, None, tuple(call.args), call.kwargs, arrays, 0)
+    task.work = work
+    return runtime._submit_call(task, runtime._placement.select(None))
+
+
+def _launch(runtime: Runtime, call: KernelCall) -> tuple[JobFuture, Any]:
+    kernel = runtime._program(call.source)[call.kernel]
+    pairs = zip(kernel._info.params, call.args, strict=True)
+    written = {
+        id(arg): arg for param, arg in pairs if param.written and isinstance(arg, np.ndarray)
+    }
+    copies = {key: aligned_copy(array) for key, array in written.items()}
+    job = kernel(*call.sizes, *(copies.get(id(arg), arg) for arg in call.args), **call.options)
+    job.result()
+    return job, next(iter(copies.values())) if len(copies) == 1 else tuple(copies.values())
