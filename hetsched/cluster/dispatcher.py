@@ -1,12 +1,9 @@
-"""Drives the scheduler from Dask's events. All of it runs on the client's own event loop.
-
-A job is bound to a worker only when that is about to fall idle: its slot is given back to the
-scheduler one round trip before its predicted end, so that the next job arrives just in time.
-"""
+"""Drives the scheduler from Dask's events. All of it runs on the client's own event loop."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import math
 import pickle
 import uuid
 from collections.abc import Callable, Coroutine
@@ -14,10 +11,11 @@ from time import perf_counter
 from typing import Any
 
 from hetsched.cluster import remote
-from hetsched.cluster.inputs import Inputs
+from hetsched.cluster.inputs import Inputs, ended
 from hetsched.cluster.jobs import ClusterJob
 from hetsched.cluster.knowledge import Knowledge
-from hetsched.cluster.members import Member, Members, Slot
+from hetsched.cluster.members import Member, Members
+from hetsched.cluster.slots import SMALL_BYTES, Parcel, Slot
 from hetsched.core.fleet import Fleet
 from hetsched.core.jobs import Grant
 from hetsched.core.policy import Policy
@@ -27,9 +25,6 @@ from hetsched.errors import DependencyError, DeviceError
 MAX_DEATHS = 3
 POLL_SECONDS = 0.25
 _RECALL_SECONDS = 5.0
-_MOST_AHEAD = 64
-_TASK_SECONDS = 0.5e-3
-"""What Dask itself takes of a worker for each task."""
 _LONGEST_LEAD = 0.25
 
 Resolve = Callable[[ClusterJob, Any, BaseException | None], None]
@@ -53,6 +48,9 @@ class Dispatcher:
         self._members = Members(client, self._change_members, warn)
         self._inputs = Inputs(client)
         self._slots: dict[str, Slot] = {}
+        self._packing: dict[Slot, None] = {}
+        self._spent: list[Any] = []
+        """Small results are let go together, since Dask delays a message that follows another."""
         self._waiting: dict[ClusterJob, None] = {}
         self._recalled: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -80,16 +78,14 @@ class Dispatcher:
             self._fleet.cancel(job, perf_counter())
             self._decide_soon()
 
-    def _spawn(
-        self, work: Coroutine[Any, Any, None], job: ClusterJob | None = None
-    ) -> "asyncio.Task[None]":
-        def ended(task: asyncio.Task[None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None], *jobs: ClusterJob) -> "asyncio.Task[None]":
+        def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
-            if job is not None and not task.cancelled() and (error := task.exception()):
-                self._resolve(job, None, error)
+            for job in jobs if not task.cancelled() and task.exception() else ():
+                self._resolve(job, None, task.exception())
 
         self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(ended)
+        task.add_done_callback(done)
         return task
 
     # Before a job asks for a worker
@@ -170,6 +166,8 @@ class Dispatcher:
                     self._take(grant)
         except Exception as error:  # the policy's
             self._fail_waiting(error, perf_counter())
+        while self._packing:
+            self._send_packed(next(iter(self._packing)))
         if self._decision is None and (wake_at := self._fleet.wake_at) is not None:
             self._decision = asyncio.get_running_loop().call_later(
                 wake_at - perf_counter(), self._decide
@@ -184,23 +182,40 @@ class Dispatcher:
             return self._fleet.finish(job, perf_counter())
         slot = self._slots[grant.device.id]
         future.worker, future.reason = slot.worker.address, f"{grant.reason()}."
-        if job.deaths and slot.sent:
-            slot.held_back = job  # a suspect runs alone, so that it takes no other with it
+        cost = grant.costs[slot.device.id]
+        seconds = cost.seconds if cost.kernel_samples and not job.deaths else math.inf
+        small = len(job.payload) < SMALL_BYTES and self._knowledge.returns_little(job.work)
+        if seconds == math.inf or job.inputs or not small:
+            self._send_packed(slot)
+            if job.deaths and slot.sent:
+                slot.held_back = Parcel([job], seconds)  # a suspect takes no other with it
+            else:
+                self._send(Parcel([job], seconds), slot)
+            return
+        slot.packing.jobs.append(job)
+        slot.packing.seconds += seconds
+        self._packing[slot] = None
+        if slot.packing.has_room(len(self._waiting) / len(self._slots), self._lead):
+            self._fleet.finish(job, perf_counter())
         else:
-            self._send(job, slot)
+            self._send_packed(slot)
 
-    def _send(self, job: ClusterJob, slot: Slot) -> None:
-        assert job.grant is not None
-        worker, kernel, cost = slot.worker, job.work.kernel, job.grant.costs[slot.device.id]
-        lessons = (
-            [] if kernel in worker.taught else self._knowledge.lessons(kernel, worker.description)
-        )
-        worker.taught.add(kernel)
+    def _send_packed(self, slot: Slot) -> None:
+        if slot in self._packing:
+            del self._packing[slot]
+            parcel, slot.packing = slot.packing, Parcel()
+            self._send(parcel, slot, packed=True)
+
+    def _send(self, parcel: Parcel, slot: Slot, packed: bool = False) -> None:
+        worker, (first, *_) = slot.worker, parcel.jobs
+        new = {job.work.kernel for job in parcel.jobs} - worker.taught
+        lessons = [s for kernel in new for s in self._knowledge.lessons(kernel, worker.description)]
+        worker.taught |= new
         self._count += 1
-        job.remote = self._client.submit(
-            remote.run,
-            pickle.dumps((job.payload, job.work, lessons)),
-            *(self._inputs.argument(given) for given in job.inputs),
+        parcel.remote = self._client.submit(
+            remote.run_all if packed else remote.run,
+            pickle.dumps(([(job.payload, job.work) for job in parcel.jobs], lessons)),
+            *(self._inputs.argument(given) for given in first.inputs),
             key=f"hetsched-{self._prefix}{self._count:x}",
             workers=[worker.address],
             allow_other_workers=False,
@@ -209,66 +224,63 @@ class Dispatcher:
         )
         now, alone = perf_counter(), not slot.sent
         slot.started = now + self._lead / 2 if alone else slot.started
-        trusted = cost.kernel_samples and not job.deaths
-        slot.sent[job] = cost.seconds + _TASK_SECONDS if trusted else float("inf")
-        job.follower = self._spawn(
-            self._follow(job, slot, now if alone and not job.inputs else None), job
-        )
+        slot.sent.append(parcel)
+        timed_from = now if alone and not first.inputs else None
+        parcel.follower = self._spawn(self._follow(parcel, slot, timed_from), *parcel.jobs)
         self._look_ahead(slot)
 
     def _look_ahead(self, slot: Slot) -> None:
-        """Give the slot back once what it has been sent is about to run out."""
         if slot.timer is not None:
             slot.timer.cancel()
-        if (grant := self._fleet.running.get(slot.device.id)) is None or slot.held_back:
+        if (grant := self._fleet.running.get(slot.device.id)) is None:
             return
-        now, (first, *rest) = perf_counter(), slot.sent.values() or [0.0]
-        ahead = max(slot.started + first - now, 0.0) + sum(rest) - self._lead
-        if len(slot.sent) >= _MOST_AHEAD or sum(rest) > self._lead or ahead == float("inf"):
-            return
-        if ahead > 0:
-            slot.timer = asyncio.get_running_loop().call_later(ahead, self._look_ahead, slot)
-        else:
+        now = perf_counter()
+        if (ahead := slot.wants_more_in(now, self._lead)) <= 0:
             self._fleet.finish(grant.job, now)
-            self._decide_soon()
+            return self._decide_soon()
+        if ahead < math.inf:
+            slot.timer = asyncio.get_running_loop().call_later(ahead, self._look_ahead, slot)
+        if 0 < (left := slot.left(now)) < math.inf:
+            self._fleet.expect_end(slot.device.id, now + left)
 
-    async def _follow(self, job: ClusterJob, slot: Slot, sent_alone: float | None) -> None:
-        from distributed import KilledWorker, wait
+    async def _follow(self, parcel: Parcel, slot: Slot, timed_from: float | None) -> None:
+        from distributed import KilledWorker
 
-        error: BaseException | None = None
-        outcome, task = None, job.remote
-        with contextlib.suppress(Exception, concurrent.futures.CancelledError):
-            await wait(task)
-        ended = perf_counter()
-        self._leave(job, slot)
-        slot.fetching[job] = None
+        await ended(parcel.remote)
+        end = perf_counter()
+        self._leave(parcel, slot)
+        slot.fetching.append(parcel)
+        outcomes: list[remote.Outcome | BaseException]
         try:
-            outcome = await task
+            outcomes = remote.opened(await parcel.remote)
         except concurrent.futures.CancelledError:
-            error = DependencyError(
-                f"Dask cancelled {job.name}, or lost data that was scattered for it."
-            )
+            why = "Dask cancelled {}, or lost data that was scattered for it."
+            outcomes = [DependencyError(why.format(job.name)) for job in parcel.jobs]
         except KilledWorker:
-            error = _killer(job)
-        except Exception as raised:
-            error = raised
-        del slot.fetching[job]
-        if outcome is not None:
-            if sent_alone is not None:
-                trip = min(
-                    max(ended - sent_alone - outcome.held, 0.0), _LONGEST_LEAD, 3 * self._lead
-                )
-                self._lead += (trip - self._lead) / 4
+            outcomes = list(map(_killer, parcel.jobs))
+        except Exception as error:
+            outcomes = [error] * len(parcel.jobs)
+        slot.fetching.remove(parcel)
+        if all(getattr(outcome, "nbytes", 0) < SMALL_BYTES for outcome in outcomes):
+            self._spent.append(parcel.remote)
+        if timed_from is not None:
+            trip = (
+                end - timed_from - sum(getattr(outcome, "held", math.inf) for outcome in outcomes)
+            )
+            self._lead += (
+                (min(trip, _LONGEST_LEAD, 3 * self._lead) - self._lead) / 4 if trip > 0 else 0
+            )
+        for job, outcome in zip(parcel.jobs, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                self._resolve(job, None, outcome)
+                continue
             self._knowledge.learn(job.work, slot.device.key, outcome)
-            self._inputs.ran(job, slot.worker, outcome)
-        self._resolve(job, outcome and outcome.value, error)
+            self._inputs.ran(job, slot.worker, outcome, parcel.remote)
+            self._resolve(job, outcome.value, None)
 
-    def _leave(self, job: ClusterJob, slot: Slot) -> None:
-        del slot.sent[job]
+    def _leave(self, parcel: Parcel, slot: Slot) -> None:
+        slot.sent.remove(parcel)
         slot.started = perf_counter() - self._lead / 2
-        if job.grant is not None:
-            self._fleet.finish(job, perf_counter())
-            self._decide_soon()
         if slot.held_back is not None and not slot.sent:
             suspect, slot.held_back = slot.held_back, None
             self._send(suspect, slot)
@@ -279,6 +291,7 @@ class Dispatcher:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
+            self._spent.clear()
             with contextlib.suppress(
                 OSError, AttributeError
             ):  # the client is reconnecting or closing
@@ -299,14 +312,7 @@ class Dispatcher:
         lost = {member.address for member in gone}
         again: list[ClusterJob] = []
         for slot in list(self._slots.values()):
-            dead = slot.worker in gone
-            for job in [*slot.sent, *slot.fetching]:
-                if dead or self._inputs.is_stranded(job, lost, slot.worker.address):
-                    job.deaths += dead and job in slot.sent
-                    again.append(self._withdraw(job, slot, dead))
-            if dead and slot.held_back is not None:
-                self._fleet.finish(slot.held_back, perf_counter())
-                again.append(slot.held_back)
+            again += self._withdrawn(slot, lost)
         self._inputs.lose(gone)
         new = {slot.device.id: slot for member in joined for slot in member.slots}
         old = [id for id, slot in self._slots.items() if slot.worker in gone]
@@ -322,17 +328,27 @@ class Dispatcher:
                 self._spawn(self._prepare(job), job)
         self._decide_soon()
 
-    def _withdraw(self, job: ClusterJob, slot: Slot, dead: bool) -> ClusterJob:
-        job.follower.cancel()
-        job.remote.release()
-        slot.fetching.pop(job, None)
-        if job in slot.sent and not dead:
-            self._leave(job, slot)
-        elif job.grant is not None:
-            self._fleet.finish(job, perf_counter())
+    def _withdrawn(self, slot: Slot, lost: set[str]) -> list[ClusterJob]:
+        """The slot's jobs that can never end there, now that those workers are gone."""
+        dead, again = slot.worker.address in lost, list[ClusterJob]()
+        for parcel in [*filter(None, [slot.held_back] * dead), *slot.sent, *slot.fetching]:
+            if not dead and not self._inputs.is_stranded(parcel.jobs[0], lost, slot.worker.address):
+                continue
+            if parcel.follower is not None:
+                parcel.follower.cancel()
+                parcel.remote.release()
+            for job in parcel.jobs:
+                job.deaths += dead and parcel in slot.sent
+                if job.grant is not None:
+                    self._fleet.finish(job, perf_counter())
+            again += parcel.jobs
+            if parcel in slot.fetching:
+                slot.fetching.remove(parcel)
+            elif not dead:
+                self._leave(parcel, slot)
         if dead and slot.timer is not None:
             slot.timer.cancel()
-        return job
+        return again
 
 
 def _killer(job: ClusterJob) -> DeviceError:

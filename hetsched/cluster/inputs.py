@@ -23,7 +23,7 @@ class Inputs:
 
     async def ready(self, job: ClusterJob, given: Any) -> Datum:
         if isinstance(given, ClusterFuture):
-            await _ended(given)
+            await _resolved(given)
             cause = concurrent.futures.CancelledError() if given.cancelled() else given.exception()
             if cause is not None:
                 raise DependencyError(
@@ -45,10 +45,8 @@ class Inputs:
         return datum
 
     async def _locate(self, given: Any) -> Datum:
-        from distributed import wait
-
-        with contextlib.suppress(Exception, concurrent.futures.CancelledError):
-            await wait(given)
+        await ended(given)
+        with contextlib.suppress(OSError, KeyError):
             scheduler, keys = self._client.scheduler, [given.key]
             holders = (await scheduler.who_has(keys=keys))[given.key]
             return Datum(
@@ -61,11 +59,14 @@ class Inputs:
             return given
         return given._remote or _Value(given.result())
 
-    def ran(self, job: ClusterJob, worker: Member, outcome: Outcome) -> None:
+    def ran(self, job: ClusterJob, worker: Member, outcome: Outcome, remote: Any) -> None:
         future = job.future
         future.device, future.seconds = outcome.device, outcome.seconds
-        future._remote, future._datum = job.remote, Datum(outcome.nbytes, {worker.address})
-        worker.results.add(future)
+        future._datum = Datum(outcome.nbytes, set())
+        if not outcome.packed:
+            future._remote = remote
+            future._datum.holders.add(worker.address)
+            worker.results.add(future)
         for given, datum in zip(job.inputs, job.data, strict=True):
             if not isinstance(given, ClusterFuture) or given._remote is not None:
                 datum.holders.add(worker.address)  # Dask keeps the copy that it fetched
@@ -93,7 +94,15 @@ class _Value(Outcome):
         self.value, self.nbytes = value, 0
 
 
-async def _ended(future: ClusterFuture) -> None:
+async def ended(remote: Any) -> None:
+    """Wait for one of Dask's futures, whatever becomes of it."""
+    from distributed import wait
+
+    with contextlib.suppress(Exception, concurrent.futures.CancelledError):
+        await wait(remote)
+
+
+async def _resolved(future: ClusterFuture) -> None:
     if not future.done():
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(event.set))

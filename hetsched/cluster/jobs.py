@@ -60,10 +60,8 @@ class ClusterJob(Job):
         self.data: list[Datum] = []
         self.asks: Callable[[ClusterJob], Demand] | None = None
         self.deaths = 0
-        self.remote: Any = None
         self.since = 0.0
         """When it became ready."""
-        self.follower: Any = None
         self._lock, self._begun = threading.Lock(), False
 
     def begin(self) -> bool:

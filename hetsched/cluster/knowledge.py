@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 from hetsched.cluster.remote import Description, Outcome
+from hetsched.cluster.slots import SMALL_BYTES
 from hetsched.core.values import Device, Work
 from hetsched.history.records import Shape
 from hetsched.predict.link import Link
@@ -18,6 +19,8 @@ class Knowledge:
     def __init__(self, bytes_per_second: float) -> None:
         self.predictor = Predictor([])
         self._seconds_per_byte = 1 / bytes_per_second
+        self._returned: dict[str, int] = {}
+        """By kernel, the bytes of its largest result."""
         self._lessons: OrderedDict[str, dict[tuple[Work, str, str], Shape]] = OrderedDict()
 
     def meet(self, device: Device) -> None:
@@ -35,8 +38,14 @@ class Knowledge:
 
     def learn(self, work: Work, hardware: str, outcome: Outcome) -> None:
         self.predictor.observe(work, hardware, "", outcome.held)
+        self._returned[work.kernel] = max(outcome.nbytes, self._returned.pop(work.kernel, 0))
+        if len(self._returned) > _KERNELS:
+            del self._returned[next(iter(self._returned))]
         if outcome.lesson.recent[0] > 0:
             self._keep(outcome.lesson)
+
+    def returns_little(self, work: Work) -> bool:
+        return self._returned.get(work.kernel, SMALL_BYTES) < SMALL_BYTES
 
     def lessons(self, kernel: str, worker: Description) -> list[Shape]:
         """What other machines know of this worker's kinds of device."""

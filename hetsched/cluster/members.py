@@ -8,28 +8,13 @@ from time import perf_counter
 from typing import Any
 
 import hetsched
-from hetsched.cluster.jobs import ClusterFuture, ClusterJob
+from hetsched.cluster.jobs import ClusterFuture
 from hetsched.cluster.plugin import make_greeting
 from hetsched.cluster.remote import Description
+from hetsched.cluster.slots import Slot
 from hetsched.core.values import Device
 
 GREETING_SECONDS = 120.0
-
-
-@dataclass(eq=False)
-class Slot:
-    """A worker has one for each job that it can run at once."""
-
-    device: Device
-    worker: "Member"
-    sent: dict[ClusterJob, float] = field(default_factory=dict)
-    """Jobs under way there, oldest first, with their predicted seconds."""
-    fetching: dict[ClusterJob, None] = field(default_factory=dict)
-    """Jobs that have ended there, whose results are on their way."""
-    started: float = 0.0
-    """When the oldest of `sent` is thought to have begun."""
-    held_back: ClusterJob | None = None
-    timer: asyncio.TimerHandle | None = None
 
 
 @dataclass(eq=False)

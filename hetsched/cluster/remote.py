@@ -1,6 +1,7 @@
 """What runs on a worker. Its own runtime picks the device, and keeps its own history."""
 
 import asyncio
+import pickle
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -45,6 +46,9 @@ class KernelCall(NamedTuple):
 class Outcome:
     """Not a tuple, which Dask would look into."""
 
+    packed = False
+    """It came with others, so Dask holds no copy of it alone."""
+
     def __init__(self, value: Any, job: JobFuture, lesson: Shape, held: float) -> None:
         from dask.sizeof import sizeof
 
@@ -78,17 +82,54 @@ async def recall(kernel: str, dask_worker: Any) -> list[Shape]:
 
 def run(order: bytes, *inputs: Any) -> Outcome:
     """Dask may run a task twice, so this changes none of its inputs."""
+    runtime, ((payload, work),) = _received(order)
+    return _run(runtime, payload, work, inputs)
+
+
+def run_all(order: bytes) -> list[bytes]:
+    """Each outcome or error is pickled by itself, so that one job's failure is only its own."""
+    import cloudpickle
+    from distributed.core import error_message
+
+    runtime, jobs = _received(order)
+    results = []
+    for payload, work in jobs:
+        try:
+            (outcome := _run(runtime, payload, work, ())).packed = True
+            results.append(cloudpickle.dumps(outcome))
+        except Exception as error:
+            results.append(cloudpickle.dumps(error_message(error)))
+    return results
+
+
+def opened(result: Outcome | list[bytes]) -> list[Outcome | BaseException]:
+    from distributed.core import clean_exception
+
+    def one(packed: bytes) -> Any:
+        if isinstance(loaded := pickle.loads(packed), Outcome):
+            return loaded
+        _, error, trace = clean_exception(**loaded)
+        return error.with_traceback(trace)
+
+    return [result] if isinstance(result, Outcome) else list(map(one, result))
+
+
+def _received(order: bytes) -> tuple[Runtime, list[tuple[bytes, Work]]]:
     from distributed import get_worker
 
     runtime: Runtime = get_worker().plugins[NAME].runtime
-    payload, work, lessons = unpacked(order, ())
-    began, engine = time.perf_counter(), runtime._engine
-    values = [value.value if isinstance(value, Outcome) else value for value in inputs]
-    call = unpacked(payload, values)
+    (jobs, lessons), engine = pickle.loads(order), runtime._engine
     if lessons:
-        own = engine.broker.read_history([work.kernel])
+        own = engine.broker.read_history({lesson.work.kernel for lesson in lessons})
         with engine.lock:
             engine.broker.restore([*own, *lessons])
+    return runtime, jobs
+
+
+def _run(runtime: Runtime, payload: bytes, work: Work, inputs: Sequence[Any]) -> Outcome:
+    began = time.perf_counter()
+    values = [value.value if isinstance(value, Outcome) else value for value in inputs]
+    call = unpacked(payload, values)
     submitted = time.perf_counter()
     if isinstance(call, KernelCall):
         job, value = _launch(runtime, call)

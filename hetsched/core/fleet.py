@@ -80,6 +80,14 @@ class Fleet(Scheduler):
             del self._members[id]
         self._rebuild()
 
+    def expect_end(self, member: str, end: float) -> None:
+        """Correct when a busy member is thought to be free again."""
+        pool = self._pools[id := self._pool_of[member]]
+        start = pool.busy[member][1]
+        pool.give_back(self._members[member])
+        pool.take(member, start, end)
+        self._show(id)
+
     def _rebuild(self) -> None:
         self.pools = pools_of(list(self._members.values()))
         self._pool_of = {d.id: id for id, members in self.pools.items() for d in members}

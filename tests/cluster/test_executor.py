@@ -66,7 +66,9 @@ def test_submit_and_map_return_values_and_errors(executor):
     assert [y[0] for y in executor.map(doubled, (np.full(3, i) for i in range(30)))] == [
         *range(0, 60, 2)
     ]
-    failing = executor.submit(lambda queue: 1 / 0)
+    mixed = [executor.submit(lambda queue, n: 60 // n, n) for n in [*range(1, 99), 0, 1]]
+    assert [job.result(PATIENCE) for job in mixed[:3] + mixed[-1:]] == [60, 30, 20, 60]
+    failing = mixed[-2]
     assert isinstance(failing.exception(PATIENCE), ZeroDivisionError)
     with pytest.raises(hetsched.DependencyError, match="ZeroDivisionError"):
         executor.submit(doubled, failing).result(PATIENCE)

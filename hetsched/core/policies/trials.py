@@ -58,6 +58,8 @@ class Trials:
         """A trial for a lone job that would otherwise end on `best` in `end` seconds."""
         for device in free:
             if device.id != best and device.id in group.costs:
+                if self._view.sizes and group.costs[device.id].samples:
+                    continue
                 loss = expected_seconds(group.costs[device.id]) - end
                 if self._affordable(group, device.id, loss, 0.0):
                     return Choice(group.first, device, _WHY)
@@ -79,7 +81,9 @@ class Trials:
             cost = group.costs[id]
             loss = expected_seconds(cost) - group.seconds[group.best]
             others = ahead[kernel] - group.seconds[group.best]
-            if self._affordable(group, id, loss, others):
+            # Pools earn trials far faster than the clock runs, so one must not outlast the plan.
+            in_time = not self._view.sizes or cost.seconds < span / 2 or not cost.kernel_samples
+            if in_time and self._affordable(group, id, loss, others):
                 self._candidates.setdefault(id, []).append(group)
 
     def next(self, free: Sequence[Device]) -> Choice | None:
