@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import time
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -89,7 +90,6 @@ def run(order: bytes, *inputs: Any) -> Outcome:
 def run_all(order: bytes) -> list[bytes]:
     """Each outcome or error is pickled by itself, so that one job's failure is only its own."""
     import cloudpickle
-    from distributed.core import error_message
 
     runtime, jobs = _received(order)
     results = []
@@ -98,18 +98,20 @@ def run_all(order: bytes) -> list[bytes]:
             (outcome := _run(runtime, payload, work, ())).packed = True
             results.append(cloudpickle.dumps(outcome))
         except Exception as error:
-            results.append(cloudpickle.dumps(error_message(error)))
+            error.add_note(f"On the worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
+            try:
+                results.append(cloudpickle.dumps(error))
+            except Exception:
+                results.append(pickle.dumps(RuntimeError(repr(error))))
     return results
 
 
 def opened(result: Outcome | list[bytes]) -> list[Outcome | BaseException]:
-    from distributed.core import clean_exception
-
     def one(packed: bytes) -> Any:
-        if isinstance(loaded := pickle.loads(packed), Outcome):
-            return loaded
-        _, error, trace = clean_exception(**loaded)
-        return error.with_traceback(trace)
+        try:
+            return pickle.loads(packed)
+        except Exception as error:
+            return error
 
     return [result] if isinstance(result, Outcome) else list(map(one, result))
 
