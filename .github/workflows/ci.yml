@@ -1,0 +1,20 @@
+name: CI
+on: [push, pull_request]
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.14"]
+    # `.ci/run` installs Debian's packages, as root.
+    container:
+      image: python:${{ matrix.python }}-bookworm
+      options: --init
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run
