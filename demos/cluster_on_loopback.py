@@ -36,4 +36,4 @@ if __name__ == "__main__":
         sums = [executor.submit(total, array) for array in arrays]  # used where they lie
         for a, job in enumerate(sums):
             assert job.result() == a * n
-            print(f"{job.result():8.0f} from {job.device} on {job.worker}")
+            print(f"{job.result():8.0f} from {job.device_id} on {job.worker}")

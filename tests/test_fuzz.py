@@ -82,9 +82,13 @@ TABLE = "kernel,input,size,device,device_kind,seconds\n" + "".join(
     f"k{i % 2},a,{64 << i},{d},{d},0.0{i + len(d)}\n" for i in range(3) for d in ("cpu", "gpu")
 )
 NEST = """float f(int n, int m, float a[n][m], float *x, float y[n]) { float s = 0; int j;
-    for (int i = 0; i < n; i++) { y[i] = 0; for (j = 1; j <= m - 1; j += 1) y[i] += a[i][j] * x[j - 1];
+    for (int i = 0; i < n; i++) { y[i] = 0;
+        for (j = 1; j <= m - 1; j += 1) y[i] += a[i][j] * x[j - 1];
         if (i > 0) s += sqrtf(y[i]); } return s; }"""
-REQUEST = '{"type":"request","id":1,"work":{"name":"k","items":64},"options":[{"device":"a"}],"priority":2}'
+REQUEST = (
+    '{"type":"request","id":1,"work":{"name":"k","items":64},'
+    '"options":[{"device":"a"}],"priority":2}'
+)
 READERS = {
     "table": (TABLE, from_file(lambda path: replay(path, policies="throughput"))),
     "trace": (

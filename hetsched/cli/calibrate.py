@@ -13,9 +13,7 @@ from hetsched.progress import progress
 
 def calibrate(
     selection: DevicesOption = None,
-    output: Annotated[
-        Path | None, typer.Option(help="Also write one device's profile here.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write one device's profile here.")] = None,
     json: JsonFlag = False,
 ) -> None:
     """Measure each device's profile, for first predictions and for `explain`."""
@@ -23,13 +21,13 @@ def calibrate(
     from hetsched.report.terminal import table
     from hetsched.runtime import calibration
 
-    check_outputs([output], [])
+    check_outputs([out], [])
     with calibration.Calibrator(selection) as calibrator:
-        if output and len(calibrator.devices) > 1:
-            raise UsageError("--output takes one device's profile. Choose it with --devices.")
+        if out and len(calibrator.devices) > 1:
+            raise UsageError("--out takes one device's profile. Choose it with --devices.")
         with progress(calibrator.steps, quiet=True) as step:
             results = [calibrator.calibrate(device, step) for device in calibrator.devices]
-    save(output, lambda: profile_text(results[0].profile))
+    save(out, lambda: profile_text(results[0].profile))
     entries = [
         {"device": r.profile.name, "path": str(r.path), "bandwidth_gbs": r.profile.bandwidth_gbs}
         | {

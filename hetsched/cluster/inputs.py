@@ -61,7 +61,7 @@ class Inputs:
 
     def ran(self, job: ClusterJob, worker: Member, outcome: Outcome, remote: Any) -> None:
         future = job.future
-        future.device, future.seconds = outcome.device, outcome.seconds
+        future.device_id, future.seconds = outcome.device, outcome.seconds
         future._datum = Datum(outcome.nbytes, set())
         if not outcome.packed:
             future._remote = remote

@@ -23,12 +23,12 @@ class Datum(NamedTuple):
 class ClusterFuture(Future[Any]):
     """It may be an argument of later jobs, which then use its result where that lies.
 
-    `worker` and `reason` are set when the job is sent, `device` and `seconds` when it ends.
+    `worker` and `reason` are set when the job is sent, `device_id` and `seconds` when it ends.
     """
 
     worker: str | None = None
     """Its address in Dask."""
-    device: str | None = None
+    device_id: str | None = None
     seconds: float | None = None
     reason: str | None = None
     _remote: Any = None

@@ -282,7 +282,8 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
         stored.add(run.job)
         shape = shapes.get(run[1:4])
         if shape is None:
-            shape = shapes[run[1:4]] = list(_shape_row(db, run.work, run.variant, run.device))
+            shape = shapes[run[1:4]] = [*_shape_row(db, run.work, run.variant, run.device), 0.0]
+        shape[3] = max(shape[3], run.end)
         if run.kernel_seconds > 0:
             shape[1] += 1
             shape[2].append(run.kernel_seconds)
@@ -294,9 +295,8 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
         chunk = rows[at : at + _ROWS_PER_INSERT]
         values = ", ".join([f"(NULL{', ?' * 12}, CAST(? AS TEXT))"] * len(chunk))
         sql(f"INSERT INTO runs VALUES {values}", [value for row in chunk for value in row])
-    updated = session.started + max((run.end for run in runs), default=0.0)
-    for id, count, recent in shapes.values():
-        _update_shape(db, id, count, recent, updated)
+    for id, count, recent, end in shapes.values():
+        _update_shape(db, id, count, recent, session.started + end)
     for device, new in copies.items():
         old = sql("SELECT copies FROM links WHERE device = ?", [device]).fetchone()
         kept = [*(_decode_copies(old[0]) if old else []), *new][-RECENT_COPIES:]

@@ -17,7 +17,7 @@ from hetsched.errors import BuildError, DriverError
 from hetsched.home import write_atomically
 from hetsched.opencl import hardware, raw
 from hetsched.opencl.identity import Facts
-from hetsched.opencl.values import ImageLayout, Memory, Sampler
+from hetsched.opencl.values import ImageLayout, Memory, Sampler, sampler_modes
 
 MAX_CACHED_BINARIES = 512
 _LONGEST_QUEUE = 256
@@ -128,7 +128,7 @@ class Driver:
     def sampler(self, sampler: Sampler) -> cl.Sampler:
         if sampler not in self._samplers:
             with self._checked("making a sampler"):
-                made = cl.Sampler(self.context, sampler.normalized_coords, *sampler.modes())
+                made = cl.Sampler(self.context, sampler.normalized_coords, *sampler_modes(sampler))
             self._samplers[sampler] = made
         return self._samplers[sampler]
 

@@ -39,14 +39,15 @@ class Sampler:
     def __post_init__(self) -> None:
         if self.normalized_coords not in (False, True):
             raise ArgumentError("A Sampler's first argument is True or False. It takes no context.")
-        self.modes()
+        sampler_modes(self)
 
-    def modes(self) -> tuple[Any, Any]:
-        """The addressing and filter modes as PyOpenCL's constants."""
-        return (
-            _constant(self.addressing_mode, cl.addressing_mode, _ADDRESSING),
-            _constant(self.filter_mode, cl.filter_mode, _FILTERS),
-        )
+
+def sampler_modes(sampler: Sampler) -> tuple[Any, Any]:
+    """The addressing and filter modes as PyOpenCL's constants."""
+    return (
+        _constant(sampler.addressing_mode, cl.addressing_mode, _ADDRESSING),
+        _constant(sampler.filter_mode, cl.filter_mode, _FILTERS),
+    )
 
 
 def _constant(mode: str | int, constants: type, names: tuple[str, ...]) -> Any:

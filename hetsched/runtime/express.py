@@ -155,7 +155,7 @@ class Express:
         else:
             engine.broker.learn(run, self.device)
             self._left -= LAUNCHES_PER_DECISION // 4
-        future = JobFuture.finished(
+        future = JobFuture._finished(
             engine, work.name, self._grant, self._left_out, start, end, seconds
         )
         future._launch = (self._analysis, grid, work, [v for v in values if type(v) is bytes])

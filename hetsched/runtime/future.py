@@ -47,7 +47,7 @@ class JobFuture(Future[Any]):
         self.name = name
 
     @classmethod
-    def finished(
+    def _finished(
         cls,
         engine: "Engine",
         name: str,

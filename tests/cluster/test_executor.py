@@ -62,7 +62,7 @@ def test_submit_and_map_return_values_and_errors(executor):
     job = executor.submit(doubled, x, pause=0.05)
     x[:] = -1
     assert list(job.result(PATIENCE)) == [0, 2, 4, 6]
-    assert job.device and job.seconds >= 0.05 and job.worker in job.reason
+    assert job.device_id and job.seconds >= 0.05 and job.worker in job.reason
     assert [y[0] for y in executor.map(doubled, (np.full(3, i) for i in range(30)))] == [
         *range(0, 60, 2)
     ]
