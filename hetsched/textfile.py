@@ -66,7 +66,10 @@ def json_lines(
             return
         if checked:
             yield number, record
-        elif record.get("format") != format:
+        elif (found := record.get("format")) != format:
+            if found in ("hetsched-trace", "hetsched-history"):
+                reader = "replay" if found == "hetsched-trace" else "history import"
+                raise FormatError(f"{source} is a {found} file. Use `hetsched {reader}` on it.")
             break
         elif record.get("version") not in range(1, version + 1):
             raise FormatError(

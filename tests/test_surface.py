@@ -2,12 +2,13 @@
 
 import dataclasses
 import inspect
+import json
 import re
 from pathlib import Path
 
 import msgspec
 import typer.main
-from support import python
+from support import cli, python
 
 import hetsched
 from hetsched.cli import app
@@ -80,3 +81,49 @@ def test_every_command_has_help_and_is_in_the_docs():
 def test_importing_and_asking_for_help_load_nothing_heavy():
     loaded = python("import sys, hetsched, hetsched.cli; print(*sys.modules)").stdout.split()
     assert not {"pyopencl", "numpy", "scipy", "sklearn", "clang", "distributed"} & set(loaded)
+
+
+def key_paths(value, path):
+    """Keys that are data, such as device ids and argument names, are left out."""
+    for item in value if isinstance(value, list) else ():
+        yield from key_paths(item, f"{path}[]")
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if re.fullmatch(r"[a-z_0-9]+", key):
+            yield f"{path}.{key}"
+            yield from key_paths(item, f"{path}.{key}")
+
+
+def json_keys(folder):
+    (kernel := folder / "k.cl").write_text(
+        "kernel void k(global float *a) { a[9 * get_global_id(0)] += 1; }"
+    )
+    (loop := folder / "f.c").write_text(
+        "void f(float a[64]) { for (int i = 0; i < 64; i++) a[i] = i; }"
+    )
+    (batch := folder / "batch").write_text("true\n")
+    for name, *args in [
+        ("devices",),
+        ("history import", ROOT / "tests/formats/history-1.jsonl"),
+        ("history list",),
+        ("history show", "scale"),
+        ("history runs",),
+        ("history prune", "--keep", 1),
+        ("replay", "--example", "--policy", "throughput"),
+        ("explain", kernel, "--global", 4096, "--devices", "h100,gtx-980"),
+        ("tune", kernel, "--global", 64, "--arg", "a=576", "--budget", 1),
+        ("loops", loop),
+        ("stencil", "u[i] = u[i-1] + u[i+1]", "--shape", 64),
+        ("demo", "--jobs", 1),
+        ("batch", batch, "--logs", folder),
+        ("daemon status",),
+    ]:
+        yield from key_paths(json.loads(cli(*name.split(), *args, "--json").stdout), name + " ")
+
+
+def test_no_json_key_has_gone(tmp_path):
+    try:
+        assert not set((ROOT / "tests/json_keys.txt").read_text().splitlines()) - set(
+            json_keys(tmp_path)
+        )
+    finally:
+        python("from hetsched.cli import main; main()", "daemon", "stop", check=False)

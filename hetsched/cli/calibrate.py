@@ -29,8 +29,12 @@ def calibrate(
             results = [calibrator.calibrate(device, step) for device in calibrator.devices]
     save(out, lambda: profile_text(results[0].profile))
     entries = [
-        {"device": r.profile.name, "path": str(r.path), "bandwidth_gbs": r.profile.bandwidth_gbs}
+        {
+            "device": r.profile.name,
+            "path": str(r.path),
+        }
         | {
+            "bytes_per_second": r.profile.bandwidth_gbs * 1e9,
             "launch_seconds": r.profile.launch_us * 1e-6,
             "error_before": r.error_before,
             "error_after": r.error_after,

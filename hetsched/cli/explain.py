@@ -1,6 +1,7 @@
 """`hetsched explain`."""
 
 import itertools
+import re
 from typing import Annotated
 
 import typer
@@ -8,6 +9,12 @@ import typer
 from hetsched.cli import launches
 from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, print_json, save
 from hetsched.errors import HetschedError
+
+
+def _targets(given: list[str]) -> list[str]:
+    """A comma before a number continues a selector's cores."""
+    names = (name.strip() for item in given for name in re.split(r",(?!\d+(?:-\d+)?(?:,|$))", item))
+    return list(dict.fromkeys(names))
 
 
 def explain(
@@ -21,7 +28,7 @@ def explain(
     arg: launches.ArgOption = None,
     device: Annotated[
         list[str] | None,
-        typer.Option(help="A profile's name, a .toml file or a device here. May be repeated."),
+        typer.Option("--device", "--devices", help="Profile names, .toml files or devices here."),
     ] = None,
     define: launches.DefineOption = None,
     include: launches.IncludeOption = None,
@@ -38,7 +45,7 @@ def explain(
 
     check_outputs([html], [file])
     args, values = launches.parse_arguments(arg or []), launches.macro_values(define or [])
-    sizes, targets = list(dict.fromkeys(local or [""])), list(dict.fromkeys(device or [""]))
+    sizes, targets = list(dict.fromkeys(local or [""])), _targets(device or [""])
     for target in targets:
         explaining.find_profile(target or None)
     choices, refused = [], []

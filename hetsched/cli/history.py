@@ -1,6 +1,7 @@
 """`hetsched history ...`."""
 
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,11 @@ from hetsched.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, help="See and manage what has been learned.")
 _KERNEL = "A kernel's name, or the start of its digest."
+
+
+def _moment(seconds: float, exact: bool) -> str:
+    local = datetime.fromtimestamp(seconds, UTC).astimezone()
+    return local.isoformat(timespec="seconds") if exact else f"{local:%Y-%m-%d %H:%M}"
 
 
 @app.command("list")
@@ -31,7 +37,7 @@ def list_kernels(json: JsonFlag = False) -> None:
         )
         entry["sizes"] += 1
         entry["runs"] += shape.runs
-        entry["last_run"] = time.strftime("%Y-%m-%d %H:%M", time.localtime(shape.updated))
+        entry["last_run"] = _moment(shape.updated, json)
     listed = [entries[key] for key in sorted(entries)]
     if json:
         print_json({"path": str(store.path), "kernels": listed})
@@ -60,7 +66,7 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
             {"kernel": work.name, "digest": work.kernel, "device": device, "variant": shape.variant}
             | {"items": work.items, "bytes": work.nbytes, "global_size": work.global_size}
             | {
-                "local_size": work.local_size,
+                "local_size": work.local_size or None,
                 "scalars": work.trips + work.scalars,
                 "key": work.label,
             }
@@ -76,7 +82,16 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
     if json:
         print_json({"sizes": entries})
     else:
-        headings = ["digest", "device", "size", "scalars and key", "runs", "time", "low", "high"]
+        headings = [
+            "digest",
+            "device",
+            "size",
+            "scalars, key, variant",
+            "runs",
+            "time",
+            "low",
+            "high",
+        ]
         console().print(table(headings, rows, 4))
 
 
@@ -90,7 +105,7 @@ def runs(json: JsonFlag = False) -> None:
     store = open_history()
     totals = store.totals()
     entries: list[dict[str, Any]] = [
-        {"id": s.uuid, "started": time.strftime("%Y-%m-%d %H:%M", time.localtime(s.started))}
+        {"id": s.uuid, "started": _moment(s.started, json)}
         | {"policy": s.policy, "devices": [device_label(d.key) for d in s.devices]}
         | {"jobs": totals[s.uuid][0], "seconds": totals[s.uuid][1]}
         for s in store.sessions()

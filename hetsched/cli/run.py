@@ -136,7 +136,7 @@ def batch(
             "line": line,
             "command": job.command.argv,
             "device": job.device or None,
-            "status": job.status,
+            "exit_status": job.status,
         }
         | {
             "seconds": job.seconds,
@@ -155,7 +155,7 @@ def batch(
                 e["line"],
                 shlex.join(e["command"])[:60],
                 e["device"] or "",
-                _verdict(e["status"], e["launches"]),
+                _verdict(e["exit_status"], e["launches"]),
                 format_seconds(e["seconds"]),
             ]
             for e in entries

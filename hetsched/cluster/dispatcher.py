@@ -188,7 +188,7 @@ class Dispatcher:
         if seconds == math.inf or job.inputs or not small:
             self._send_packed(slot)
             if job.deaths and slot.sent:
-                slot.held_back = Parcel([job], seconds)  # a suspect takes no other with it
+                slot.held_back.append(Parcel([job], seconds))
             else:
                 self._send(Parcel([job], seconds), slot)
             return
@@ -259,6 +259,7 @@ class Dispatcher:
         except KilledWorker:
             outcomes = list(map(_killer, parcel.jobs))
         except Exception as error:
+            error.add_note(f"Dask could not run {parcel.jobs[0].name}, or bring its result back.")
             outcomes = [error] * len(parcel.jobs)
         slot.fetching.remove(parcel)
         if all(getattr(outcome, "nbytes", 0) < SMALL_BYTES for outcome in outcomes):
@@ -281,9 +282,8 @@ class Dispatcher:
     def _leave(self, parcel: Parcel, slot: Slot) -> None:
         slot.sent.remove(parcel)
         slot.started = perf_counter() - self._lead / 2
-        if slot.held_back is not None and not slot.sent:
-            suspect, slot.held_back = slot.held_back, None
-            self._send(suspect, slot)
+        if slot.held_back and not slot.sent:
+            self._send(slot.held_back.pop(0), slot)
         self._look_ahead(slot)
 
     # Workers
@@ -331,7 +331,7 @@ class Dispatcher:
     def _withdrawn(self, slot: Slot, lost: set[str]) -> list[ClusterJob]:
         """The slot's jobs that can never end there, now that those workers are gone."""
         dead, again = slot.worker.address in lost, list[ClusterJob]()
-        for parcel in [*filter(None, [slot.held_back] * dead), *slot.sent, *slot.fetching]:
+        for parcel in [*(slot.held_back if dead else ()), *slot.sent, *slot.fetching]:
             if not dead and not self._inputs.is_stranded(parcel.jobs[0], lost, slot.worker.address):
                 continue
             if parcel.follower is not None:

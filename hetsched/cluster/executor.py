@@ -24,6 +24,7 @@ from hetsched.errors import ArgumentError, DeviceError, HetschedWarning, UsageEr
 from hetsched.kernel.source import load_source
 from hetsched.runtime.functions import map_arrays, work_of
 from hetsched.runtime.placement import checked_key, checked_priority
+from hetsched.runtime.worker import Worker
 
 _PATROL_SECONDS = 0.5
 
@@ -76,6 +77,7 @@ class Executor(concurrent.futures.Executor):
         except BaseException:
             self._post(self._dispatcher.stop)
             raise
+        self._callbacks = Worker("cluster-callbacks")
         self._thread.start()
         atexit.register(self.shutdown)
 
@@ -124,13 +126,14 @@ class Executor(concurrent.futures.Executor):
         for job in pending if cancel_futures else ():
             job.future.cancel()
         self._deliveries.put(lambda: None)
-        if wait and threading.current_thread() is not self._thread:
+        if wait and threading.current_thread() not in (self._thread, self._callbacks.thread):
             self._thread.join()
 
     def _submit(
         self, name: str, call: object, describe: Callable[[Sequence[int]], Work], priority: int
     ) -> ClusterFuture:
         job = ClusterJob(name, call, describe, checked_priority(priority), self._futures)
+        job.future._callbacks = self._callbacks
         with self._lock:
             if self._closed:
                 raise _Closed("The executor has been shut down, and takes no more jobs.")
@@ -150,8 +153,6 @@ class Executor(concurrent.futures.Executor):
         self._resolve(job, None, None)
 
     def _resolve(self, job: ClusterJob, value: Any, error: BaseException | None) -> None:
-        """Callbacks are the user's code, so they stay off Dask's event loop."""
-
         def deliver() -> None:
             with self._lock:
                 if self._pending.pop(job, True):
@@ -179,6 +180,7 @@ class Executor(concurrent.futures.Executor):
                             DeviceError(f"The Dask client was closed before {job.name} had ended."),
                         )
         self._post(self._dispatcher.stop)
+        self._callbacks.stop()
         atexit.unregister(self.shutdown)
 
 

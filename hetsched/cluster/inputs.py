@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import weakref
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ class Inputs:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._located: dict[object, asyncio.Task[Datum]] = {}
+        self._results: weakref.WeakSet[ClusterFuture] = weakref.WeakSet()
 
     async def ready(self, job: ClusterJob, given: Any) -> Datum:
         if isinstance(given, ClusterFuture):
@@ -30,7 +32,7 @@ class Inputs:
                     f"{job.name} needs the result of an earlier job that failed or was cancelled "
                     f"({type(cause).__name__}: {cause})."
                 ) from cause
-            return given._datum
+            return given._datum if self._is_held(given) else Datum(given._datum.nbytes, set())
         if given.key not in self._located:
             if len(self._located) >= _REMEMBERED:
                 self._located.clear()
@@ -57,7 +59,11 @@ class Inputs:
     def argument(self, given: Any) -> Any:
         if not isinstance(given, ClusterFuture):
             return given
-        return given._remote or _Value(given.result())
+        return given._remote if self._is_held(given) else _Value(given.result())
+
+    def _is_held(self, future: ClusterFuture) -> bool:
+        """Whether a worker has its result. Another executor's may have died unnoticed."""
+        return future._remote is not None and future in self._results
 
     def ran(self, job: ClusterJob, worker: Member, outcome: Outcome, remote: Any) -> None:
         future = job.future
@@ -67,15 +73,16 @@ class Inputs:
             future._remote = remote
             future._datum.holders.add(worker.address)
             worker.results.add(future)
+            self._results.add(future)
         for given, datum in zip(job.inputs, job.data, strict=True):
-            if not isinstance(given, ClusterFuture) or given._remote is not None:
+            if not isinstance(given, ClusterFuture) or self._is_held(given):
                 datum.holders.add(worker.address)  # Dask keeps the copy that it fetched
 
     def is_stranded(self, job: ClusterJob, lost: Collection[str], at: str) -> bool:
         """Whether it may wait for an earlier result that Dask can never make again."""
         return any(
             isinstance(given, ClusterFuture)
-            and given._remote is not None
+            and self._is_held(given)
             and given.worker in lost
             and at not in given._datum.holders
             for given in job.inputs
@@ -105,5 +112,7 @@ async def ended(remote: Any) -> None:
 async def _resolved(future: ClusterFuture) -> None:
     if not future.done():
         loop, event = asyncio.get_running_loop(), asyncio.Event()
-        future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(event.set))
+        concurrent.futures.Future.add_done_callback(
+            future, lambda _: loop.is_closed() or loop.call_soon_threadsafe(event.set)
+        )
         await event.wait()

@@ -11,6 +11,7 @@ from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Work
 from hetsched.errors import ArgumentError
 from hetsched.opencl.values import LocalMemory
+from hetsched.runtime.worker import Worker
 
 
 class Datum(NamedTuple):
@@ -35,6 +36,14 @@ class ClusterFuture(Future[Any]):
     """Dask's future, which keeps the result on the worker."""
     _datum: Datum
     _when_cancelled: Callable[[], None] | None = None
+    _callbacks: Worker
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        """Callbacks have a thread of their own, so one may submit a job and wait for it."""
+        if self.done():
+            super().add_done_callback(fn)
+        else:
+            super().add_done_callback(lambda future: self._callbacks.post(fn, future))
 
     def cancel(self) -> bool:
         if (cancelled := super().cancel()) and (tell := self._when_cancelled) is not None:

@@ -44,8 +44,14 @@ class ClusterProgram:
             *args: Any,
             priority: int = 0,
             key: object = None,
-            **options: Any,
+            global_offset: Any = None,
+            **unknown: Any,
         ) -> ClusterFuture:
+            if unknown:
+                raise ArgumentError(
+                    f"On a cluster, {name} takes no {next(iter(unknown))}=, only priority=, key= "
+                    "and global_offset=. A worker's devices are those of its HETSCHED_DEVICES."
+                )
             if len(args) != len(params):
                 raise ArgumentError(
                     f"{name} takes {len(params)} arguments after the global and local sizes, but "
@@ -76,7 +82,11 @@ class ClusterProgram:
                 label,
             )
             call = KernelCall(
-                self._info.source, name, (sizes, local_size), args, options | {"key": key}
+                self._info.source,
+                name,
+                (sizes, local_size),
+                args,
+                {"key": key, "global_offset": global_offset},
             )
             return self._submit(
                 name, call, lambda others: work._replace(nbytes=own + sum(others)), priority

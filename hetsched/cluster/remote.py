@@ -1,6 +1,7 @@
 """What runs on a worker. Its own runtime picks the device, and keeps its own history."""
 
 import asyncio
+import copy
 import pickle
 import time
 import traceback
@@ -81,10 +82,13 @@ async def recall(kernel: str, dask_worker: Any) -> list[Shape]:
     return await asyncio.to_thread(runtime._engine.broker.recorder.shapes, [kernel], 256)
 
 
-def run(order: bytes, *inputs: Any) -> Outcome:
+def run(order: bytes, *inputs: Any) -> Outcome | list[bytes]:
     """Dask may run a task twice, so this changes none of its inputs."""
     runtime, ((payload, work),) = _received(order)
-    return _run(runtime, payload, work, inputs)
+    try:
+        return _run(runtime, payload, work, inputs)
+    except BaseException as error:
+        return [_packed_error(error)]
 
 
 def run_all(order: bytes) -> list[bytes]:
@@ -97,13 +101,20 @@ def run_all(order: bytes) -> list[bytes]:
         try:
             (outcome := _run(runtime, payload, work, ())).packed = True
             results.append(cloudpickle.dumps(outcome))
-        except Exception as error:
-            error.add_note(f"On the worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
-            try:
-                results.append(cloudpickle.dumps(error))
-            except Exception:
-                results.append(pickle.dumps(RuntimeError(repr(error))))
+        except BaseException as error:
+            results.append(_packed_error(error))
     return results
+
+
+def _packed_error(error: BaseException) -> bytes:
+    """A job's error travels as a value, since Dask acts on some, such as `SystemExit`."""
+    import cloudpickle
+
+    error.add_note(f"On the worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
+    try:
+        return bytes(cloudpickle.dumps(error))
+    except Exception:
+        return pickle.dumps(RuntimeError(repr(error)))
 
 
 def opened(result: Outcome | list[bytes]) -> list[Outcome | BaseException]:
@@ -131,6 +142,8 @@ def _received(order: bytes) -> tuple[Runtime, list[tuple[bytes, Work]]]:
 def _run(runtime: Runtime, payload: bytes, work: Work, inputs: Sequence[Any]) -> Outcome:
     began = time.perf_counter()
     values = [value.value if isinstance(value, Outcome) else value for value in inputs]
+    # The runtime snapshots plain arrays. Anything else could be changed for later jobs.
+    values = [value if _is_plain(value) else copy.deepcopy(value) for value in values]
     call = unpacked(payload, values)
     submitted = time.perf_counter()
     if isinstance(call, KernelCall):
@@ -145,8 +158,12 @@ def _run(runtime: Runtime, payload: bytes, work: Work, inputs: Sequence[Any]) ->
     return Outcome(value, job, lesson, submitted - began + time.perf_counter() - job.started)
 
 
+def _is_plain(value: object) -> bool:
+    return type(value) is np.ndarray and not value.dtype.hasobject
+
+
 def _submit(runtime: Runtime, call: FunctionCall, work: Work, shared: Sequence[Any]) -> JobFuture:
-    arrays = [value for value in shared if isinstance(value, np.ndarray)]
+    arrays = [value for value in shared if _is_plain(value)]
     task = Call(runtime._engine, call.function, None, tuple(call.args), call.kwargs, arrays, 0)
     task.work = work
     return runtime._submit_call(task, runtime._placement.select(None))

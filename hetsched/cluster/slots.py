@@ -51,7 +51,8 @@ class Slot:
     """When the first of `sent` is thought to have begun."""
     fetching: list[Parcel] = field(default_factory=list)
     """They have ended, and their results are on the way."""
-    held_back: Parcel | None = None
+    held_back: list[Parcel] = field(default_factory=list)
+    """Jobs that were running when a worker died. Each waits to have the slot to itself."""
     timer: asyncio.TimerHandle | None = None
 
     def left(self, now: float) -> float:

@@ -163,7 +163,7 @@ class Store:
             for shape, (id, runs, recent) in rows:
                 if recent == shape.recent and runs == shape.runs:
                     _update_shape(db, id, runs, recent, shape.updated)  # they had been counted
-                elif shape.runs > _shape_row(db, shape.work, shape.variant, shape.device)[1]:
+                elif shape.runs >= _shape_row(db, shape.work, shape.variant, shape.device)[1]:
                     _update_shape(db, id, shape.runs, shape.recent, shape.updated)
             sketches.add(db, counted)
             _trim(db, MAX_RUNS, MAX_SHAPES)

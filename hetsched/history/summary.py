@@ -28,6 +28,7 @@ def device_label(key: str) -> str:
 def shapes_of(shapes: Sequence[Shape], kernel: str) -> list[Shape]:
     """Those of a kernel given by name, or by the start of its digest."""
     found = [shape for shape in shapes if shape.work.name == kernel]
+    found = found or [shape for shape in shapes if shape.work.name.partition(" ")[0] == kernel]
     if len(kernel) >= 4:
         found = found or [shape for shape in shapes if shape.work.kernel.startswith(kernel)]
     if not found:

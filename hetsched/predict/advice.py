@@ -27,7 +27,7 @@ class Advice:
     benefit: str
     speedup: float
     """If the cause were gone altogether."""
-    seconds_saved: float
+    saved_seconds: float
     text: str
 
     def __str__(self) -> str:

@@ -56,8 +56,8 @@ class Explanation:
     flops: float
     footprint_bytes: float
     dram_bytes: float
-    peak_flops: float
-    peak_bytes: float
+    peak_flops_per_second: float
+    peak_bytes_per_second: float
     """Both per second."""
     notes: tuple[str, ...]
     counts: Counts = field(repr=False)
@@ -98,11 +98,15 @@ def explain_counts(
     if isinstance(profile, GpuProfile):
         cycles, extras = _published(counts, profile)
         seconds = cycles[model] / profile.clock_mhz / 1e6 if model in cycles else seconds
-        peak_flops = 2e6 * profile.sms * profile.lanes_per_sm * profile.clock_mhz
-        peak_bytes = 1e9 * profile.bandwidth_gbs
+        peak_flops_per_second = 2e6 * profile.sms * profile.lanes_per_sm * profile.clock_mhz
+        peak_bytes_per_second = 1e9 * profile.bandwidth_gbs
     elif model == "default":
-        peak_flops = 2e9 * profile.cores / min(profile.operation_ns, profile.loop_operation_ns)
-        peak_bytes = 1e9 * min(profile.bandwidth_gbs, profile.cores * profile.core_bandwidth_gbs)
+        peak_flops_per_second = (
+            2e9 * profile.cores / min(profile.operation_ns, profile.loop_operation_ns)
+        )
+        peak_bytes_per_second = 1e9 * min(
+            profile.bandwidth_gbs, profile.cores * profile.core_bandwidth_gbs
+        )
     else:
         raise UsageError(f"The model {model} is for GPUs, and {profile.name} is a CPU.")
     launch = profile.launch_us * 1e-6
@@ -120,8 +124,8 @@ def explain_counts(
         flops=counts.flops,
         footprint_bytes=min(footprint(counts.far, whole_launch(counts), SECTOR), requested),
         dram_bytes=float(asked["dram"]),
-        peak_flops=peak_flops,
-        peak_bytes=peak_bytes,
+        peak_flops_per_second=peak_flops_per_second,
+        peak_bytes_per_second=peak_bytes_per_second,
         notes=counts.doubts,
         counts=counts,
         **extras,

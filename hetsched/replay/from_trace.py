@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from statistics import median
 
 from hetsched.core.records import Use
@@ -94,8 +95,10 @@ def _phases(
     recorded = _recorded(jobs, machines)
     groups: list[list[TraceJob]] = []
     busy_until = -1.0
+    # Through the daemon, ids do not follow the order of arrival.
+    earliest = list(accumulate((job.arrival for job in reversed(jobs)), min))
     for job in jobs:
-        if job.arrival >= busy_until:
+        if earliest.pop() >= busy_until:
             groups.append([])
         groups[-1].append(job)
         busy_until = max(busy_until, job.end)

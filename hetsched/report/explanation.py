@@ -146,7 +146,7 @@ def _limits(e: Explanation) -> html.Markup:
 def _roofline(e: Explanation) -> html.Markup:
     """A kernel with no floating-point work is placed by its instructions."""
     work, unit = (e.flops, "flop") if e.flops else (max(e.counts.instructions.items, 1.0), "op")
-    peak, bandwidth = e.peak_flops / 1e9, e.peak_bytes / 1e9
+    peak, bandwidth = e.peak_flops_per_second / 1e9, e.peak_bytes_per_second / 1e9
     ridge, intensity = peak / bandwidth, work / max(e.dram_bytes, 1.0)
     points = {"predicted": e.seconds} | (
         {"measured": e.measured_seconds} if e.measured_seconds else {}

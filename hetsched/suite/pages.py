@@ -89,18 +89,22 @@ def to_json(e: Experiment) -> dict[str, Any]:
         {
             "policy": t.policy,
             "history": t.history,
-            "seconds": median(t.makespans),
-            "makespans": t.makespans,
+            "makespan": median(t.makespans),
+            "batch_makespans": t.makespans,
         }
         | {
             "ratio_to_bound": e.ratio(t),
-            "jobs": {d.id: sum(j.device == d.id for j in t.first) for d in e.devices},
+            "jobs_by_device": {d.id: sum(j.device == d.id for j in t.first) for d in e.devices},
         }
         | {f"saving_vs_{name.replace('-', '_')}": e.saving(t, name) for name in BASELINES}
         for t in e.trials
     ]
     about = {"devices": [d.id for d in e.devices], "stand_in": e.stand_in, "correct": not e.wrong}
-    return about | {"applications": [asdict(s) for s in e.solos], "bounds": e.bounds, "runs": runs}
+    return about | {
+        "applications": [asdict(s) for s in e.solos],
+        "batch_bounds": e.bounds,
+        "policies": runs,
+    }
 
 
 def runtime_table(e: Experiment) -> str:

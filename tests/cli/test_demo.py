@@ -18,7 +18,7 @@ def test_demo_json_on_one_device(machine):
     only = machine[0][0]["id"]
     report = json.loads(cli("demo", "--jobs", 1, "--devices", only, "--json").stdout)
     assert report["correct"] and not report["stand_in"]
-    assert [run["jobs"] for run in report["runs"]] == [{only: 1}] * 5
+    assert [run["jobs_by_device"] for run in report["policies"]] == [{only: 1}] * 5
 
 
 def test_the_readme_example_runs():

@@ -1,5 +1,7 @@
+import asyncio
 import concurrent.futures
 import os
+import queue
 import signal
 import sys
 import threading
@@ -85,6 +87,8 @@ def test_launches_return_new_arrays_and_chain(executor, client):
     assert np.array_equal(first.result(), 1 + 2 * np.arange(64)) and (y == 1).all()
     local = executor.program("kernel void k(global int *a, local int *s) { *s = 7; *a = *s; }").k
     assert local((1,), None, np.zeros(1, np.int32), cl.LocalMemory(4)).result(PATIENCE) == [7]
+    with pytest.raises(hetsched.ArgumentError, match="HETSCHED_DEVICES"):
+        program.saxpy((64,), None, y, x, 2.0, device="pocl")
     with pytest.raises(hetsched.ArgumentError, match="float32"):
         program.saxpy((64,), None, y.astype(int), x, 2.0).result(PATIENCE)
 
@@ -100,6 +104,34 @@ def test_data_is_used_where_it_lies_and_is_left_unchanged(executor, client):
         second = executor.submit(spoil, first)
         assert second.result(PATIENCE)[0] == 2 and first.worker == second.worker == address
         assert not data.result().any()
+
+
+def test_a_job_cannot_change_the_parts_of_an_earlier_result(executor):
+    def bump(queue, pair):
+        pair[0][:] += 1
+        return pair[0][0]
+
+    pair = executor.submit(lambda queue: (np.zeros(4), np.zeros(4)))
+    assert [executor.submit(bump, pair).result(PATIENCE) for _ in range(4)] == [1] * 4
+
+
+@pytest.mark.parametrize("kind", [SystemExit, StopIteration, asyncio.CancelledError])
+def test_any_exception_is_the_job_s_own(executor, client, kind):
+    def fail(queue):
+        raise kind
+
+    workers = set(client.nthreads())
+    assert type(executor.submit(fail).exception(PATIENCE)) is kind
+    assert set(client.nthreads()) == workers
+
+
+def test_a_callback_may_wait_for_another_job_or_exit(executor, tmp_path):
+    got, gate = queue.SimpleQueue(), tmp_path / "gate"
+    job = executor.submit(wait_for, gate)
+    job.add_done_callback(lambda _: sys.exit())
+    job.add_done_callback(lambda _: got.put(executor.submit(lambda q: 7).result(PATIENCE)))
+    gate.touch()
+    assert got.get(timeout=PATIENCE) == 7
 
 
 def test_the_faster_worker_gets_more_and_a_later_executor_knows_at_once(client, machine):
@@ -158,6 +190,24 @@ def test_killing_a_worker_loses_no_result(executor, client):
         executor.submit(doubled, lost).result(PATIENCE)
     executor.shutdown()
     assert ends == Counter(jobs)
+
+
+def test_a_death_among_short_and_urgent_jobs_loses_none(executor, client):
+    def short(queue, i):
+        time.sleep(0.002)
+        return i
+
+    with Executor(client) as earlier:
+        kept = earlier.submit(short, -1)
+    assert list(executor.map(short, range(40))) == list(range(40))
+    pid, jobs = client.run(os.getpid)[kept.worker], [executor.submit(short, i) for i in range(900)]
+    jobs[20].result(PATIENCE)
+    os.kill(pid, signal.SIGKILL)
+    for i in range(900, 1400):
+        jobs.append(executor.submit(short, i, priority=1))
+        time.sleep(0.004)
+    assert [job.result(PATIENCE) for job in jobs] == list(range(1400))
+    assert executor.submit(short, kept).result(PATIENCE) == -1
 
 
 def test_a_job_that_keeps_killing_workers_fails_alone(executor):

@@ -97,7 +97,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
     batch = ["batch", tmp_path / "jobs", "--logs", tmp_path / "logs", "--json"]
     try:
         first = json.loads(cli(*batch, "--devices", bad, env=env, status=1).stdout)
-        assert [(job["line"], job["status"]) for job in first["jobs"]] == [(3, 1), (4, 1)]
+        assert [(job["line"], job["exit_status"]) for job in first["jobs"]] == [(3, 1), (4, 1)]
         assert Path(first["jobs"][0]["log"]).read_text() == f"on {bad}\n"
         if len(idle_daemon.status()["devices"]) > 1:
             second = json.loads(cli(*batch, env=env).stdout)

@@ -70,7 +70,7 @@ def test_each_profile_says_where_its_figures_come_from_and_survives_a_file(name,
     launch = (KERNELS, "tiled_rows", (512, 512), (16, 16), {"n": 512})
     shipped, copied = (hetsched.explain(*launch, where) for where in (name, tmp_path / "p.toml"))
     assert copied.seconds == pytest.approx(shipped.seconds, rel=1e-3)
-    assert shipped.flops / shipped.seconds < shipped.peak_flops
+    assert shipped.flops / shipped.seconds < shipped.peak_flops_per_second
     split = shipped.split
     assert sum(split.values()) - 2 * split["overlap"] == pytest.approx(shipped.seconds)
 

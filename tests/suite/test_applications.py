@@ -51,8 +51,8 @@ def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, proces
     options = ["--app", "hotspot,spmv", "--size", "small", "--jobs", 6, "--policy", "throughput"]
     files = ["--html", page, "--table", table, "--processes", processes, "--json"]
     report = json.loads(cli("suite", "run", *options, *files).stdout)
-    assert report["correct"] and [run["history"] for run in report["runs"]] == ["cold", "warm"]
-    assert all(sum(run["jobs"].values()) == 6 for run in report["runs"])
+    assert report["correct"] and [run["history"] for run in report["policies"]] == ["cold", "warm"]
+    assert all(sum(run["jobs_by_device"].values()) == 6 for run in report["policies"])
     assert replay(table).jobs == 2
     assert in_browser(page, "document.querySelectorAll('figure rect').length") == 12
     assert not (home / "history.sqlite").exists()
