@@ -72,8 +72,11 @@ class Stream(Routine):
         actor = actor._replace(span=int(actor.span))
         try:
             expression_of(actor, "float")
-        except UsageError:
-            expression_of(actor, "int")  # the input's dtype is not known yet, and either may do
+        except UsageError as error:
+            try:
+                expression_of(actor, "int")  # the dtype is not known yet, and either may do
+            except UsageError:
+                raise error from None
         return Stream(self._analyst, self._placement, self._cache, (*self._actors, actor))
 
     def _problem(self, args: Sequence[Any], named: dict[str, Any]) -> Problem:

@@ -18,6 +18,27 @@ _OPENCL_WORDS = re.compile(
 )
 _DROPPED = re.compile(r"\b(register|_*inline_*|_*restrict_*)\b|(?<=long)[ \t]+long\b")
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+MACROS = {
+    "__STDC__": "1",
+    "__STDC_HOSTED__": "1",
+    "__STDC_VERSION__": "199901L",
+    "__LP64__": "1",
+    **{
+        name: text
+        for names, top, long in (
+            ("INT INT32", 2**31 - 1, ""),
+            ("LONG LLONG INT64 INTPTR", 2**63 - 1, "L"),
+        )
+        for kind in names.split()
+        for name, text in (
+            (f"{kind}_MAX", f"{top}{long}"),
+            (f"{kind}_MIN", f"(-{top}{long} - 1)"),
+            (f"U{kind}_MAX", f"{2 * top + 1}U{long}"),
+        )
+    },
+    "SIZE_MAX": f"{2**64 - 1}UL",
+}
+"""What a C99 compiler and its headers define, for `#if`."""
 
 DECLARATIONS = " ".join(
     [

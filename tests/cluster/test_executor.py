@@ -127,7 +127,7 @@ def test_any_exception_is_the_job_s_own(executor, client, kind):
 
 def test_a_callback_may_wait_for_another_job_or_exit(executor, tmp_path):
     got, gate = queue.SimpleQueue(), tmp_path / "gate"
-    job = executor.submit(wait_for, gate)
+    job = executor.submit(lambda q: wait_for(q, gate))
     job.add_done_callback(lambda _: sys.exit())
     job.add_done_callback(lambda _: got.put(executor.submit(lambda q: 7).result(PATIENCE)))
     gate.touch()

@@ -248,3 +248,19 @@ def test_the_command_tunes_emits_and_saves(tmp_path, machine):
     assert np.array_equal(np.load(tmp_path / "b.npy"), a.T.ravel())
     assert hetsched.analyze(tmp_path / "k.cl")["nest0"].writes == {"out"}
     assert "multiply, transpose" in cli("loops", NESTS, status=2).stderr
+
+
+def test_what_c_means_otherwise_than_it_seems_is_followed_or_refused(open_runtime):
+    rt, a = open_runtime(), np.zeros(5, np.float32)
+    rt.loops("""#if INT_MAX > 40000 && __STDC_VERSION__ >= 199901L && SIZE_MAX > UINT_MAX
+        void f(int n, float *a) { for (int i = 0; i < n; i++) a[i] = 1; }
+        #endif""")(5, a).result()
+    assert (a == 1).all()
+    with pytest.raises(hetsched.VariantError, match="sizeof"):
+        rt.loops("void f(float a[3][8]) { for (int i = 0; i < 3; i++) a[i][0] = sizeof(a[0]); }")
+    for body, why in [
+        ("for (int i = -1; i < n - 1; i++) a[i + 1] = 7;", "negative number as unsigned"),
+        ("for (unsigned i = 0; i < n; i++) if (i - 1 >= n) a[i + 9] = 7;", "'a'"),
+    ]:
+        with pytest.raises(hetsched.HetschedError, match=why):
+            rt.loops(f"void f(unsigned n, float *a) {{ {body} }}")(5, a)

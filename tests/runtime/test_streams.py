@@ -71,6 +71,7 @@ def test_managed_arrays_out_and_empty_streams(rt):
         ("x +", "expected expression"),
         ("x; } kernel void k() {", "no place"),
         ("x) + (x", "Cannot use"),
+        ("x ** 2", "pow"),
         ("x = 1", "may not assign"),
         ("printf(x)", "cannot be translated"),
         ("x[1]", r"x\[0\] to x\[0\]"),
@@ -97,3 +98,10 @@ def test_bad_calls_are_named(open_runtime):
     ]:
         with pytest.raises(hetsched.HetschedError, match=why):
             call()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+def test_functions_take_whole_numbers_and_keep_the_sign(open_runtime, dtype):
+    x = np.arange(-20, 21).astype(dtype)
+    stream = open_runtime().stream().map("max(x, 0) + clamp(x, -1, 1) + (abs(x) - 5 > 0)")
+    assert np.array_equal(stream(x).result(), np.maximum(x, 0) + x.clip(-1, 1) + (abs(x) > 5))

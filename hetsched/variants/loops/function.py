@@ -36,7 +36,9 @@ class CFunction:
     def __init__(self, source: Source, name: str | None) -> None:
         lines = ("" if _SYSTEM_INCLUDE.match(line) else line for line in source.lines)
         self._source = source = replace(source, lines=tuple(lines))
-        expanded = expand(source)
+        expanded = expand(source, plain_c.MACROS)
+        if expanded.guessed:
+            raise BuildError("An #if needs the value of a macro from a system header. Define it.")
         text, self.name = _rewritten(plain_c.as_opencl(expanded.text), name)
         module = lower(source, replace(expanded, text=f"{plain_c.DECLARATIONS} {text}"))
         function = next((f for f in module.functions.values() if f.name == self.name), None)
@@ -50,6 +52,7 @@ class CFunction:
         self.extents: dict[ir.Variable, list[ir.Expr | None]] = {}
         """Of each array parameter. The first may be unknown."""
         self.body = self._without_extents(function)
+        self._check_sizeof(text)
         self.result: ir.Variable | None = None
         """Stands for the value returned, as an array of one element."""
         self._take_return(function)
@@ -86,6 +89,13 @@ class CFunction:
                         self.line, f"write the extents of '{param.name}' in the parameter list"
                     )
         return list(function.body.body[len(given) :])
+
+    def _check_sizeof(self, text: str) -> None:
+        """It would measure the dummy extents."""
+        for param, extents in self.extents.items():
+            if extents[1:] and (found := re.search(rf"\bsizeof\b[\s(*&]*{param.name}\b", text)):
+                line = text.count("\n", 0, found.start()) + 1
+                self.refuse(line, f"sizeof cannot measure '{param.name}'; use its extents")
 
     def _take_return(self, function: ir.Function) -> None:
         if self.body and isinstance(last := self.body[-1], ir.Return):

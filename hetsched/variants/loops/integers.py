@@ -1,7 +1,8 @@
 """C's integer expressions as affine forms, once the integer parameters have values."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from hetsched.kernel import ir
 from hetsched.kernel.loops import uncast
@@ -123,3 +124,20 @@ def differences(test: ir.Expr, holds: bool, known: Mapping[ir.Variable, Linear])
     if isinstance(test, ir.Binary) and test.op == ("!=" if holds else "=="):
         return implied(test, not holds, known)[:1]
     return []
+
+
+def compared_as_unsigned(test: ir.Expr, known: Mapping[ir.Variable, Linear]) -> Iterator[Linear]:
+    for node in test.walk():
+        if isinstance(node, ir.Binary) and node.op in _OPPOSITE:
+            for side in (node.left, node.right):
+                if getattr(side.type, "kind", "") == "u":
+                    with contextlib.suppress(NotAffine):
+                        yield (
+                            _form(uncast(side), known)
+                            if _is_signed(uncast(side))
+                            else affine(side, known)
+                        )
+
+
+def _is_signed(expr: ir.Expr) -> bool:
+    return getattr(expr.type, "kind", "") == "i"

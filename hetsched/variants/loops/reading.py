@@ -160,8 +160,11 @@ class Reading:
                 integers.affine(start, self._known),
                 sign * integers.value(amount, self._known),
             )
-            self._known[counter] = combined(first, {node: 1}, step)
             assert node.condition is not None
+            self._known[counter] = first
+            if self._may_wrap(node.condition):
+                self._refuse("the loop's test takes a negative number as unsigned")
+            self._known[counter] = combined(first, {node: 1}, step)
             limits = integers.implied(node.condition, True, self._known, exact=True)
         if not all(limit.get(node, 0) < 0 for limit in limits):
             self._refuse("the loop's counter does not move towards its bound")
@@ -193,11 +196,22 @@ class Reading:
                     return counter, start, amount, int(f"{op}1")
         self._refuse("a loop must have the form 'for (i = start; i < end; i += step)'")
 
+    def _may_wrap(self, test: ir.Expr) -> bool:
+        """Whether C compares otherwise than arithmetic does."""
+        domain = [*domain_of(self._loops), *(self._guards or ())]
+        forms = integers.compared_as_unsigned(test, self._known)
+        return any(may_hold([*domain, less(form, {})]) for form in forms)
+
     # What a statement touches
 
     @contextlib.contextmanager
     def _under(self, test: ir.Expr, holds: bool) -> Iterator[None]:
         before = self._guards
+        if self._may_wrap(test):
+            self._guards = before or ()
+            yield
+            self._guards = before
+            return
         rows = [*(before or ()), *integers.implied(test, holds, self._known)]
         # `i != 0` means `i > 0` where i cannot be negative.
         for form in integers.differences(test, holds, self._known):
@@ -238,8 +252,8 @@ class Reading:
                 not node.function or not all(isinstance(a.type, Scalar) for a in node.args)
             ):
                 self._refuse(
-                    f"the call to {node.name} cannot be translated; only math.h and this file's "
-                    "functions of numbers can"
+                    f"the call to {node.name} cannot be translated; only this file's functions "
+                    "of numbers can, and math.h's from floats to a float"
                 )
             case ir.Jump() | ir.Return() | ir.Label() | ir.Switch():
                 self._refuse("break, continue, goto, switch and an early return are not affine")

@@ -32,9 +32,12 @@ _WORDS = re.compile(
 )
 _TOKEN = re.compile(
     r"(?P<number>0[xX]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)|x\s*\[\s*(?P<item>\d{1,9})\s*\]"
-    r"|(?P<name>[A-Za-z_]\w*)(?P<call>\s*\()?|(?P<bad>/[/*]|[<:%]%|[^-+*/%<>=!&|^~?:,()\s])",
+    r"|(?P<name>[A-Za-z_]\w*)(?P<call>\s*\()?|(?P<bad>/[/*]|\*\*|[<:%]%|[^-+*/%<>=!&|^~?:,()\s])",
     re.ASCII,
 )
+_WHOLE_ARGUMENT = re.compile(r"(,|\w\() ?-? ?(0|[1-9]\d*)(?= ?[,)])")
+"""Such a number is given the stream's type, or `max(x, 0)` would fit several overloads."""
+_SUFFIXES = {"float": ".0f", "double": ".0", "int": "", "long": "L"}
 
 
 class Actor(NamedTuple):
@@ -63,6 +66,7 @@ class Expression:
         if len(actor.text) > MAX_CHARACTERS:
             self._fail(f"it is over the limit of {MAX_CHARACTERS:,} characters")
         text = " ".join(_TOKEN.sub(self._token, actor.text).split())
+        text = _WHOLE_ARGUMENT.sub(rf"\g<0>{_SUFFIXES[type]}", text)
         self.items = sorted(self._items) or [0]
         """Those of its span that it uses."""
         self._operands = self._own if len(self._own) > 1 else [f"x{i}" for i in self.items]
@@ -87,6 +91,8 @@ class Expression:
 
     def _token(self, match: re.Match[str]) -> str:
         name, span = match["name"], self._actor.span
+        if match["bad"] == "**":
+            self._fail("C has no '**'; write pow(x, 2) or x * x")
         if match["bad"]:
             self._fail(
                 f"{match['bad']!r} has no place in it; it is one C expression, and an item's "
@@ -99,7 +105,9 @@ class Expression:
             name = name if name in _FUNCTIONS else name.removesuffix("f")
             if name not in _FUNCTIONS:
                 self._fail(f"the call to {match['name']} cannot be translated")
-            return f"{'fabs' if name == 'abs' and self._type in ('float', 'double') else name}("
+            if name == "abs":  # OpenCL's is for integers, and unsigned
+                return "fabs(" if self._type in ("float", "double") else f"({self._type})abs("
+            return f"{name}("
         if self._own == ["x"] and (match["item"] or name == "x"):
             if (item := int(match["item"] or 0)) >= span or (span > 1 and not match["item"]):
                 self._fail(f"its items are x[0] to x[{span - 1}]")
