@@ -2,20 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONDA := $(firstword $(foreach c,micromamba mamba conda,$(shell command -v $(c))))
 SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
+# On all cores and without the packages' own tests, this is quicker than pip's compiling.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 
 .PHONY: demo test bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
 
-test: setup
+test: setup .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-bench: setup
+bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py
 
 setup: .venv/installed second-runtime
@@ -23,7 +25,13 @@ setup: .venv/installed second-runtime
 .venv/installed: pyproject.toml hetsched/runtime/commands/layer.c
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hetsched needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[cpu,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[cpu]'
+	$(COMPILE)
+	touch $@
+
+.venv/tools: .venv/installed
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(COMPILE)
 	touch $@
 
 # A second runtime is optional, so failing to get one is not an error.

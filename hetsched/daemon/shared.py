@@ -266,7 +266,9 @@ class SharedBroker(LocalBroker):
             and (hold := self._holds.get(grant.device.id))
         ):
             hold.busy, hold.used = False, now
-            if run is None or not 0 < run.kernel_seconds + run.transfer_seconds < SHORT_SECONDS:
+            # A job without a run of its own may have recorded its parts.
+            last = run or (hold.runs[-1] if hold.runs and hold.runs[-1].job > job.id else None)
+            if last is None or not 0 < last.kernel_seconds + last.transfer_seconds < SHORT_SECONDS:
                 hold.until = now
 
     # Talking

@@ -228,6 +228,14 @@ class Driver:
             raise self._error("running the kernel", error) from error
         return _duration(event)
 
+    def wait_for_all(self, events: Sequence[Event], times: list[float]) -> None:
+        """Add each kernel's seconds to `times`, up to the first that failed."""
+        with contextlib.suppress(cl.Error):
+            cl.wait_for_events(events)
+            return times.extend(map(_duration, events))
+        for event in events:
+            times.append(self.wait(event))
+
     def finish(self) -> None:
         with self._checked("finishing the queue"):
             self.queue.finish()

@@ -175,6 +175,7 @@ class Array:
         if not 0 < self.nbytes <= _SMALL_BYTES or self._engine.refusal:
             return False
         with self._engine.lock:
+            self._engine.note_reading()
             if self._storage.spoiled.ranges or not self._engine.is_idle():
                 return False
             action()

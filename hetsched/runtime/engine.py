@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Device
@@ -24,6 +24,9 @@ from hetsched.runtime.host_memory import HostMemory
 from hetsched.runtime.station import Station
 from hetsched.runtime.tasks import Pin, Retry, Task
 from hetsched.runtime.worker import Worker
+
+if TYPE_CHECKING:
+    from hetsched.runtime.convoy import Convoy
 
 FAILURES_BEFORE_SET_ASIDE = 3
 _FEW = 4
@@ -72,6 +75,10 @@ class Engine:
         """Failed tasks, by the id of their exception."""
         self._failures_in_a_row: dict[str, int] = {}
         self._last_id = 0
+        self.convoy: Convoy | None = None
+        """The only pending task, while tiny launches may still join it."""
+        self.unread_launches = 0
+        """Tiny launches since anyone last waited for a result."""
         self._deferred: list[tuple[Task, Iterable[Task]]] | None = None
         """After an interrupt, new tasks wait here until the running ones have ended."""
         self._changed = threading.Condition(self.lock)
@@ -135,9 +142,21 @@ class Engine:
             return own if own is not None and self._claim(task, own) else None
 
     def register(self, task: Task) -> None:
+        self._close_convoy()
         task.id = self.next_id()
         task.arrival = perf_counter()
         self._pending[task] = None
+
+    def _close_convoy(self) -> None:
+        if (convoy := self.convoy) is not None:
+            self.convoy = None
+            convoy.hurry.set()
+
+    def note_reading(self) -> None:
+        """The caller wants a result, so nothing is to be held back for what may follow."""
+        with self.lock:
+            self.unread_launches = min(self.unread_launches, 0)
+            self._close_convoy()
 
     def next_id(self) -> int:
         self._last_id += 1
@@ -146,10 +165,12 @@ class Engine:
     def is_idle(self, patience: float = 0.0) -> bool:
         """Whether no job is pending, after waiting that long for the last few. Needs the lock."""
         if patience and (pending := self._pending):
+            self._close_convoy()
             # A stream of tiny launches that has fallen behind would never catch up by itself.
-            tiny = next(iter(pending)).tiny and next(reversed(pending)).tiny
-            if tiny or len(pending) <= _FEW:
-                self._await_idle(_CATCH_UP_SECONDS if tiny else patience)
+            if (oldest := next(iter(pending))).tiny and next(reversed(pending)).tiny:
+                self._let_workers_catch_up()
+            elif len(pending) <= _FEW and (left := oldest.arrival + patience - perf_counter()) > 0:
+                self._await_idle(left)
         return not self._pending and not self.refusal and self._deferred is None
 
     def _await_idle(self, seconds: float) -> None:
@@ -367,7 +388,7 @@ class Engine:
         if self.refusal:
             return
         with self.host_memory.lock, self.lock:
-            self._deferred = []
+            self._deferred, self.convoy = [], None
             self.broker.give_up(None)
             if submitting is not None and not submitting.settled:
                 self._pending[submitting] = None
@@ -383,7 +404,7 @@ class Engine:
 
     def _abandon(self, error: Exception) -> None:
         """The policy raised. Fail the waiting jobs with its error rather than hang."""
-        self._deferred = []
+        self._deferred, self.convoy = [], None
         for task in self._pending:
             if task not in self._running and task.failure is None:
                 task.failure = error
@@ -419,6 +440,7 @@ class Engine:
                 f"Waiting for {future.name} inside a submitted function could deadlock, since it "
                 "may need this device. Pass its arrays to submit(), or wait before submitting."
             )
+        self.note_reading()
 
     def call_back(self, function: Callable[[Any], object], argument: object) -> None:
         def call() -> None:
@@ -445,6 +467,7 @@ class Engine:
         on_callback = threading.current_thread() is self._callbacks.thread
         try:
             with self.lock:
+                self.note_reading()
                 last = math.inf if closing else self._last_id
                 self._awaited.append(last)
                 try:

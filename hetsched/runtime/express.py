@@ -18,13 +18,16 @@ from hetsched.kernel.types import Pointer
 from hetsched.opencl.values import LocalMemory
 from hetsched.runtime.arguments import Signature
 from hetsched.runtime.array import Array
+from hetsched.runtime.convoy import UNREAD_BEFORE, Convoy
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.grid import Grid
 from hetsched.runtime.launch import TINY_SECONDS, WATCH_SECONDS, Launch
+from hetsched.runtime.tasks import Task
 
 LAUNCHES_PER_DECISION = 128
 PATIENCE_SECONDS = 2e-3
 """How long a launch waits for a few pending jobs to end, so that it can go the quick way."""
+_RENEWAL_TRIES = 4
 _Ordinary = Callable[[Grid, Sequence[Any]], Launch]
 _new = tuple.__new__  # skips a named tuple's argument parsing
 
@@ -43,6 +46,7 @@ class Express:
         self._grid = launch.grid
         self._work = launch.work
         self._left = LAUNCHES_PER_DECISION
+        self._renewal_tries = _RENEWAL_TRIES
         self._grant = grant
         self._left_out = launch.left_out
         self._station = station = launch.engine.stations[grant.device.id]
@@ -71,95 +75,124 @@ class Express:
         work = self._work_for(args) if signature.steered else self._work
         if work is None or (signature.special and not self._same_local_memory(args)):
             return None
-        adopted: list[Launch] = []
+        adopted: list[Task] = []
         try:
-            return self._launch_if_idle(values, work, args, ordinary, adopted)
+            with engine.lock:
+                return self._launch_if_free(values, work, args, ordinary, adopted)
         except KeyboardInterrupt:
             self._station.driver.finish()
             for task in adopted:
                 engine.interrupt(task)
             raise
 
-    def _launch_if_idle(
+    def _launch_if_free(
         self,
         values: list[Any],
         work: Work,
         args: Sequence[Any],
         ordinary: _Ordinary,
-        adopted: list[Launch],
+        adopted: list[Task],
     ) -> JobFuture | None:
-        engine, signature = self._engine, self._signature
-        with engine.lock:
-            self._left -= 1
-            if (
-                self._left < 0
-                or self.device in engine.set_aside
-                or not engine.is_idle(PATIENCE_SECONDS)
-            ):
-                self._grid.express = None
+        engine, grid, station = self._engine, self._grid, self._station
+        self._left -= 1
+        stands = self._left >= 0 and self.device not in engine.set_aside
+        convoy = engine.convoy
+        if convoy is None or convoy.station is not station or engine.refusal or not stands:
+            convoy = None
+            idle = engine.is_idle(PATIENCE_SECONDS)
+            if not idle or not stands:
+                # Until it is renewed, a lapsed decision keeps launches from piling up.
+                self._renewal_tries -= 1
+                if not (idle and grid.was_tiny and self._renewal_tries > 0):
+                    grid.express = None
                 return None
-            if not engine.broker.may_use(self.device):
-                return None
-            nbytes, uses, written = 0, [], []
-            for i, param, passed in signature.memory:
-                array = args[i]
-                if type(array) is not Array or array.dtype not in passed:
-                    return None
-                storage, region = array._storage, array._region
-                replica = region.replicas.get(self._replica_key)
-                if replica is None or not replica.valid or storage.spoiled.ranges:
-                    return None
-                if region is not storage.whole and _shares_storage(array, args):
-                    return None
-                values[i] = replica.memory
-                nbytes += array.nbytes
-                uses.append(_new(Use, (region.id, array.nbytes, param.written)))
-                if param.written:
-                    written.append((storage, region, replica))
-            if nbytes != work.nbytes:
-                return None
-            for storage, region, replica in written:
-                storage.written_on_device(region, replica)
-            return self._run(values, work, tuple(uses), args, ordinary, adopted)
-
-    def _run(
-        self,
-        values: list[Any],
-        work: Work,
-        uses: tuple[Use, ...],
-        args: Sequence[Any],
-        ordinary: _Ordinary,
-        adopted: list[Launch],
-    ) -> JobFuture | None:
-        engine, driver, grid = self._engine, self._station.driver, self._grid
+        if not engine.broker.may_use(self.device):
+            engine.is_idle(
+                PATIENCE_SECONDS
+            )  # so that its grant is released before the next is asked
+            return None
+        if (uses := self._resident(values, work, args)) is None:
+            return None
         start = perf_counter()
         try:
-            event = driver.launch(
+            event = station.driver.launch(
                 self._kernel, values, grid.global_size, self._local_size, grid.offset
             )
         except DriverError:
             grid.express = None
             return None
-        if (seconds := driver.watch(event, WATCH_SECONDS)) is None:
-            adopted.append(ordinary(grid, args).already_started(self._station, event, start))
+        future = JobFuture._started(engine, work.name, self._grant, self._left_out, start)
+        future._launch = (
+            self._analysis,
+            grid,
+            work,
+            tuple([v for v in values if type(v) is bytes]),
+        )
+        engine.unread_launches += 1
+        if convoy is None and engine.unread_launches > UNREAD_BEFORE:
+            adopted.append(convoy := Convoy(engine, station, work))
+            engine.adopt(convoy)
+            engine.convoy = convoy
+        if convoy is not None:
+            for i, param, _ in self._signature.memory:
+                convoy.hold(args[i], param.written)
+            convoy.members.append((future, event, engine.next_id(), work, uses, self._record))
+        elif (seconds := station.driver.watch(event, WATCH_SECONDS)) is None:
+            adopted.append(ordinary(grid, args).already_started(station, event, start))
             return engine.adopt(adopted[0])
-        end = perf_counter()
+        else:
+            self._record(future, engine.next_id(), work, uses, start, perf_counter(), seconds)
+            future._state = "FINISHED"
+        return future
+
+    def _resident(
+        self, values: list[Any], work: Work, args: Sequence[Any]
+    ) -> tuple[Use, ...] | None:
+        """Put the arrays' buffers in `values` and mark them written, if all are on the device."""
+        nbytes, uses, written = 0, [], []
+        for i, param, passed in self._signature.memory:
+            array = args[i]
+            if type(array) is not Array or array.dtype not in passed:
+                return None
+            storage, region = array._storage, array._region
+            replica = region.replicas.get(self._replica_key)
+            if replica is None or not replica.valid or storage.spoiled.ranges:
+                return None
+            if region is not storage.whole and _shares_storage(array, args):
+                return None
+            values[i] = replica.memory
+            nbytes += array.nbytes
+            uses.append(_new(Use, (region.id, array.nbytes, param.written)))
+            if param.written:
+                written.append((storage, region, replica))
+        if nbytes != work.nbytes:
+            return None
+        for storage, region, replica in written:
+            storage.written_on_device(region, replica)
+        return tuple(uses)
+
+    def _record(
+        self,
+        future: JobFuture,
+        id: int,
+        work: Work,
+        uses: tuple[Use, ...],
+        start: float,
+        end: float,
+        seconds: float,
+    ) -> None:
+        broker = self._engine.broker
         if not 0.0 < seconds <= end - start + 1e-4:
             seconds = 0.0
-        epoch, device = engine.broker.epoch, self._station.device
-        moments = (start - epoch, start - epoch, end - epoch)
+        future._end(end, seconds or end - start)
+        moments = (start - broker.epoch, start - broker.epoch, end - broker.epoch)
         fields = (seconds, 0.0, 0.0, 0, self._predicted, 0, (), uses, self._allowed, "")
-        run = _new(Run, (engine.next_id(), work, device.key, "", *moments, *fields))
+        run = _new(Run, (id, work, self._station.device.key, "", *moments, *fields))
         if 0.0 < seconds < TINY_SECONDS:
-            engine.broker.record(run, self.device)
+            broker.record(run, self.device)
         else:
-            engine.broker.learn(run, self.device)
+            broker.learn(run, self.device)
             self._left -= LAUNCHES_PER_DECISION // 4
-        future = JobFuture._finished(
-            engine, work.name, self._grant, self._left_out, start, end, seconds
-        )
-        future._launch = (self._analysis, grid, work, [v for v in values if type(v) is bytes])
-        return future
 
     def _work_for(self, args: Sequence[Any]) -> Work | None:
         """This launch's work, unless its loops are longer than those that the decision was for."""

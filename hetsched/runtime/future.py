@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 _LAZY_PARTS = {"_condition": threading.Condition, "_waiters": list, "_done_callbacks": list}
+_MAKING_PARTS = threading.RLock()
 
 
 class JobFuture(Future[Any]):
@@ -47,37 +48,40 @@ class JobFuture(Future[Any]):
         self.name = name
 
     @classmethod
-    def _finished(
-        cls,
-        engine: "Engine",
-        name: str,
-        grant: Grant,
-        left_out: dict[str, str],
-        start: float,
-        end: float,
-        seconds: float,
+    def _started(
+        cls, engine: "Engine", name: str, grant: Grant, left_out: dict[str, str], start: float
     ) -> "JobFuture":
-        """The Future of a launch that has already run. It has no lock until one is needed."""
+        """The Future of a tiny launch. It has no lock until one is needed."""
         future = cls.__new__(cls)
         future.__dict__ = {
-            "_state": "FINISHED",
+            "_state": "RUNNING",
             "_engine": engine,
             "_grant": grant,
             "_left_out": left_out,
             "name": name,
             "device": grant.device,
             "started": start,
-            "ended": end,
-            "kernel_seconds": seconds or end - start,
-            "transfer_seconds": 0.0,
-            "build_seconds": 0.0,
         }
         return future
+
+    def _end(self, end: float, seconds: float) -> None:
+        self.ended, self.kernel_seconds = end, seconds
+        self.transfer_seconds = self.build_seconds = 0.0
+
+    def _succeed(self) -> None:
+        """Whoever waits or adds a callback makes the lock first, so without one nobody has."""
+        with _MAKING_PARTS:
+            if "_condition" not in self.__dict__:
+                self._state = "FINISHED"
+                return
+        self.set_result(None)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _LAZY_PARTS:
             raise missing_attribute("A job", name)
-        return self.__dict__.setdefault(name, _LAZY_PARTS[name]())
+        part = _LAZY_PARTS[name]()
+        with _MAKING_PARTS:
+            return self.__dict__.setdefault(name, part)
 
     @property
     def seconds(self) -> float | None:
@@ -107,6 +111,8 @@ class JobFuture(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         if self._state == "FINISHED" and self._exception is None:
+            if self._engine.unread_launches > 0:
+                self._engine.unread_launches = 0
             return self._result
         self.exception(timeout)
         return super().result(timeout)

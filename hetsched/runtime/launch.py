@@ -279,7 +279,8 @@ class Launch(Task):
         self.note_run(
             grant, self.work, end, (seconds if sound else 0.0, transfer, build), station.moved
         )
-        self.grid.was_tiny = seconds < TINY_SECONDS
+        # One reading that a busy machine has stretched does not change it.
+        self.grid.was_tiny = seconds < TINY_SECONDS * (20 if self.grid.was_tiny else 1)
         if not sound:
             self.future.kernel_seconds = wall
         elif self.when_tiny is not None and seconds < TINY_SECONDS and grant.costs and way is self:

@@ -37,6 +37,8 @@ from hetsched.variants.plans import Plan
 from hetsched.variants.printing import tidy
 
 _POISON = 0x5B
+_FINEST = 1.2
+"""Sizes that are closer than this are not bisected."""
 
 
 @dataclass(frozen=True)
@@ -212,12 +214,16 @@ def tune_range(
         gaps = [
             (b / a, a)
             for a, b in itertools.pairwise(ordered)
-            if b >= 4 * a and _variants(found[a]) != _variants(found[b])
+            if b >= max(_FINEST * a, a + 2 * low) and _variants(found[a]) != _variants(found[b])
         ]
         if not gaps:
             break
         ratio, start = max(gaps)
-        middle = start << int(math.log2(ratio)) // 2
+        if ratio >= 4:
+            middle = start << int(math.log2(ratio)) // 2
+        else:  # a multiple of as large a power of two as possible, so that forms stay legal
+            unit = low << int(math.log2(max(start * (ratio - 1) / 2 / low, 1)))
+            middle = (start // unit + 1) * unit
         found[middle] = tuner_at(middle).tune(0.0, step)
     return {
         id: _changes((n, found[n].devices[id].variant) for n in sorted(found))

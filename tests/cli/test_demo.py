@@ -31,7 +31,7 @@ def test_the_docs_examples_run_and_their_links_lead_somewhere(page):
     text = page.read_text()
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         assert python(example).stdout
-    for target in re.findall(r"\]\(([\w./-]+)", text):
+    for target in re.findall(r"\]\((?!https:)([\w./-]+)", text):
         assert (page.parent / target).exists()
 
 

@@ -1,5 +1,6 @@
 import concurrent.futures
 import gc
+import random
 import threading
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from support import KERNELS
 
 import hetsched
+from hetsched.errors import DriverError
 from hetsched.history.summary import open_history
-from hetsched.runtime import express, launch, program
+from hetsched.opencl.driver import Driver
+from hetsched.runtime import convoy, express, launch, program
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +31,67 @@ def test_tiny_launches_are_whole_futures_and_all_are_recorded(open_runtime):
     with open_runtime() as rt:
         bump, a = rt.program(KERNELS).bump, rt.zeros(4, np.uint32)
         warm(bump, (4,), None, a, device=rt.devices[0])
-        jobs = [bump((4,), None, a, device=rt.devices[0]) for _ in range(500)]
-        assert sum("_condition" not in vars(job) for job in jobs) > 400
+        jobs = []
+        for i in range(500):
+            jobs.append(bump((4,), None, a, device=rt.devices[0]))
+            if i < 250:
+                jobs[-1].result()
+        assert sum("_condition" not in vars(job) for job in jobs[:250]) > 200
         assert len(concurrent.futures.wait(jobs).done) == 500 and a.get()[0] == 504
         called = []
         jobs[0].add_done_callback(called.append)
         assert called == jobs[:1] and not jobs[0].cancel() and jobs[0].exception() is None
-        assert jobs[0].seconds > 0 and jobs[0].reason.startswith(rt.devices[0].id)
+        assert all(job.seconds > 0 and job.reason.startswith(rt.devices[0].id) for job in jobs)
     assert sum(shape.runs for shape in open_history().shapes()) == 504
+
+
+def in_convoy(rt, launch):
+    """Launch until three have joined one convoy, and return all the jobs."""
+    jobs = []
+    while rt._engine.convoy is None or len(rt._engine.convoy.members) < 3:
+        jobs.append(launch())
+        assert len(jobs) < 5000
+    return jobs
+
+
+def test_unread_launches_are_ordered_with_all_that_follows(rt, prog, monkeypatch, seed):
+    monkeypatch.setattr(convoy, "GATHER_SECONDS", 1000)
+    monkeypatch.setattr(convoy, "_PAUSE_LAUNCHES", 0)
+    rng, a, b, count = random.Random(seed), rt.zeros(4, np.uint32), rt.zeros(4, np.uint32), 0
+    here, there = rt.devices
+    for _ in range(40):
+        jobs = in_convoy(rt, lambda: prog.bump((4,), None, a, device=here))
+        count += len(jobs)
+        assert jobs[-1].running() and not jobs[-1].cancel()
+        if (way := rng.randrange(5)) < 2:
+            prog.copy((4,), None, b, a, device=(here, there)[way])
+            jobs.append(prog.bump((4,), None, a, device=there))
+            assert b.get()[0] == count
+            count += 1
+        elif way == 2:
+            a.fill(count := 7)
+        elif way == 3:
+            rt.wait()
+            assert all(job.done() for job in jobs)
+        else:
+            jobs[-1].result()
+        assert a.get()[0] == count
+
+
+def test_a_failure_among_unread_launches_reaches_the_later_ones(rt, prog, monkeypatch):
+    def fail(driver, events, times):
+        driver.finish()
+        times.append(1e-6)
+        raise DriverError("it broke", driver.device.id, job_specific=True)
+
+    monkeypatch.setattr(convoy, "GATHER_SECONDS", 1000)
+    a = rt.zeros(4, np.uint32)
+    *_, first, second, third = in_convoy(rt, lambda: prog.bump((4,), None, a, device=rt.devices[0]))
+    monkeypatch.setattr(Driver, "wait_for_all", fail)
+    assert first.exception() is None and "it broke" in str(second.exception())
+    assert third.exception() is second.exception()
+    with pytest.raises(hetsched.DependencyError, match="it broke"):
+        a.get()
 
 
 def test_a_launch_that_turns_out_long_is_left_to_a_worker(rt, prog):

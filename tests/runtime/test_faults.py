@@ -4,7 +4,7 @@ import gc
 import itertools
 import sqlite3
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pyopencl as cl
@@ -12,7 +12,7 @@ import pytest
 from support import KERNELS, PATIENCE
 
 import hetsched
-from hetsched.errors import DriverError
+from hetsched.errors import DriverError, HistoryError
 from hetsched.history.store import Store
 from hetsched.opencl import raw
 from hetsched.opencl.driver import Driver
@@ -91,8 +91,18 @@ def test_each_database_call_fails_in_turn(open_runtime, home, monkeypatch):
     monkeypatch.setattr(
         sqlite3, "connect", fuse.wrap(lambda *a, **k: connect(*a, factory=faulty, **k))
     )
-    for at in itertools.count():
+    for at in itertools.count():  # making the tables
         Store(home).path.unlink(missing_ok=True)
+        fuse.arm(at)
+        with suppress(HistoryError):
+            Store(home).add([])
+        blown, fuse.at = fuse.blown, None
+        assert Store(home).add([]) == 0
+        if not blown:
+            break
+    empty = Store(home).path.read_bytes()
+    for at in itertools.count():
+        Store(home).path.write_bytes(empty)
         fuse.arm(at)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
