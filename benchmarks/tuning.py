@@ -67,7 +67,10 @@ def matmul(*runtimes):
 
 
 def suite(*runtimes):
-    """Each kernel's first launch, on the device where its application is faster."""
+    """Each kernel's first launch, on the device where its application is faster.
+
+    The budget is one device's share of the default.
+    """
     gains = []
     for case in make_cases():
         firsts = {}
@@ -84,7 +87,7 @@ def suite(*runtimes):
             totals[device] = sum(job.kernel_seconds for job in watcher.jobs)
         device = min(totals, key=totals.get)
         for name, (program, call) in firsts.items():
-            ratio, variant = gain(runtimes, program, name, call, device, 8)
+            ratio, variant = gain(runtimes, program, name, call, device, 15)
             gains.append(ratio)
             report(f"{case.name} {name} on {device.id}: {variant}"[:66], ratio)
     report(
@@ -111,7 +114,7 @@ def shapes(rt, untuned):
     for width in (3, 6, 12, 24, 48, 200, 1000, 5000):
         times = interleaved(
             {k: partial(seconds, k, call(width), device) for k in (kernel, plain.sums, plain.wide)},
-            9,
+            101,
         )
         ratios.append(times[kernel] / min(times[plain.sums], times[plain.wide]))
         report(

@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +46,7 @@ class Coordinator:
         self._run_ids = itertools.count(1)
         self._competing: dict[Client, None] = {}
         self._arities: dict[str, tuple[int, int]] = {}
+        self._unrecorded: deque[tuple[Ticket, protocol.Report, Work, float]] = deque()
 
     def join(self, client: Client) -> None:
         client.devices = dict(self._own)
@@ -224,21 +227,27 @@ class Coordinator:
     def _release(self, ticket: Ticket, reports: Sequence[protocol.Report]) -> None:
         if ticket.request.running and not ticket.device:
             ticket.device, ticket.started = ticket.options[0].device, ticket.arrival
-        work = ticket.work
+        work, now = ticket.work, perf_counter()
         for position, report in enumerate(reports if ticket.device else ()):
             if report.work is not None:
                 self._check(work := report.work.as_work())
-            run = self._run(ticket, report, work)
             # A stream of tiny launches teaches nothing after its first.
             if position and 0 < report.seconds < _TEACHES_SECONDS:
-                self.broker.recorder.record(run)
+                self._unrecorded.append((ticket, report, work, now))
             else:
-                self.broker.learn(run, ticket.device)
+                self.record()
+                self.broker.learn(self._run(ticket, report, work, now), ticket.device)
             self.finished += 1
         self._end(ticket)
 
-    def _run(self, ticket: Ticket, r: protocol.Report, work: Work) -> Run:
-        client, id, now = ticket.client, next(self._run_ids), perf_counter()
+    def record(self, most: float = math.inf) -> bool:
+        """Store runs that were put off so that no grant waits for them. True if more are left."""
+        for _ in range(int(min(most, len(self._unrecorded)))):
+            self.broker.recorder.record(self._run(*self._unrecorded.popleft()))
+        return bool(self._unrecorded)
+
+    def _run(self, ticket: Ticket, r: protocol.Report, work: Work, now: float) -> Run:
+        client, id = ticket.client, next(self._run_ids)
         end = max(now - r.ago - self.broker.epoch, 0.0)
         start = max(end - (r.held or now - ticket.started), 0.0)
         arrival = max(

@@ -28,6 +28,7 @@ STATUS_COST = 200
 """A status counts as so many messages."""
 SILENT_SECONDS = 5.0
 """For the hello, and for the rest of a message that has begun."""
+_RUNS_AT_ONCE = 16
 _PATROL_SECONDS = 0.25
 _READ_BYTES = 1 << 14
 
@@ -109,8 +110,9 @@ class Server:
                 patrol_at = now + _PATROL_SECONDS
             coordinator.decide()
             wait = min(coordinator.scheduler.wake_at or patrol_at, patrol_at) - now
-            for key, _ in self._selector.select(wait):
+            for key, _ in self._selector.select(0 if coordinator.record(_RUNS_AT_ONCE) else wait):
                 key.data()
+        coordinator.record()
 
     def _patrol(self, now: float) -> None:
         for peer in list(self._peers):
