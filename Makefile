@@ -18,7 +18,7 @@ test: setup .venv/tools
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 bench: setup .venv/tools
-	$(BIN)/python benchmarks/run_all.py
+	$(BIN)/python benchmarks/run_all.py $(WITH)
 
 setup: .venv/installed second-runtime
 

@@ -1,32 +1,63 @@
-"""Run every benchmark that needs no outside data, each in its own process."""
+"""Run the benchmarks, each in its own process: run_all.py [--data FOLDER] [--kernels FOLDER...]
 
+Those that need outside files or Devito are left out without them. See docs/benchmarks.md.
+"""
+
+import argparse
+import importlib.util
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from common import BED
 
-subprocess.run([sys.executable, "-m", "hetsched", "devices"], check=True)
-for script, *args in (
-    ["makespan.py"],
-    ["makespan.py", "--unpinned"],
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", type=Path, help="The folder with the public tables.")
+parser.add_argument("--kernels", type=Path, nargs="+", help="Rodinia's folder, then any others.")
+options = parser.parse_args()
+
+commands = [
+    ["start_up.py"],
     ["launch_cost.py"],
     ["launch_cost.py", BED],
+    ["makespan.py"],
+    ["makespan.py", "--unpinned"],
     ["scaling.py"],
     ["prediction.py"],
     ["replay_fidelity.py"],
     ["first_prediction.py"],
+    ["processes.py"],
+    ["programs.py"],
+    ["daemon_cost.py"],
+    ["daemon_cost.py", "--crowd"],
+    ["cluster.py"],
     ["applications.py"],
     ["application_queues.py"],
     ["application_prediction.py"],
     ["tuning.py", "matmul"],
     ["tuning.py", "suite"],
     ["tuning.py", "shapes"],
-    ["search.py"],
-    ["processes.py"],
-    ["programs.py"],
-    ["daemon_cost.py"],
-    ["daemon_cost.py", "--crowd"],
-):
-    print(f"\n$ python benchmarks/{script}", *args, flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name(script), *args], check=True)
+    ["streams.py"],
+    ["loops.py"],
+    ["stencils.py", "eight"],
+]
+if importlib.util.find_spec("devito"):
+    commands.append(["stencils.py", "devito"])
+if data := options.data:
+    commands.append(["replay_table.py", data / "cpu_gpu_runs.csv"])
+    commands.append(["fleet.py", data / "cpu_gpu_runs.csv"])
+    commands.append(["gpu_model.py", data / "gpu_kernel_times.csv"])
+if kernels := options.kernels:
+    commands.append(["front_end.py", *kernels])
+if data and kernels:
+    commands.append(["registers.py", data / "rodinia_registers.csv", kernels[0]])
+commands.append(["search.py"])
+
+subprocess.run([sys.executable, "-m", "hetsched", "devices"], check=True)
+failed = []
+for script, *args in commands:
+    print(f"\n{time.strftime('%X')} $ python benchmarks/{script}", *args, flush=True)
+    if subprocess.run([sys.executable, Path(__file__).with_name(script), *args]).returncode:
+        failed.append(script)
+sys.exit(f"These failed: {', '.join(failed)}." if failed else 0)
