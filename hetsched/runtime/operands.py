@@ -94,7 +94,7 @@ class Borrowed:
         if self.lo >= other.hi or other.lo >= self.hi:
             return False
         try:
-            return bool(np.shares_memory(self.array, other.array, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+            return bool(np.shares_memory(self.array, other.array, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type, unused-ignore]
         except np.exceptions.TooHardError:
             return True
 
