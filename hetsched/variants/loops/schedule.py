@@ -189,12 +189,13 @@ def _split(loop: Loop, hosts: tuple[Loop, ...]) -> list[Loop]:
     shared = {access.variable for access in shared_accesses(loop)}
     pieces, start = [], 0
     for cut in range(1, len(loop.body) + 1):
-        head, tail = accesses_of(loop.body[:cut]), accesses_of(loop.body[cut:])
+        # The last cut has cleared all before it.
+        head, tail = accesses_of(loop.body[start:cut]), accesses_of(loop.body[cut:])
         crossing = {a.variable for a in head} & {a.variable for a in tail}
         if not crossing & set(loop.own) and not dependence(
             loop, [access for access in tail if access.variable in shared], head, hosts
         ):
-            used = {access.variable for access in accesses_of(loop.body[start:cut])}
+            used = {access.variable for access in head}
             pieces.append(
                 replace(loop, body=loop.body[start:cut], own=[v for v in loop.own if v in used])
             )
