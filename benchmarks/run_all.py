@@ -1,4 +1,4 @@
-"""Run the benchmarks, each in its own process: run_all.py [--data FOLDER] [--kernels FOLDER...]
+"""Run the benchmarks, each in its own process.
 
 Those that need outside files or Devito are left out without them. See docs/benchmarks.md.
 """
@@ -15,6 +15,7 @@ from common import BED
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, help="The folder with the public tables.")
 parser.add_argument("--kernels", type=Path, nargs="+", help="Rodinia's folder, then any others.")
+parser.add_argument("--picture", type=Path, help="Where to write the README's Gantt chart.")
 options = parser.parse_args()
 
 commands = [
@@ -33,7 +34,7 @@ commands = [
     ["daemon_cost.py", "--crowd"],
     ["cluster.py"],
     ["applications.py"],
-    ["application_queues.py"],
+    ["application_queues.py", *filter(None, [options.picture])],
     ["application_prediction.py"],
     ["tuning.py", "matmul"],
     ["tuning.py", "suite"],
