@@ -45,7 +45,7 @@ class Replica:
 
     def release(self) -> None:
         """Give the memory back now, even if a traceback still refers to this."""
-        nbytes, self.nbytes = self.nbytes, 0
+        nbytes, self.nbytes = getattr(self, "nbytes", 0), 0  # Ctrl-C may cut __init__ short
         if nbytes:
             del self.memory
             self.station.freed.append(nbytes)
