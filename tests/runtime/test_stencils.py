@@ -81,7 +81,8 @@ def test_every_form_of_random_stencils_equals_numpy(open_runtime, rank, boundary
             if form in ("plain", "march", "ghost"):
                 name = builds.setdefault(form, name)
             else:
-                name = name.partition("vector=")[0] + "vector=8"
+                width = builds.setdefault("vector", name.partition("vector=")[2])
+                name = name.partition("vector=")[0] + f"vector={width}"
             if name in names:
                 arrays = {key: array.copy() for key, array in start.items()}
                 stencil(**arrays, alpha=0.75, steps=steps, device=device, variant=name).result()

@@ -121,6 +121,7 @@ def test_generated_kernels_give_the_same_bits_when_coarsened(open_runtime, seed)
 
 def test_the_suites_kernels_give_the_same_bits_when_coarsened(open_runtime):
     rt, equal = open_runtime(), {}
+    as_written = "-cl-opt-disable"  # Intel's optimiser rounds the two differently under AVX-512.
 
     def compare(launch):
         if launch.kernel in equal:
@@ -132,8 +133,8 @@ def test_the_suites_kernels_give_the_same_bits_when_coarsened(open_runtime):
         coarse = hetsched.coarsen(launch.source, launch.kernel, 2, dim, options=launch.options)
         outputs = []
         for program, sizes in (
-            (rt.program(*launch[:2]), launch[3:5]),
-            (rt.program(coarse), halved),
+            (rt.program(launch.source, f"{launch.options} {as_written}"), launch[3:5]),
+            (rt.program(coarse, as_written), halved),
         ):
             args = [a.get() if isinstance(a, hetsched.Array) else a for a in launch.args]
             for array, earlier in zip(args, outputs[0][0] if outputs else (), strict=False):
