@@ -183,7 +183,8 @@ class Dispatcher:
         slot = self._slots[grant.device.id]
         future.worker, future.reason = slot.worker.address, f"{grant.reason()}."
         cost = grant.costs[slot.device.id]
-        seconds = cost.seconds if cost.kernel_samples and not job.deaths else math.inf
+        known = cost.samples or cost.prediction.high < max(3 * cost.seconds, self._lead)
+        seconds = cost.seconds if known and cost.kernel_samples and not job.deaths else math.inf
         small = len(job.payload) < SMALL_BYTES and self._knowledge.returns_little(job.work)
         if seconds == math.inf or job.inputs or not small:
             self._send_packed(slot)

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -27,6 +28,7 @@ _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
 _SPIKE = 4.0
 _MODEL_RATIO_SIGMA = 0.7
+_LABEL_SIGMA = 0.5
 _UNKNOWN_SIGMA = 2.0
 _SHORTEST, _LONGEST = 1e-12, 1e9
 _UNKNOWN_SECONDS_PER_ITEM = 5e-9
@@ -270,6 +272,8 @@ class Predictor:
                 near = min(list(own.series)[-16:], key=lambda seen: distance(seen, work))
                 there, sigma_there, _ = curve.estimate(near)
                 sigma = math.hypot(sigma, sigma_there, 0.2 + 0.12 * distance(near, work))
+                if work.label != near.label and work.items == near.items:
+                    sigma = math.hypot(sigma, _ratio_spread(own, curve, usual))
                 ratio = own.series[near].seconds / there * usual(work) / usual(near)
                 estimates.append((seconds * ratio, sigma, "its speed ratio at another size"))
         if estimates:
@@ -300,6 +304,17 @@ class Predictor:
         if key != self._reference:
             seconds *= self._speed_ratio(key, self._reference or key)(work)
         return _bounded(seconds), _UNKNOWN_SIGMA, "no history"
+
+
+def _ratio_spread(here: _Curve, there: _Curve, usual: SpeedRatio) -> float:
+    """The sigma of two devices' log speed ratio, over the work that both have run."""
+    logs = [
+        math.log(here.series[work].seconds / there.series[work].seconds / usual(work))
+        for work in islice(reversed(here.series), 16)
+        if work in there.series
+    ]
+    mean = sum(logs) / max(len(logs), 1)
+    return math.sqrt((_LABEL_SIGMA**2 + sum((x - mean) ** 2 for x in logs)) / max(len(logs), 1))
 
 
 def _bounded(seconds: float) -> float:

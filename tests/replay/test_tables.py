@@ -130,3 +130,14 @@ def test_the_schedule_has_each_job_once_and_no_formula(table, tmp_path):
     assert sorted(row["kernel"] for row in rows) == ["'=1+1", "k1", "k2", "k3", "k4"]
     assert max(float(row["end"]) for row in rows) == 1.0
     assert "also an input" in cli("replay", path, "--schedule", path, status=2).stderr
+
+
+def test_inputs_of_one_size_are_each_tried_where_the_others_were_slow(table):
+    rows = [
+        f"f,1,a,cpu,0.02,in{i}\nf,1,b,cpu,{slow},in{i}\n"
+        for i, slow in enumerate([0.2, 0.2, 0.2, 0.2, 0.02, 0.02, 0.02, 0.02])
+    ]
+    path = table(HEADER.replace("\n", ",input\n") + "".join(rows))
+    for seed in range(4):
+        result = replay(path, policies="throughput", batch=100, batches=10, seed=seed)
+        assert result["throughput"].ratio_to_bound < 1.2

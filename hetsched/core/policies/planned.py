@@ -50,6 +50,11 @@ class _Lane:
             self.seconds -= gone.seconds * gone.count
         return bool(self.shares)
 
+    def worth(self) -> float:
+        """The least share of its speed elsewhere that a planned job keeps here."""
+        kept = (s.group.seconds[s.group.best] / s.seconds for s in self.shares if s.seconds)
+        return min(kept, default=1.0)
+
     def offer(self, group: Group) -> tuple[float, Device]:
         """The group's least expected time in this lane, and the device that gives it."""
         least, best = math.inf, self.devices[0]
@@ -188,7 +193,8 @@ class PlannedPolicy(Policy):
             )
             lane.seconds = sum(share.seconds * share.count for share in lane.shares)
             lane.unused = not entries
-        self._trials.survey(groups, max(map(self._end, self._lanes)))
+        worth = {device.id: lane.worth() for lane in self._lanes for device in lane.devices}
+        self._trials.survey(groups, max(map(self._end, self._lanes)), worth)
         self._unplanned.clear()
         self._age = 0
         self._lifetime = 1 + max(self._waiting // REPLAN_SHARE, self._least_lifetime)

@@ -7,7 +7,7 @@ against the time that the kernel has taken, or is about to take, elsewhere.
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hetsched.core.jobs import Group
 from hetsched.core.policy import Choice, View
@@ -28,6 +28,15 @@ def expected_seconds(cost: Cost) -> float:
         return cost.seconds
     sigma = math.log(cost.prediction.high / cost.prediction.seconds) / _Z90
     return cost.seconds * math.exp(sigma * sigma / 2)
+
+
+def _labelled_alike(groups: Sequence[Group]) -> list[Group]:
+    """Those that only a label tells from another, so that each may be quite other work."""
+    sizes: dict[tuple[str, float], list[Group]] = {}
+    for group in groups:
+        if (work := group.demand.work).label:
+            sizes.setdefault((work.kernel, work.items), []).append(group)
+    return [group for alike in sizes.values() if len(alike) > 1 for group in alike]
 
 
 class Trials:
@@ -65,8 +74,11 @@ class Trials:
                     return Choice(group.first, device, _WHY)
         return None
 
-    def survey(self, groups: Sequence[Group], span: float) -> None:
-        """List the trials worth making among `groups`, which are planned to take `span`."""
+    def survey(self, groups: Sequence[Group], span: float, worth: Mapping[str, float]) -> None:
+        """List the trials worth making among `groups`, which are planned to take `span`.
+
+        A second of a device does `worth[id]` seconds of the planned work that suits it least.
+        """
         ahead: dict[str, float] = {}
         cheapest: dict[tuple[str, str], Group] = {}
         for group in groups:
@@ -85,6 +97,10 @@ class Trials:
             in_time = not self._view.sizes or cost.seconds < span / 2 or not cost.kernel_samples
             if in_time and self._affordable(group, id, loss, others):
                 self._candidates.setdefault(id, []).append(group)
+        for group in _labelled_alike(groups):
+            for id in group.costs:
+                if self._label_affordable(group, id, span, worth[id]):
+                    self._candidates.setdefault(id, []).append(group)
 
     def next(self, free: Sequence[Device]) -> Choice | None:
         """The next of the listed trials that a free device can make."""
@@ -110,3 +126,14 @@ class Trials:
             stake = max(stake, best.samples * best.seconds) + ahead
         patience = min(2.0 * (1 + cost.kernel_samples) ** 2, _MAX_PATIENCE)
         return bool(best.kernel_samples) and stake > patience * max(loss, 0.1 * cost.seconds)
+
+    def _label_affordable(self, group: Group, device: str, span: float, worth: float) -> bool:
+        """A label pays for its own first run on a device that has run the kernel's others."""
+        cost, best = group.costs[device], group.costs[group.best]
+        fits = cost.prediction.high < span
+        if cost.samples or not (cost.kernel_samples and best.samples):
+            return False
+        # A trial that surely fits in the plan displaces only the least suited work.
+        loss = expected_seconds(cost) * (worth if fits else 1.0) - best.seconds
+        stake = (best.samples + len(group.jobs) - 1) * best.seconds
+        return (fits or not self._view.sizes) and stake > 2.0 * loss
