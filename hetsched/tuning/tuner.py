@@ -1,6 +1,7 @@
 """One search of one space on one device, within a budget."""
 
 import math
+import operator
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
@@ -17,7 +18,9 @@ MARGIN = 1.04
 _MODEL_SHARE = 0.12
 _SEARCH_SHARE = 0.9
 _FINALISTS = 3
-_FINAL_ROUNDS = 5
+_FINAL_ROUNDS = 11
+_CHEAP_SHARE = 0.05
+"""Of the time for the final rounds. An original that takes less is always in them."""
 _COMPILE_SECONDS = 3.0
 """PoCL compiles again at a launch with a new local size."""
 _LEAST_PATIENCE = 10.0
@@ -114,23 +117,23 @@ class Tuner:
         least, forms = self.results[self.best].seconds, set(self._space.forms)
         close = [f for f, m in self.results.items() if f in forms and 0 < m.seconds < 1.6 * least]
         close.sort(key=lambda form: self.results[form].seconds)
-        finalists = list(
-            dict.fromkeys(close[:_FINALISTS] + [self._original] * (self._original in close))
-        )
+        # The original was timed first, in a cold process, and may only seem to be far behind.
+        cheap = self.results[self._original].seconds < _CHEAP_SHARE * seconds
+        again = [self._original] if cheap or self._original in close else []
+        finalists = list(dict.fromkeys(close[:_FINALISTS] + again))
         times: dict[Form, list[float]] = {form: [] for form in finalists}
         deadline = perf_counter() + seconds
         for round in range(_FINAL_ROUNDS if len(finalists) > 1 else 0):
             if round and perf_counter() > deadline:
                 break
             for form in list(times):
-                result = self._measure(
-                    self._space.candidate(form), _LEAST_PATIENCE + 3 * least, math.inf
-                )
+                patience = _LEAST_PATIENCE + 3 * self.results[form].seconds
+                result = self._measure(self._space.candidate(form), patience, math.inf)
                 times[form].append(result.seconds)
                 if result.status != "ok" and form != self._original:
                     self._note(form, result)
                     del times[form]
-        medians = {form: statistics.median(own) for form, own in times.items() if own and all(own)}
+        medians = _paired_medians({form: own for form, own in times.items() if own and all(own)})
         # The others' times are from another moment, and must not win by it.
         shift = max(min(medians.values(), default=least) / least, 1.0)
         for form in (f for f in close if f not in finalists):
@@ -140,3 +143,12 @@ class Tuner:
             )
         for form, median in medians.items():
             self._note(form, Measurement("ok", median))
+
+
+def _paired_medians(times: Mapping[Form, list[float]]) -> dict[Form, float]:
+    """Each round's own pace is divided out, since a machine's speed drifts between rounds."""
+    paces = [statistics.geometric_mean(round) for round in zip(*times.values(), strict=True)]
+    return {
+        form: statistics.median(paces) * statistics.median(map(operator.truediv, own, paces))
+        for form, own in times.items()
+    }

@@ -1,4 +1,6 @@
+import itertools
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,8 +9,10 @@ from support import cli
 import hetsched
 from hetsched.core.values import Work
 from hetsched.history.tunings import Trial
+from hetsched.tuning.bench import Measurement
 from hetsched.tuning.search import Search
 from hetsched.tuning.selection import Selector
+from hetsched.tuning.tuner import Tuner
 from hetsched.variants.forms import Form, Shape
 
 # MODE 0 wastes time, and 1 is right. The rest answer wrongly, crash, never end, and do not build.
@@ -152,6 +156,23 @@ def test_selection_interpolates_between_shapes_and_respects_divisibility():
         Form(),
         Form(),
     ]
+
+
+def test_a_slow_start_does_not_hand_the_win_to_a_slower_variant():
+    forms, calls = [Form(), Form(local=(16,)), Form(local=(64,))], itertools.count()
+    space = SimpleNamespace(
+        forms=forms,
+        coordinates=lambda form: [forms.index(form)],
+        candidate=forms.index,
+        predicted_seconds=lambda _: None,
+    )
+
+    def measure(which, *_):
+        return Measurement("ok", [1e-3, 1.3e-3, 1.4e-3][which] * (3 if next(calls) < 2 else 1))
+
+    tuner = Tuner(space, measure, {}, lambda *_: None)
+    tuner.run(10)
+    assert tuner.best == Form()
 
 
 def test_the_search_finds_the_bottom_of_a_bowl_early():
