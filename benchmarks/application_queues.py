@@ -1,7 +1,11 @@
-"""Five shuffled queues of 48 whole applications under each policy: [PICTURE.svg]"""
+"""Five shuffled queues of 48 whole applications under each policy: [PICTURE.svg]
+
+Each queue is an experiment of its own, so that its bound comes from times taken just before it.
+"""
 
 import sys
 from pathlib import Path
+from statistics import median
 
 from common import BED, REPEATS, report
 from picture import picture
@@ -10,13 +14,28 @@ from hetsched.suite.cases import make_cases
 from hetsched.suite.experiment import BASELINES, run_experiment
 
 runs = [("throughput", "warm"), ("throughput", "cold"), *((policy, "warm") for policy in BASELINES)]
-result = run_experiment(BED, make_cases(), runs, str, length=48, queues=REPEATS)
-assert not result.wrong, result.wrong
-warm, cold = result.trials[:2]
-report(f"warm / bound ({result.bounds[0]:.2f} s)", result.ratio(warm), 1.12)
+cases = make_cases()
+results = [run_experiment(BED, cases, runs, str, length=48, seed=i) for i in range(REPEATS)]
+assert not any(result.wrong for result in results)
+results.sort(key=lambda result: result.ratio(result.trials[0]))
+middle = results[REPEATS // 2]
+warm, cold = 0, 1
+
+
+def saving(trial, baseline):
+    return median(result.saving(result.trials[trial], baseline) for result in results)
+
+
+print("each queue / its bound:", [round(r.ratio(r.trials[warm]), 2) for r in results])
+report(f"warm / bound ({middle.bounds[0]:.2f} s)", middle.ratio(middle.trials[warm]), 1.12)
+busy = (
+    sum(job.end - job.start for job in r.trials[warm].first) / r.trials[warm].makespans[0]
+    for r in results
+)
+report("  the devices are busy for", 100 * median(busy) / len(middle.devices), unit="%")
 for baseline in BASELINES:
-    report(f"  saving against {baseline}", 100 * result.saving(warm, baseline), unit="%")
-report("cold / bound", result.ratio(cold))
-report("cold / fastest-only", 1 - result.saving(cold, "fastest-only"), 1.05)
+    report(f"  saving against {baseline}", 100 * saving(warm, baseline), unit="%")
+report("cold / bound", median(result.ratio(result.trials[cold]) for result in results))
+report("cold / fastest-only", 1 - saving(cold, "fastest-only"), 1.05)
 for path in sys.argv[1:]:
-    Path(path).write_text(picture(result, [*BASELINES, "throughput"]))
+    Path(path).write_text(picture(middle, [*BASELINES, "throughput"]))

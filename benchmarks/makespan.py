@@ -18,11 +18,13 @@ from hetsched.core.bound import lp_bound
 
 cases = make_cases()
 batch = shuffled_batch(cases, 120)
+busy = {}
 
 
 def seconds(rt, device=None):
     outcome = run_batch(rt, batch, device)
     assert not outcome.wrong, outcome.wrong
+    busy.setdefault(rt, []).append(sum(job.seconds for job in outcome.jobs) / outcome.seconds)
     return outcome.seconds
 
 
@@ -61,6 +63,8 @@ def pinned(home):
         rt.close()
     print(f"{len(batch)} launches on {BED}; the bound is {times['bound']:.3f} s")
     report("throughput, warm / bound", times["throughput"] / times["bound"], 1.15)
+    share = statistics.median(busy[runtimes["throughput"]]) / len(rt.devices)
+    report("  the devices are in launches for", 100 * share, unit="%")
     report("throughput, cold / bound", times["cold"] / times["bound"])
     for policy in policies[1:]:
         report(f"{policy}, warm / bound", times[policy] / times["bound"])

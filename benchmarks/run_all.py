@@ -19,6 +19,7 @@ parser.add_argument("--picture", type=Path, help="Where to write the README's Ga
 options = parser.parse_args()
 
 commands = [
+    ["noise.py"],
     ["start_up.py"],
     ["launch_cost.py"],
     ["launch_cost.py", BED],
