@@ -3,7 +3,7 @@
 import warnings
 from functools import partial
 
-from common import BED, interleaved, report, scratch_home, timed
+from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home, timed
 
 import hetsched
 from hetsched.opencl import cores
@@ -29,7 +29,8 @@ with scratch_home() as home, hetsched.Runtime(BED, home=home) as rt:
         forms = {
             device: partial(plain_seconds, case, plain, device) for device, plain in plains.items()
         }
-        times = interleaved(forms | {"hetsched": partial(timed, partial(case.run, rt))})
+        forms["hetsched"] = partial(timed, partial(case.run, rt))
+        times = interleaved(forms, CLOSE_REPEATS)
         own, best = times.pop("hetsched"), min(times, key=times.get)
         report(
             f"{case.name} / plain PyOpenCL on {best.id} ({times[best] * 1e3:.0f} ms)",

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import statistics
 import tempfile
 from time import perf_counter
@@ -11,6 +12,8 @@ from hetsched.daemon.address import Address
 from hetsched.home import host_folder
 
 REPEATS = 5
+CLOSE_REPEATS = 15
+"""Where the sides differ by less than a shared machine's noise."""
 BED = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
 """Two CPU runtimes on a core each stand in for a CPU and a GPU, unless devices are named."""
 
@@ -36,10 +39,10 @@ def timed(action):
 
 
 def interleaved(measurements, repeats=REPEATS):
-    """Call each function in turn, `repeats` times over, and return the median of each."""
-    results = {name: [] for name in measurements}
+    """Call each function once a round, in a shuffled order, and return the median of each."""
+    results, rng = {name: [] for name in measurements}, random.Random(0)
     for _ in range(repeats):
-        for name, measure in measurements.items():
+        for name, measure in rng.sample(list(measurements.items()), len(measurements)):
             results[name].append(measure())
     return {name: statistics.median(values) for name, values in results.items()}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import BED, interleaved, report, scratch_home, timed
+from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home, timed
 from mixed import SOURCE, make_cases, shuffled_batch
 from mixed_batch import compile_everywhere, run_batch
 
@@ -91,12 +91,13 @@ with scratch_home() as home:
         compile_everywhere(rt, cases)
     accuracy("the shipped profiles alone", home, others=False)
     accuracy("the other kernels in the history", home, others=True)
-    seeds = [iter(range(5)), iter(range(5))]
+    seeds = [iter(range(CLOSE_REPEATS)), iter(range(CLOSE_REPEATS))]
     times = interleaved(
         {
             "with": lambda: cold(home, next(seeds[0])),
             "without": lambda: cold_without_model(home, next(seeds[1])),
-        }
+        },
+        CLOSE_REPEATS,
     )
     report(
         f"cold batch: with the model / without ({times['without']:.2f} s)",

@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from common import BED, interleaved, report, scratch_home
+from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home
 from mixed import make_cases, shuffled_batch
 from mixed_batch import compile_everywhere, run_batch
 
@@ -18,13 +18,14 @@ from hetsched.core.bound import lp_bound
 
 cases = make_cases()
 batch = shuffled_batch(cases, 120)
-busy = {}
+outcomes, solos = {}, {id(case): {} for case in cases}
 
 
 def seconds(rt, device=None):
     outcome = run_batch(rt, batch, device)
     assert not outcome.wrong, outcome.wrong
-    busy.setdefault(rt, []).append(sum(job.seconds for job in outcome.jobs) / outcome.seconds)
+    launches = [(job.device.id, job.seconds) for job in outcome.jobs]
+    outcomes.setdefault(rt, []).append((outcome.seconds, launches))
     return outcome.seconds
 
 
@@ -35,7 +36,20 @@ def solo_bound(rt):
         for case, job in zip(batch, run_batch(rt, batch, device.id).jobs, strict=True):
             times[id(case)].setdefault(device.id, []).append(job.seconds)
     medians = {key: {d: statistics.median(t) for d, t in by.items()} for key, by in times.items()}
+    for key, by in medians.items():
+        for device, median in by.items():
+            solos[key].setdefault(device, []).append(median)
     return lp_bound([medians[id(case)] for case in batch], rt.devices)
+
+
+def placement_alone(rt):
+    """The busier device's load over the bound, both at solo times, so without any overhead."""
+    usual = [{d: statistics.median(t) for d, t in solos[id(case)].items()} for case in batch]
+    loads = []
+    for _, launches in outcomes[rt]:
+        pairs = list(zip(usual, (device for device, _ in launches), strict=True))
+        loads.append(max(sum(t[d] for t, d in pairs if d == one.id) for one in rt.devices))
+    return statistics.median(loads) / lp_bound(usual, rt.devices)
 
 
 def cold(home):
@@ -57,17 +71,21 @@ def pinned(home):
         compile_everywhere(rt, cases)
     times = interleaved(
         {policy: partial(seconds, rt) for policy, rt in runtimes.items()}
-        | {"bound": partial(solo_bound, runtimes["preferred"]), "cold": partial(cold, home)}
+        | {"bound": partial(solo_bound, runtimes["preferred"]), "cold": partial(cold, home)},
+        CLOSE_REPEATS,
     )
     for rt in runtimes.values():
         rt.close()
     print(f"{len(batch)} launches on {BED}; the bound is {times['bound']:.3f} s")
     report("throughput, warm / bound", times["throughput"] / times["bound"], 1.15)
-    share = statistics.median(busy[runtimes["throughput"]]) / len(rt.devices)
+    report("  its placement alone", placement_alone(rt := runtimes["throughput"]))
+    busy = (sum(s for _, s in launches) / total for total, launches in outcomes[rt])
+    share = statistics.median(busy) / len(rt.devices)
     report("  the devices are in launches for", 100 * share, unit="%")
     report("throughput, cold / bound", times["cold"] / times["bound"])
     for policy in policies[1:]:
         report(f"{policy}, warm / bound", times[policy] / times["bound"])
+        report("  its placement alone", placement_alone(runtimes[policy]))
         report(f"throughput / {policy}", times["throughput"] / times[policy], 1)
 
 

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 
 import numpy as np
-from common import BED, interleaved, report, scratch_home
+from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home
 
 import hetsched
 from hetsched.suite.cases import make_cases
@@ -44,7 +44,7 @@ def seconds(kernel, call, device):
     return job.kernel_seconds
 
 
-def gain(runtimes, program, name, call, device, budget, repeats=5):
+def gain(runtimes, program, name, call, device, budget, repeats=CLOSE_REPEATS):
     tuned, untuned = (rt.program(*program)[name] for rt in runtimes)
     result = tuned.tune(*call, device=device, budget_seconds=budget).best
     if not result.variant:
