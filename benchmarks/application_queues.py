@@ -38,4 +38,4 @@ for baseline in BASELINES:
 report("cold / bound", median(result.ratio(result.trials[cold]) for result in results))
 report("cold / fastest-only", 1 - saving(cold, "fastest-only"), 1.05)
 for path in sys.argv[1:]:
-    Path(path).write_text(picture(middle, [*BASELINES, "throughput"]))
+    Path(path).write_text(picture(results, [*BASELINES, "throughput"]))
