@@ -16,10 +16,11 @@ from hetsched.suite.experiment import BASELINES, run_experiment
 runs = [("throughput", "warm"), ("throughput", "cold"), *((policy, "warm") for policy in BASELINES)]
 cases = make_cases()
 results = [run_experiment(BED, cases, runs, str, length=48, seed=i) for i in range(REPEATS)]
-assert not any(result.wrong for result in results)
-results.sort(key=lambda result: result.ratio(result.trials[0]))
-middle = results[REPEATS // 2]
+for result in results:
+    assert not result.wrong, result.wrong
 warm, cold = 0, 1
+results.sort(key=lambda result: result.ratio(result.trials[warm]))
+middle = results[REPEATS // 2]
 
 
 def saving(trial, baseline):

@@ -78,9 +78,10 @@ def pinned(home):
         rt.close()
     print(f"{len(batch)} launches on {BED}; the bound is {times['bound']:.3f} s")
     report("throughput, warm / bound", times["throughput"] / times["bound"], 1.15)
-    report("  its placement alone", placement_alone(rt := runtimes["throughput"]))
-    busy = (sum(s for _, s in launches) / total for total, launches in outcomes[rt])
-    share = statistics.median(busy) / len(rt.devices)
+    ours = runtimes["throughput"]
+    report("  its placement alone", placement_alone(ours))
+    busy = (sum(s for _, s in launches) / total for total, launches in outcomes[ours])
+    share = statistics.median(busy) / len(ours.devices)
     report("  the devices are in launches for", 100 * share, unit="%")
     report("throughput, cold / bound", times["cold"] / times["bound"])
     for policy in policies[1:]:

@@ -32,8 +32,6 @@ def calibrate(
         {
             "device": r.profile.name,
             "path": str(r.path),
-        }
-        | {
             "bytes_per_second": r.profile.bandwidth_gbs * 1e9,
             "launch_seconds": r.profile.launch_us * 1e-6,
             "error_before": r.error_before,

@@ -9,7 +9,6 @@ import pyopencl as cl
 from hetsched.errors import ArgumentError
 
 LocalMemory = cl.LocalMemory
-Queue = cl.CommandQueue
 Memory = cl.MemoryObjectHolder
 
 _ADDRESSING = ("none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat")

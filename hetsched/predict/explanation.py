@@ -58,7 +58,6 @@ class Explanation:
     dram_bytes: float
     peak_flops_per_second: float
     peak_bytes_per_second: float
-    """Both per second."""
     notes: tuple[str, ...]
     counts: Counts = field(repr=False)
     measured_seconds: float | None = None

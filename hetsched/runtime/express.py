@@ -107,9 +107,8 @@ class Express:
                     grid.express = None
                 return None
         if not engine.broker.may_use(self.device):
-            engine.is_idle(
-                PATIENCE_SECONDS
-            )  # so that its grant is released before the next is asked
+            # The convoy's grant is to be released before the next is asked for.
+            engine.is_idle(PATIENCE_SECONDS)
             return None
         if (uses := self._resident(values, work, args)) is None:
             return None
