@@ -5,7 +5,7 @@ SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 
-.PHONY: demo test bench setup second-runtime
+.PHONY: demo test test-rusticl bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -17,12 +17,17 @@ test: setup .venv/tools
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
+# Needs Mesa's OpenCL driver (mesa-opencl-icd). It calls itself a GPU, and has no doubles.
+test-rusticl: setup .venv/tools
+	RUSTICL_ENABLE=llvmpipe RUSTICL_DEVICE_TYPE=gpu TEST_DEVICE=rusticl \
+	  $(BIN)/pytest -q -n 2 --dist loadgroup tests/runtime
+
 bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py $(WITH)
 
 setup: .venv/installed second-runtime
 
-.venv/installed: pyproject.toml hetsched/runtime/commands/layer.c
+.venv/installed: pyproject.toml $(shell find native -name "*.[ch]")
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hetsched needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[cpu]'

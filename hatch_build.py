@@ -1,4 +1,4 @@
-"""Compiles the OpenCL layer when the package is built. Without a compiler it is left out."""
+"""Compiles the libraries in `native/` when the package is built. Without a compiler, none."""
 
 import os
 import shlex
@@ -9,20 +9,31 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LAYER = "hetsched/runtime/commands/layer"
+LIBRARIES = {"hetsched/runtime/commands/layer.so": "native/layer.c"}
+FLAGS = [
+    "-std=gnu11",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-fvisibility=hidden",
+    "-shared",
+    "-fPIC",
+]
 
 
-class LayerHook(BuildHookInterface):
+class NativeHook(BuildHookInterface):
     def initialize(self, version, build_data):
-        source, library = (Path(self.root, LAYER + suffix) for suffix in (".c", ".so"))
         compiler = shlex.split(os.environ.get("CC") or "cc")
-        try:
-            subprocess.run(
-                [*compiler, "-O2", "-shared", "-fPIC", "-o", library, source], check=True
-            )
-        except (OSError, subprocess.CalledProcessError) as error:
-            print(f"hetsched: the OpenCL layer is left out: {error}", file=sys.stderr)
-            return
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["artifacts"].append(f"/{LAYER}.so")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        for library, pattern in LIBRARIES.items():
+            sources = sorted(Path(self.root).glob(pattern))
+            try:
+                subprocess.run(
+                    [*compiler, *FLAGS, "-o", Path(self.root, library), *sources], check=True
+                )
+            except (OSError, subprocess.CalledProcessError) as error:
+                print(f"hetsched: {library} is left out: {error}", file=sys.stderr)
+                continue
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data["artifacts"].append(f"/{library}")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")

@@ -21,6 +21,7 @@ options = parser.parse_args()
 commands = [
     ["noise.py"],
     ["start_up.py"],
+    ["program_load.py"],
     ["launch_cost.py"],
     ["launch_cost.py", BED],
     ["makespan.py"],

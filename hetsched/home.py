@@ -1,6 +1,7 @@
 """Where hetsched keeps its files."""
 
 import contextlib
+import hashlib
 import os
 import platform
 import re
@@ -12,6 +13,9 @@ from typing import IO
 import platformdirs
 
 from hetsched.errors import UsageError
+
+MAX_CACHED_FILES = 1024
+"""Binaries and analyses of some hundred programs, at tens of kilobytes each."""
 
 Home = str | os.PathLike[str] | None
 
@@ -49,3 +53,28 @@ def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(data)
+
+
+class FileCache:
+    """Bytes by key, a file each, for any number of processes. A fault is only ever a miss."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            data = self._path(key).read_bytes()
+            # A damaged binary could crash a driver.
+            if hashlib.sha256(data[32:]).digest() == data[:32]:
+                return data[32:]
+        return None
+
+    def put(self, key: str, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            write_atomically(self._path(key), hashlib.sha256(data).digest() + data)
+            cached = sorted(self.folder.iterdir(), key=lambda file: file.stat().st_mtime)
+            for old in cached[:-MAX_CACHED_FILES]:
+                old.unlink()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()

@@ -1,9 +1,9 @@
 """Text from outside: files as people really save them, and showing it safely."""
 
-import codecs
+import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +11,64 @@ import msgspec
 
 from hetsched.errors import FormatError, HetschedWarning, UsageError
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+"""What editors and spreadsheets save. Among more, short files are misjudged."""
+_STREAM_HEAD_BYTES = 4 << 20
+"""So much of a file that is read line by line is looked at for its encoding."""
+
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """UTF-8 or UTF-16 with or without a BOM, else Windows-1252; line ends become `\\n`."""
-    too_large = f"{path} is over the limit of {max_bytes >> 20} MiB. Split it into smaller files."
+    """Line ends become `\\n`."""
+    with _opened(path, max_bytes) as file:
+        # A pipe has no size, so the limit is checked again while reading.
+        data = file.read(max_bytes + 1)
+    _check_size(path, len(data), max_bytes)
+    return io.TextIOWrapper(io.BytesIO(data), _encoding(data), "replace").read().rstrip("\x1a")
+
+
+def read_lines(path: Path, max_bytes: int) -> Iterator[str]:
+    """Like `read_text`, without holding the file in memory."""
+    with _opened(path, max_bytes) as file:
+        size, text = 0, io.TextIOWrapper(file, _encoding(file.peek()), "replace")
+        while line := text.readline(max_bytes + 1):
+            _check_size(path, size := size + len(line), max_bytes)
+            yield line.rstrip("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    if data.isascii() and 0 not in data:
+        return "utf-8"  # chardet takes 0.1 s to start, as long as loading a whole program does
+    import chardet
+
+    return (
+        chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )
+
+
+@contextlib.contextmanager
+def _opened(path: Path, max_bytes: int) -> Iterator[Any]:
     try:
-        if path.stat().st_size > max_bytes:
-            raise FormatError(too_large)
-        with path.open("rb") as file:
-            # A pipe has no size, so the limit is checked again while reading.
-            chunks, size = [], 0
-            while chunk := file.read(1 << 20):
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > max_bytes:
-                    raise FormatError(too_large)
+        _check_size(path, path.stat().st_size, max_bytes)
+        with io.BufferedReader(io.FileIO(path), _STREAM_HEAD_BYTES) as file:
+            yield file
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    return _decode(b"".join(chunks)).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if len(data) >= 4 and data[1:4:2] == b"\0\0" and 0 not in data[0:4:2]:
-        return data.decode("utf-16-le", errors="replace")
-    try:
-        # Not final: a file cut off inside a character is still UTF-8.
-        return codecs.getincrementaldecoder("utf-8-sig")().decode(data, final=False)
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+def _check_size(path: Path, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise FormatError(
+            f"{path} is over the limit of {max_bytes >> 20} MiB. Split it into smaller files."
+        )
 
 
 def json_lines(
-    text: str, source: str, format: str, version: int
+    lines: Iterable[str], source: str, format: str, version: int
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects after a `{"format": ..., "version": ...}` line, each with its line number."""
-    text = text.rstrip()
-    last = text.count("\n") + 1
-    checked = False
-    for number, line in enumerate(io.StringIO(text), 1):
+    checked, numbered = False, enumerate(lines, 1)
+    for number, line in numbered:
         if not line.strip():
             continue
         try:
@@ -57,7 +76,7 @@ def json_lines(
         except (msgspec.DecodeError, RecursionError) as error:
             if not checked:
                 break
-            if number < last:
+            if any(later.strip() for _, later in numbered):
                 raise FormatError(
                     f"{source}, line {number}: not a JSON object ({error})."
                 ) from None

@@ -23,6 +23,8 @@ def machine(tmp_path_factory):
     listing = json.loads(cli("devices", "--json", env={"HETSCHED_HOME": str(home)}).stdout)
     usable = [device for device in listing["devices"] if device["usable"]]
     assert usable, "The tests need an OpenCL runtime: run `make test`."
+    wanted = os.environ.get("TEST_DEVICE")
+    assert not wanted or wanted in [device["vendor"] for device in usable], f"{wanted} is unusable"
     (host_folder(home) / "builds").mkdir()
     return usable, host_folder(home)
 
@@ -59,7 +61,8 @@ def drivers(machine):
         one = found[0]
         names = {"id": "second", "key": "second", "vendor": "second"}
         twin = dataclasses.replace(one.device, resources=frozenset(["second"]), **names)
-        found.append(Driver(twin, one.facts, one.context.devices[0], one.in_place, ()))
+        found.append(Driver(twin, one.facts, one.context.devices[0], (), one._opening))
+        found[1].open()
     return found
 
 

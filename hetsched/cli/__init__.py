@@ -3,6 +3,7 @@
 Modules import the library inside their functions, which keeps `--help` quick.
 """
 
+import io
 import os
 import sys
 import warnings
@@ -16,6 +17,7 @@ from hetsched.cli import (
     daemon,
     demo,
     devices,
+    doctor,
     explain,
     history,
     loops,
@@ -35,6 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(devices.devices)
+app.command()(doctor.doctor)
 app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(explain.explain)
@@ -61,6 +64,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for ASCII locales
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     try:
         app(prog_name="hetsched")

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from cachetools import LRUCache
+
 from hetsched.cluster.jobs import ClusterFuture, ClusterJob, Datum
 from hetsched.cluster.members import Member
 from hetsched.cluster.remote import Outcome
@@ -20,7 +22,7 @@ class Inputs:
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._located: dict[object, asyncio.Task[Datum]] = {}
+        self._located: LRUCache[object, asyncio.Task[Datum]] = LRUCache(_REMEMBERED)
         self._results: weakref.WeakSet[ClusterFuture] = weakref.WeakSet()
 
     async def ready(self, job: ClusterJob, given: Any) -> Datum:
@@ -34,8 +36,6 @@ class Inputs:
                 ) from cause
             return given._datum if self._is_held(given) else Datum(given._datum.nbytes, set())
         if given.key not in self._located:
-            if len(self._located) >= _REMEMBERED:
-                self._located.clear()
             self._located[given.key] = asyncio.create_task(self._locate(given))
         datum = await asyncio.shield(self._located[given.key])
         if given.status in ("cancelled", "error") or (given.status == "lost" and not datum.holders):

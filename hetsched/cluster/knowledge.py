@@ -1,7 +1,8 @@
 """What the workers have measured, pooled by hardware."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+
+from cachetools import FIFOCache, LRUCache
 
 from hetsched.cluster.remote import Description, Outcome
 from hetsched.cluster.slots import SMALL_BYTES
@@ -19,9 +20,9 @@ class Knowledge:
     def __init__(self, bytes_per_second: float) -> None:
         self.predictor = Predictor([])
         self._seconds_per_byte = 1 / bytes_per_second
-        self._returned: dict[str, int] = {}
+        self._returned: LRUCache[str, int] = LRUCache(_KERNELS)
         """By kernel, the bytes of its largest result."""
-        self._lessons: OrderedDict[str, dict[tuple[Work, str, str], Shape]] = OrderedDict()
+        self._lessons: FIFOCache[str, FIFOCache[tuple[Work, str, str], Shape]] = FIFOCache(_KERNELS)
 
     def meet(self, device: Device) -> None:
         self.predictor.add_device(device)
@@ -39,8 +40,6 @@ class Knowledge:
     def learn(self, work: Work, hardware: str, outcome: Outcome) -> None:
         self.predictor.observe(work, hardware, "", outcome.held)
         self._returned[work.kernel] = max(outcome.nbytes, self._returned.pop(work.kernel, 0))
-        if len(self._returned) > _KERNELS:
-            del self._returned[next(iter(self._returned))]
         if outcome.lesson.recent[0] > 0:
             self._keep(outcome.lesson)
 
@@ -49,12 +48,7 @@ class Knowledge:
 
     def lessons(self, kernel: str, worker: Description) -> list[Shape]:
         """What other machines know of this worker's kinds of device."""
-        return [s for s in self._lessons.get(kernel, {}).values() if s.device in worker.devices]
+        return [s for s in (self._lessons.get(kernel) or {}).values() if s.device in worker.devices]
 
     def _keep(self, shape: Shape) -> None:
-        own = self._lessons.setdefault(shape.work.kernel, {})
-        own[shape[:3]] = shape
-        if len(own) > MAX_SHAPES:
-            del own[next(iter(own))]
-        if len(self._lessons) > _KERNELS:
-            self._lessons.popitem(last=False)
+        self._lessons.setdefault(shape.work.kernel, FIFOCache(MAX_SHAPES))[shape[:3]] = shape

@@ -24,7 +24,7 @@ class ClusterProgram:
 
     def __init__(self, source: Source, submit: Submit) -> None:
         self._info, self._submit = read_program(source), submit
-        if errors := self._info.module.errors:
+        if errors := self._info.errors:
             raise BuildError("\n".join(["The program does not compile.", *errors[:5]]))
 
     def __getattr__(self, name: str) -> Callable[..., ClusterFuture]:

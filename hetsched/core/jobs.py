@@ -1,7 +1,7 @@
 """Jobs as the scheduler sees them, groups of equal jobs, and grants."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hetsched.core.values import Cost, Demand, Device, Work, format_seconds
@@ -101,8 +101,12 @@ class Grant(NamedTuple):
     why: str
     costs: dict[str, Cost]
 
-    def reason(self) -> str:
-        """Why this device, and what the others would have cost."""
+    def reason(self, left_out: Mapping[str, str] | None = None) -> str:
+        """Why this device, what the others would have cost, and why any was left out."""
+        excluded = (f"; {id} was left out: {why}" for id, why in (left_out or {}).items())
+        return self._choice() + "".join(excluded)
+
+    def _choice(self) -> str:
         if self.device is None:
             return self.why
         here = self.device.id

@@ -29,6 +29,8 @@ class Device:
     max_work_group_size: int = 0
     local_mem_size: int = 0
     global_mem_size: int = 0
+    chip: str = ""
+    """A card's place on the bus, or else its UUID, where the driver tells."""
 
 
 class Work(NamedTuple):
@@ -48,6 +50,12 @@ class Work(NamedTuple):
     local_size: tuple[int, ...] = ()
     label: str = ""
     """The caller's name for the input, where equal sizes do not mean equal work."""
+
+    @property
+    def size_is_guessed(self) -> bool:
+        """`items` only repeats the largest number on a command line, which may be a seed."""
+        whole = not self.global_size and not self.nbytes
+        return whole and bool(self.scalars) and self.items == max(map(abs, self.scalars))
 
 
 class Option(NamedTuple):

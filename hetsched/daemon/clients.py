@@ -1,13 +1,16 @@
 """The daemon's clients and their requests."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Option
 from hetsched.daemon import protocol
 
+_REMEMBERED_JOBS = 4096
+"""A job that follows an older one than these is recorded as following nothing."""
 RUNNING_PRIORITY = 2**63
 """Above any that a client can ask for: its job is running already."""
 
@@ -26,7 +29,7 @@ class Client:
     """Device seconds, on a scale shared by all that compete."""
     suspended: bool = False
     """A grant of its expired, and it has not spoken since."""
-    recorded: OrderedDict[int, int] = field(default_factory=OrderedDict)
+    recorded: FIFOCache[int, int] = field(default_factory=lambda: FIFOCache(_REMEMBERED_JOBS))
     """The history's ids for its latest jobs."""
 
     def __str__(self) -> str:

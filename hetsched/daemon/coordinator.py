@@ -23,7 +23,7 @@ FAIR_SLACK = 1.0
 """A client that is so many device seconds behind another that still waits goes next."""
 STOPPED_SECONDS = 1.0
 OVERDUE_FACTOR = 10.0
-_REMEMBERED_JOBS = 4096
+_REMEMBERED_KERNELS = 4096
 _TEACHES_SECONDS = 50e-6
 
 log = logging.getLogger("hetsched.daemon")
@@ -127,6 +127,7 @@ class Coordinator:
 
     def _known(self, device: Device, in_place: bool) -> Device:
         """Clients that see the same device on the same cores share one entry for it."""
+        device = self._as_filed(device)
         if device.key not in self._by_key:
             if len(self._by_key) >= protocol.MAX_DEVICES or not device.resources:
                 raise DaemonError(
@@ -142,6 +143,17 @@ class Coordinator:
         if in_place:
             self.broker.recorder.note_in_place(self._by_key[device.key].id)
         return self._by_key[device.key]
+
+    def _as_filed(self, device: Device) -> Device:
+        """Twin cards are numbered among those that a process sees, so keys alone can mislead."""
+        if not (chip := device.chip):
+            return device
+        for known in self._by_key.values():
+            if (known.chip, known.model) == (chip, device.model):
+                return known
+        if (namesake := self._by_key.get(device.key)) is not None and namesake.chip:
+            return replace(device, key=f"{device.key}|{chip}")
+        return device
 
     def _request(self, client: Client, request: protocol.Request) -> None:
         if request.id in client.tickets:
@@ -178,7 +190,7 @@ class Coordinator:
         """Fetch a new kernel's history. Its sizes must all have the same parts, to be fitted."""
         arity = (len(work.trips), len(work.scalars))
         if work.kernel not in self._arities:
-            if len(self._arities) > _REMEMBERED_JOBS:
+            if len(self._arities) > _REMEMBERED_KERNELS:
                 self._arities.clear()
                 self.broker.forget_kernels()
             self.broker.restore(shapes := self.broker.read_history([work.kernel]))
@@ -259,8 +271,6 @@ class Coordinator:
             else ()
         )
         client.recorded[r.job] = id
-        if len(client.recorded) > _REMEMBERED_JOBS:
-            client.recorded.popitem(last=False)
         uses = tuple(
             [
                 Use(a and (client.number << 40 | a % 2**40), abs(n) % 2**63, w)

@@ -11,11 +11,12 @@ import warnings
 import msgspec
 
 from hetsched.core.values import Device
-from hetsched.daemon import protocol
+from hetsched.daemon import processes, protocol
 from hetsched.daemon.address import Address
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.server import Server, log
-from hetsched.errors import DaemonError, DeviceError
+from hetsched.daemon.survey import WARNING
+from hetsched.errors import DaemonError, DeviceError, HetschedWarning
 
 _LOG_BYTES = 1 << 20
 
@@ -31,12 +32,24 @@ def run_daemon(
     address.prepare()
     if not address.take_lock():
         raise DaemonError(f"A daemon is already running, as process {address.holder()}.")
-    listing = survey(address, selection)
+    with warnings.catch_warnings(record=True) as left_out:
+        listing = survey(address, selection)
     devices = [device for device, _ in listing]
     coordinator = Coordinator(devices, policy, address.host_folder, overdue)
     _start_log(address, quiet)
+    for warning in left_out:
+        log.warning("%s", warning.message)
     access = {device.id: way for device, way in listing}
-    welcome = protocol.Welcome(protocol.VERSION, os.getpid(), policy, selection, devices, access)
+    welcome = protocol.Welcome(
+        protocol.VERSION,
+        os.getpid(),
+        policy,
+        selection,
+        devices,
+        access,
+        processes.visibility(),
+        not left_out,
+    )
     log.info("process %d serves %s under %s", os.getpid(), ", ".join(access), policy)
     try:
         Server(address, coordinator, welcome, idle_exit or math.inf).serve()
@@ -61,6 +74,9 @@ def survey(address: Address, selection: str) -> list[tuple[Device, protocol.Acce
     if child.returncode:
         last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise DeviceError(last or "Listing the devices crashed. Try `hetsched devices`.")
+    for line in child.stderr.decode(errors="replace").splitlines():
+        if line.startswith(WARNING):
+            warnings.warn(line.removeprefix(WARNING), HetschedWarning, stacklevel=2)
     return msgspec.json.decode(
         child.stdout.rpartition(b"\n")[2], type=list[tuple[Device, protocol.Access]]
     )

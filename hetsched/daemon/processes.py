@@ -1,10 +1,17 @@
 """What Linux tells of the clients' processes."""
 
 import contextlib
+import os
 from pathlib import Path
+
+import psutil
 
 GRANT_VARIABLE = "HETSCHED_GRANT"
 """Set in a process that holds a device because its parent was granted it."""
+_VISIBILITY = (
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ZE_AFFINITY_MASK"),
+    *("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+)
 
 
 def state_of(pid: int) -> str:
@@ -17,13 +24,31 @@ def state_of(pid: int) -> str:
         return "X" if pid else ""
 
 
+def visibility() -> dict[str, str]:
+    """This process's settings of the variables by which vendors hide and reorder their cards."""
+    return {name: os.environ[name] for name in _VISIBILITY if name in os.environ}
+
+
 def inherited_tokens() -> set[str]:
     """The grants that some living process of this user has inherited."""
-    prefix, tokens = f"{GRANT_VARIABLE}=".encode(), set()
-    for path in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            entries = (path / "environ").read_bytes().split(b"\0")
-            tokens |= {
-                e[len(prefix) :].decode(errors="replace") for e in entries if e.startswith(prefix)
-            }
-    return tokens
+    return set(_heirs().values())
+
+
+def signal_tree(pid: int, token: str, number: int) -> None:
+    """Signal a process, its descendants, and those that have left it but carry its grant."""
+    found = [heir for heir, inherited in _heirs().items() if inherited == token]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        found = [root, *root.children(recursive=True), *found]
+    for process in dict.fromkeys(found):
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            process.send_signal(number)
+
+
+def _heirs() -> dict[psutil.Process, str]:
+    heirs = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if token := process.environ().get(GRANT_VARIABLE):
+                heirs[process] = token
+    return heirs

@@ -103,6 +103,8 @@ class Access(_Part):
     platform: str = ""
     index: int = 0
     uuid: str = ""
+    namesake: int = 0
+    """How many of the library's platforms with the same name come before this one."""
 
 
 # From a client
@@ -151,6 +153,10 @@ class Welcome(Message):
     selection: str
     devices: list[Device]
     access: dict[str, Access]
+    visibility: dict[str, str] = {}
+    """The vendors' variables under which `access` holds."""
+    complete: bool = True
+    """False if a selected device was unusable at the start. It may have recovered since."""
 
 
 class Grant(Message):

@@ -1,6 +1,6 @@
 """The history as JSON Lines: for export and import, and for runs that could not be stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,11 +12,13 @@ from hetsched.errors import FormatError
 from hetsched.history.records import Batch, Session, Shape
 from hetsched.history.store import Store
 from hetsched.history.tunings import Trial
-from hetsched.textfile import json_lines, read_text
+from hetsched.textfile import json_lines, read_lines
 
 FORMAT = "hetsched-history"
 VERSION = 1
 MAX_FILE_BYTES = 1 << 30
+_RUNS_AT_ONCE = 5000
+"""An import holds so many in memory, about 10 MB."""
 _LARGEST = 2**63 - 1
 
 
@@ -31,10 +33,7 @@ def export_history(store: Store, out: IO[bytes]) -> int:
 
 def import_history(store: Store, path: Path) -> int:
     """Add a file's runs, all or none. Return how many were new."""
-    trials: list[Trial] = []
-    count = store.add(*read_batches(path, trials))
-    store.add_trials(trials, replace=False)
-    return count
+    return store.merge(_records(path))
 
 
 def write_batches(
@@ -55,25 +54,29 @@ def write_batches(
     return count
 
 
-def read_batches(path: Path, trials: list[Trial] | None = None) -> tuple[list[Batch], list[Shape]]:
-    """Tuning results, which only an export has, are added to `trials`."""
-    batches: list[Batch] = []
-    shapes: list[Shape] = []
-    for number, record in json_lines(read_text(path, MAX_FILE_BYTES), str(path), FORMAT, VERSION):
+def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
+    batch: Batch | None = None
+    for number, record in json_lines(read_lines(path, MAX_FILE_BYTES), str(path), FORMAT, VERSION):
         try:
             if "session" in record:
-                batches.append(Batch(msgspec.convert(record["session"], Session), []))
+                yield from [batch] if batch else ()
+                batch = Batch(msgspec.convert(record["session"], Session), [])
             elif "shape" in record:
-                shapes.append(_named_tuple(record["shape"], Shape))
-                _check(shapes[-1].work, shapes[-1].runs, *shapes[-1].recent)
-                if 0 in shapes[-1].recent:
+                shape = _named_tuple(record["shape"], Shape)
+                _check(shape.work, shape.runs, *shape.recent)
+                if 0 in shape.recent:
                     raise ValueError("a recent time is zero")
-            elif "tuning" in record and trials is not None:
-                trials.append(trial := _named_tuple(record["tuning"], Trial))
+                yield shape
+            elif "tuning" in record:
+                trial = _named_tuple(record["tuning"], Trial)
                 if (trial.status == "ok") != (trial.seconds > 0):
                     raise ValueError("a tuning result has a time only if its status is ok")
-            elif "run" in record and batches:
-                batches[-1].runs.append(run := _named_tuple(record["run"], Run))
+                yield trial
+            elif "run" in record and batch:
+                if len(batch.runs) == _RUNS_AT_ONCE:
+                    yield batch
+                    batch = Batch(batch.session, [])
+                batch.runs.append(run := _named_tuple(record["run"], Run))
                 _check(run.work, run.job, abs(run.priority), *run[4:12])
                 if run.end > 1e10:
                     raise ValueError(f"{run.end} is not a possible time")
@@ -81,7 +84,7 @@ def read_batches(path: Path, trials: list[Trial] | None = None) -> tuple[list[Ba
                 raise ValueError("expected a session, a shape, or a run after its session")
         except (msgspec.ValidationError, ValueError, TypeError) as error:
             raise FormatError(f"{path}, line {number}: {error}. Nothing was imported.") from None
-    return batches, shapes
+    yield from [batch] if batch else ()
 
 
 def _named_tuple(fields: Any, type: Any) -> Any:

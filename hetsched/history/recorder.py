@@ -14,7 +14,7 @@ import msgspec
 from hetsched.core.records import Run
 from hetsched.core.values import Device
 from hetsched.errors import HetschedError, HetschedWarning, HistoryError
-from hetsched.history.exchange import read_batches, write_batches
+from hetsched.history.exchange import import_history, write_batches
 from hetsched.history.records import Batch, Session, Shape, Sketched
 from hetsched.history.store import CorruptHistoryError, LockedHistoryError, Store
 from hetsched.history.tunings import Trial
@@ -65,7 +65,7 @@ class Recorder:
         return self._guarded(self._reader.copies) or {}
 
     def add_device(self, device: Device) -> None:
-        devices = (*self._session.devices, device)
+        devices = tuple(dict.fromkeys((*self._session.devices, device)))
         self._session = msgspec.structs.replace(self._session, devices=devices)
 
     def note_in_place(self, id: str) -> None:
@@ -104,7 +104,7 @@ class Recorder:
             return
         counted = [self._sketches.popleft() for _ in range(len(self._sketches))]
         batches = [Batch(self._session, runs)] if runs else []
-        if self._guarded(lambda: self._writer.add(batches, (), counted)) is None:
+        if self._guarded(lambda: self._writer.add(batches, counted)) is None:
             room = MAX_UNWRITTEN_RUNS - len(self._runs)
             self._runs.extendleft(runs[: -room - 1 : -1])
         else:
@@ -135,5 +135,5 @@ def collect_unwritten(store: Store) -> None:
     """Take in the runs of processes that ended while the file was locked."""
     for path in store.path.parent.glob(_SPILL_PATTERN):
         with contextlib.suppress(HetschedError, OSError):
-            store.add(*read_batches(path))
+            import_history(store, path)
             path.unlink()

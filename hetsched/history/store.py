@@ -145,27 +145,30 @@ class Store:
 
     # Writing
 
-    def add(
-        self,
-        batches: Iterable[Batch],
-        shapes: Iterable[Shape] = (),
-        counted: Iterable[Sketched] = (),
-    ) -> int:
-        """Store the runs that are not there yet, all or none, and return how many that was.
-
-        `shapes` fill in what was learned from runs that have since been pruned.
-        """
+    def add(self, batches: Iterable[Batch], counted: Iterable[Sketched] = ()) -> int:
+        """Store the runs that are not there yet, all or none, and return how many that was."""
         with self._open(write=True) as db:
-            rows = [
-                (shape, _shape_row(db, shape.work, shape.variant, shape.device)) for shape in shapes
-            ]
-            added = sum(_add_runs(db, *batch) for batch in batches)
-            for shape, (id, runs, recent) in rows:
-                if recent == shape.recent and runs == shape.runs:
-                    _update_shape(db, id, runs, recent, shape.updated)  # they had been counted
-                elif shape.runs >= _shape_row(db, shape.work, shape.variant, shape.device)[1]:
-                    _update_shape(db, id, shape.runs, shape.recent, shape.updated)
+            added = sum(_add_runs(db, *batch, {}) for batch in batches)
             sketches.add(db, counted)
+            _trim(db, MAX_RUNS, MAX_SHAPES)
+            return added
+
+    def merge(self, records: Iterable[Batch | Shape | tunings.Trial]) -> int:
+        """Like `add`, for an export. Its shapes fill in what pruned runs had taught."""
+        with self._open(write=True) as db:
+            added, shapes, before = 0, [], dict[int, tuple[int, list[float]]]()
+            for record in records:
+                if isinstance(record, Batch):
+                    added += _add_runs(db, *record, before)
+                elif isinstance(record, Shape):
+                    shapes.append(record)
+                else:
+                    tunings.add(db, [record], replace=False)
+            for shape in shapes:
+                id, runs, recent = _shape_row(db, shape.work, shape.variant, shape.device)
+                counted = before.get(id, (runs, recent)) == (shape.runs, shape.recent)
+                if counted or shape.runs >= runs:
+                    _update_shape(db, id, shape.runs, shape.recent, shape.updated)
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
@@ -173,9 +176,11 @@ class Store:
         with self._open(write=True) as db:
             tunings.add(db, trials, replace)
 
-    def add_outcome(self, kernel: str, device: str, outcome: Outcome) -> None:
+    def add_outcome(self, kernel: str, device: str, outcome: Outcome) -> dict[str, Outcome]:
+        """Return all that is now known of the program, by device."""
         with self._open(write=True) as db:
             outcomes.add(db, kernel, device, outcome)
+            return outcomes.of_kernel(db, kernel)
 
     def prune(self, keep: int | None, before: float | None, kernels: Iterable[str]) -> int:
         """Forget all but `keep` runs, all from `before` a time, and all of `kernels`."""
@@ -256,7 +261,10 @@ def _text(value: object) -> str:
     return _encode(value).decode()
 
 
-def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
+def _add_runs(
+    db: Database, session: Session, runs: list[Run], before: dict[int, tuple[int, list[float]]]
+) -> int:
+    """`before` keeps each shape's count and times as they were when it was first changed."""
     sql = db.conn.execute
     row = (
         session.uuid,
@@ -283,6 +291,7 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
         shape = shapes.get(run[1:4])
         if shape is None:
             shape = shapes[run[1:4]] = [*_shape_row(db, run.work, run.variant, run.device), 0.0]
+            before.setdefault(shape[0], (shape[1], list(shape[2])))
         shape[3] = max(shape[3], run.end)
         if run.kernel_seconds > 0:
             shape[1] += 1
@@ -291,8 +300,9 @@ def _add_runs(db: Database, session: Session, runs: list[Run]) -> int:
             copies.setdefault(run.device, []).append((run.moved_bytes, run.transfer_seconds))
         rows.append((session_id, run.job, shape[0], *run[4:13], _encode(run[13:])))
     # Many rows a statement: each step gives up the GIL, and launches would keep taking it.
-    for at in range(0, len(rows), _ROWS_PER_INSERT):
-        chunk = rows[at : at + _ROWS_PER_INSERT]
+    most = min(db.conn.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // 13, _ROWS_PER_INSERT)
+    for at in range(0, len(rows), most):
+        chunk = rows[at : at + most]
         values = ", ".join([f"(NULL{', ?' * 12}, CAST(? AS TEXT))"] * len(chunk))
         sql(f"INSERT INTO runs VALUES {values}", [value for row in chunk for value in row])
     for id, count, recent, end in shapes.values():

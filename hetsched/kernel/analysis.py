@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from hetsched.errors import BuildError
 from hetsched.kernel import ir
+from hetsched.kernel.branches import Taken, decided
 from hetsched.kernel.effects import LOADED, effects_of, keeps_const
-from hetsched.kernel.info import KernelInfo, Param, ProgramInfo
+from hetsched.kernel.info import KernelInfo, Param, Parsed, ProgramInfo
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.registers import estimate_registers
@@ -32,31 +33,57 @@ def analyze(
 
 def read_valid_program(source: str | os.PathLike[str], options: str | Sequence[str]) -> ProgramInfo:
     program = read_program(load_source(source, options or ""))
-    if errors := program.module.errors:
+    if errors := program.errors:
         raise BuildError("\n".join(["The program does not compile.", *errors[:5]]))
     return program
 
 
+def asks_about_the_device(source: Source) -> bool:
+    """Whether some condition may come out differently on different devices."""
+    usual = _usual(source)
+    return bool(usual.device_macros or usual.guessed)
+
+
 @functools.lru_cache(maxsize=64)
-def read_program(source: Source) -> ProgramInfo:
-    """Analyse a program. Compile errors are left in `module.errors` for the caller to judge."""
-    usual = expand(source)
-    module = lower(source, usual)
-    kernels = _kernels(source, module, trusted=not module.errors)
-    others = _other_devices(source, usual)
-    if others is None:
-        kernels = _kernels(source, module, trusted=False)
+def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> ProgramInfo:
+    """Analyse a program for the devices that take these branches, by default for any device.
+
+    Compile errors are left in `errors` for the caller to judge.
+    """
+    usual = _usual(source)
+    others: list[Expanded] | None
+    if branches is None:
+        first, others = usual, _other_devices(source, usual)
+    else:
+        first, *others = _present_devices(source, usual, branches)
+    module = lower(source, first)
+    kernels = _kernels(source, module, trusted=not module.errors and others is not None)
     for expanded in others or ():
         other = lower(source, expanded)
         for name, info in _kernels(source, other, trusted=not other.errors).items():
             kernels[name] = _merge(kernels.get(name, info), info, sound=not other.errors)
+    varies = others is None or any(_code(other) != _code(first) for other in others)
+    parsed = Parsed(module, first.text.encode())
+    return ProgramInfo(source, kernels, _digest(source), module.errors, varies, lambda: parsed)
+
+
+_usual = functools.lru_cache(maxsize=1)(expand)
+
+
+def _digest(source: Source) -> str:
+    """Stored timings are filed under this, so what goes into it must not change."""
     options = [word for word in source.options if not word.startswith("-I")]
-    text = "\0".join(
-        [*filter(None, map(str.strip, source.lines)), " ".join(usual.text.split()), *options]
-    )
-    digest = hashlib.sha256(text.encode()).hexdigest()[:32]
-    varies = others is None or any(_code(other) != _code(usual) for other in others)
-    return ProgramInfo(source, module, kernels, digest, usual.text.encode(), varies)
+    code = " ".join(re.sub(r"#\s*pragma\s+OPENCL.*", "", _usual(source).text).split())
+    text = "\0".join([*filter(None, map(str.strip, source.lines)), code, *options])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _present_devices(source: Source, usual: Expanded, branches: Sequence[Taken]) -> list[Expanded]:
+    """Their distinct texts, the usual one first. A device that meets `#error` has no say."""
+    every = [expand(decided(source, taken)) for taken in dict.fromkeys(branches)]
+    distinct = {tuple(_code(text)): text for text in every if not text.errors}
+    code = tuple(_code(usual))
+    return [distinct[key] for key in sorted(distinct, key=code.__ne__)] or every[:1]
 
 
 def _code(expanded: Expanded) -> list[str]:

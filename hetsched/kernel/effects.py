@@ -1,8 +1,9 @@
 """Which arguments a kernel may read and write, and which steer its control flow.
 
 Each value carries the set of parameters that it may derive from. The sets ignore the
-order of statements and the fields of aggregates, so they cover every path. A pointer
-that goes where it cannot be followed counts as read and written, `const` or not.
+order of statements and the fields of aggregates, so they cover every path. A buffer is
+unwritten only if every use of its pointer is understood: one that goes where it cannot be
+followed counts as read and written.
 """
 
 import re
@@ -10,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hetsched.kernel import ir
-from hetsched.kernel.types import Image, Pointer, Scalar, Struct
+from hetsched.kernel.types import Image, Pointer, Scalar, Struct, could_hold_pointer
 
 _Origins = frozenset[int]
 _NONE: _Origins = frozenset()
@@ -19,6 +20,7 @@ LOADED = -1
 
 _READS_ONLY = re.compile(r"vloada?(_half)?\d*|prefetch|printf|read_image\w+|get_image_\w+")
 _WRITES_ONLY = re.compile(r"vstorea?(_half)?\d*(_rt[ezpn])?|write_image\w+")
+_SAME_POINTER = re.compile(r"to_(global|local|private)|__builtin_assume_aligned")
 _PIXEL_CALL = re.compile(r"(?:read|write)_image(f|i|ui|h)")
 
 
@@ -34,10 +36,17 @@ class Effects:
     result: set[int] = field(default_factory=set)
     pixels: set[tuple[int, str]] = field(default_factory=set)
     """Images, each with the suffix of a `read_image` or `write_image` used on it."""
+    exposed: set[int] = field(default_factory=set)
+    """Pointers whose address was taken as a number."""
+    wild: set[str] = field(default_factory=set)
+    """`reads` or `writes`, if done through a pointer that may have been made from a number."""
 
 
 def effects_of(module: ir.Module, function: ir.Function) -> Effects:
-    return _Analysis(module, {}).run(function)
+    effects = _Analysis(module, {}).run(function)
+    effects.reads |= effects.exposed if "reads" in effects.wild else set()
+    effects.writes |= effects.exposed if "writes" in effects.wild else set()
+    return effects
 
 
 class _Analysis:
@@ -77,9 +86,18 @@ class _Analysis:
                 left, right = self._visit(node.left), self._visit(node.right)
                 if node.op == ",":
                     return right
+                if isinstance(node.left.type, Pointer) and isinstance(node.type, Scalar):
+                    if node.op == "-" and not left & right:
+                        self._escape(left | right)  # `b[a - b]` is `a[0]`
+                    return _NONE
                 if isinstance(node.left.type, Pointer):
-                    return _NONE if isinstance(node.type, Scalar) else left
+                    return left
                 return left | right
+            case ir.Cast():
+                value = self._visit(node.operand)
+                if isinstance(node.operand.type, Pointer) and not isinstance(node.type, Pointer):
+                    effects.exposed |= value
+                return value
             case ir.Assign():
                 value = self._visit(node.value)
                 if node.op and isinstance(node.type, Pointer):
@@ -144,8 +162,9 @@ class _Analysis:
         if isinstance(where, ir.Variable) or where == "private":
             return origins
         self._effects.reads |= origins
+        self._note_wild("reads", where, origins)
         # A generic pointer may point to a variable that holds other pointers.
-        kept = origins if where == "generic" and _could_hold_pointer(place) else _NONE
+        kept = origins if where == "generic" and could_hold_pointer(place.type) else _NONE
         return kept | {LOADED}
 
     def _store(self, place: ir.Expr, value: _Origins) -> None:
@@ -156,8 +175,13 @@ class _Analysis:
                 return
         elif where != "private":
             self._effects.writes |= origins
-        if _could_hold_pointer(place):
+            self._note_wild("writes", where, origins)
+        if could_hold_pointer(place.type):
             self._escape(value)
+
+    def _note_wild(self, access: str, space: str, origins: _Origins) -> None:
+        if space in ("global", "generic") and (not origins or LOADED in origins):
+            self._effects.wild.add(access)
 
     def _add(self, variable: ir.Variable, origins: _Origins) -> None:
         if not origins <= self._holds[variable]:
@@ -183,6 +207,12 @@ class _Analysis:
 
         effects.reads |= outer(inner.reads)
         effects.writes |= outer(inner.writes)
+        effects.exposed |= outer(inner.exposed)
+        effects.wild |= inner.wild
+        for position, arg in enumerate(call.args[: len(callee.params)]):
+            for access, through in (("reads", inner.reads), ("writes", inner.writes)):
+                if position in through and isinstance(arg.type, Pointer):
+                    self._note_wild(access, arg.type.space, args[position])
         effects.loops |= outer(inner.loops)
         effects.branches |= outer(inner.branches)
         effects.pixels |= {(p, kind) for at, kind in inner.pixels for p in outer({at})}
@@ -192,25 +222,24 @@ class _Analysis:
         effects = self._effects
         result = _NONE
         for position, (arg, origins) in enumerate(zip(call.args, args, strict=True)):
-            if not isinstance(arg.type, Pointer | Image) or isinstance(call.type, Pointer):
+            is_number = not isinstance(arg.type, Pointer | Image | Struct)
+            if is_number or _SAME_POINTER.fullmatch(call.name):
                 result |= origins
                 continue
             if pixel := _PIXEL_CALL.fullmatch(call.name):
                 effects.pixels |= {(p, pixel[1]) for p in origins}
             copies = call.name.startswith("async_work_group")
             if _READS_ONLY.fullmatch(call.name) or (copies and position == 1):
-                effects.reads |= origins
+                accesses = ["reads"]
             elif _WRITES_ONLY.fullmatch(call.name) or copies:
-                effects.writes |= origins
+                accesses = ["writes"]
             else:
-                self._escape(origins)
-            result |= {LOADED}
+                accesses = ["reads", "writes"]
+            for access in accesses:
+                getattr(effects, access).update(origins)
+                self._note_wild(access, getattr(arg.type, "space", ""), origins)
+            result |= {LOADED} | (origins if isinstance(call.type, Pointer) else _NONE)
         return result
-
-
-def _could_hold_pointer(place: ir.Expr) -> bool:
-    kind = getattr(getattr(place.type, "element", place.type), "kind", "")
-    return place.type.size >= 8 and kind != "f"
 
 
 def keeps_const(module: ir.Module, function: ir.Function) -> bool:

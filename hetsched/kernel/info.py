@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hetsched.kernel import ir
 from hetsched.kernel.source import Source
@@ -61,18 +62,31 @@ class KernelInfo:
         return frozenset(param.name for param in self.params if param.written)
 
 
+class Parsed(NamedTuple):
+    module: ir.Module
+    text: bytes
+
+
 @dataclass(frozen=True, slots=True)
 class ProgramInfo:
     source: Source
-    module: ir.Module
-    """As the usual device sees it."""
     kernels: dict[str, KernelInfo]
     digest: str
     """Of the text, the includes and the options. Comments and paths do not count."""
-    text: bytes
-    """With its macros expanded, as the usual device sees it."""
+    errors: tuple[str, ...]
     varies: bool
-    """Other devices may see another text."""
+    """Devices may see different texts."""
+    parse: Callable[[], Parsed] = field(repr=False, compare=False)
+    """Slow at its first call, if the rest came from the cache."""
+
+    @property
+    def module(self) -> ir.Module:
+        return self.parse().module
+
+    @property
+    def text(self) -> bytes:
+        """With its macros expanded."""
+        return self.parse().text
 
 
 def _plain(type: Type) -> object:

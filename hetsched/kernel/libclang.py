@@ -21,6 +21,7 @@ _FLAGS = [
     "-Wno-error=implicit-int",
 ]
 FILE = "program.cl"
+_PRELUDE = str(_HEADER.with_name("hetsched-prelude.h"))
 _SPACES: dict[int, types.Space] = {1: "global", 2: "local", 3: "constant", 5: "generic"}
 _SCALARS = {
     "BOOL": types.Scalar("bool", "b", 1),
@@ -40,12 +41,17 @@ _SCALARS = {
 _EVAL_INT, _EVAL_FLOAT = 1, 2
 
 
-def parse(text: str, options: Sequence[str]) -> Any:
-    """Return the translation unit. Cursors are valid only while it is alive."""
+def parse(text: str, options: Sequence[str], halves: bool) -> Any:
+    """Return the translation unit. Cursors are valid only while it is alive.
+
+    `halves` enables `cl_khr_fp16`, whose pragma often stands in a branch for some devices only.
+    """
     standard = next((w for w in options if w.startswith("-cl-std=")), "-cl-std=CL1.2")
     kept = [w for w in options if w == "-cl-single-precision-constant"]
+    prelude = (_PRELUDE, "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" * halves)
+    flags = [*_FLAGS, standard, *kept, "-include", _PRELUDE]
     try:
-        return cindex.Index.create().parse(FILE, [*_FLAGS, standard, *kept], [(FILE, text)])
+        return cindex.Index.create().parse(FILE, flags, [(FILE, text), prelude])
     except cindex.TranslationUnitLoadError:
         raise BuildError(
             f"Cannot read the source with {standard}. Use CL1.2, CL2.0 or CL3.0."

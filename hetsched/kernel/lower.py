@@ -1,5 +1,6 @@
 """From libclang's tree to the IR."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,17 @@ from hetsched.errors import BuildError
 from hetsched.kernel import ir, libclang
 from hetsched.kernel.preprocess import Expanded
 from hetsched.kernel.source import Source
-from hetsched.kernel.types import INT, ArrayOf, Field, Opaque, Pointer, Struct, Type, Vector
+from hetsched.kernel.types import (
+    INT,
+    ArrayOf,
+    Field,
+    Opaque,
+    Pointer,
+    Struct,
+    Type,
+    Vector,
+    could_hold_pointer,
+)
 
 MAX_NESTING = 200
 """Levels of statements and expressions. Each operator of `a + b + c + ...` is one."""
@@ -21,6 +32,7 @@ _KERNEL_KEYWORD = re.compile(rb"\b(__)?kernel(_exec)?\b")
 _REQUIRED_SIZE = re.compile(
     rb"reqd_work_group_size\s*\(" + rb",".join([rb"[\s(]*([1-9]\d*)[\s)]*"] * 3)
 )
+_ENABLES_HALF = re.compile(r"\s*#\s*pragma\s+OPENCL\s+EXTENSION\s+(cl_khr_fp16|all)\s*:\s*enable")
 _CONSTANTS = {
     "INTEGER_LITERAL",
     "FLOATING_LITERAL",
@@ -30,17 +42,22 @@ _CONSTANTS = {
 }
 _NEVER_ARRAYS = {"BINARY_OPERATOR", "COMPOUND_ASSIGNMENT_OPERATOR", "CONDITIONAL_OPERATOR"}
 _ERROR = 3
+_VOID = Opaque("void")
+_NAME = re.compile(rb"""["](?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)\s*\w+|\w+""")
+"""An identifier. Literals and members match whole, so that they are never taken for one."""
 
 
 def lower(source: Source, expanded: Expanded) -> ir.Module:
     """Parse preprocessed text. Errors are returned in the module, with file and line."""
-    unit = libclang.parse(expanded.text, source.options)
+    unit = libclang.parse(
+        expanded.text, source.options, any(map(_ENABLES_HALF.match, source.lines))
+    )
     errors = [
         f"{source.where(d.location.line)}: error: {d.spelling}"
         for d in unit.diagnostics
         if d.severity >= _ERROR
     ]
-    lowering = _Lowering(expanded.text.encode())
+    lowering = _Lowering(expanded.text.encode(), whole=not errors)
     functions: dict[str, ir.Function] = {}
     constants: list[ir.Declare] = []
     for cursor in unit.cursor.get_children():
@@ -63,30 +80,43 @@ def lower(source: Source, expanded: Expanded) -> ir.Module:
     return ir.Module(functions, tuple(constants), (*expanded.errors, *errors))
 
 
+def _offsets(cursor: Any) -> range:
+    return range(cursor.extent.start.offset, cursor.extent.end.offset)
+
+
 def _in_program(cursor: Any) -> bool:
     return cursor.location.file is not None and cursor.location.file.name == libclang.FILE
 
 
 class _Lowering:
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes, whole: bool) -> None:
+        self._whole = whole
+        """False after an error, which drops statements. No analysis trusts such a tree."""
         self.too_deep = 0
         """The first line where the nesting passes the limit."""
         self._text = text
         self._type = libclang.TypeReader()
         self._variables: dict[tuple[str, int], ir.Variable] = {}
         self._depth = 0
+        self._understood: set[int] = set()
+        """The offsets of the names that the tree accounts for."""
 
     def function(self, cursor: Any) -> ir.Function:
+        earlier = len(self._variables)
         params = tuple(self._variable(param) for param in cursor.get_arguments())
         head = self._text[cursor.extent.start.offset : cursor.location.offset]
         since = max(self._text.rfind(end, 0, cursor.location.offset) for end in (b";", b"}"))
         required = _REQUIRED_SIZE.search(self._text, since + 1, cursor.location.offset)
         bodies = [c for c in cursor.get_children() if c.kind.name == "COMPOUND_STMT"]
+        body = self._block(bodies)
+        if bodies and self._whole:
+            own = list(itertools.islice(self._variables.values(), earlier, None))
+            body = ir.Block((*self._hidden_uses(bodies[0].extent, own), *body.body))
         return ir.Function(
             cursor.spelling,
             params,
             self._type(cursor.result_type),
-            self._block(bodies),
+            body,
             bool(_KERNEL_KEYWORD.search(head)),
             cursor.location.line,
             tuple(map(int, required.groups())) if required else (),
@@ -97,8 +127,25 @@ class _Lowering:
             ),
         )
 
+    def _hidden_uses(self, extent: Any, variables: list[ir.Variable]) -> list[ir.Unknown]:
+        """What the text names and the tree lacks: libclang hides parts of some constructs."""
+        names = {
+            match[0]
+            for match in _NAME.finditer(self._text, extent.start.offset, extent.end.offset)
+            if match.start() not in self._understood
+        }
+        hidden = tuple(
+            ir.Ref(v.type, v)
+            for v in variables
+            if could_hold_pointer(v.type) and v.name.encode() in names
+        )
+        if not hidden:
+            return []
+        return [ir.Unknown(_VOID, f"a use of '{hidden[0].variable.name}'", hidden)]
+
     def declare(self, cursor: Any) -> ir.Declare:
         variable = self._variable(cursor)
+        self._understood.add(cursor.location.offset)
         value = libclang.initialiser(cursor)
         return ir.Declare(variable, None if value is None else self._expr(value))
 
@@ -130,13 +177,13 @@ class _Lowering:
                     self.declare(c) for c in cursor.get_children() if c.kind.name == "VAR_DECL"
                 ]
             elif kind != "NULL_STMT":
-                body.append(self._nested(self._statement, cursor))
+                body += _without_void_value(self._nested(self._statement, cursor))
         return ir.Block(tuple(body))
 
     def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
         if self._depth >= MAX_NESTING:
             self.too_deep = self.too_deep or cursor.location.line
-            return ir.Unknown(Opaque("void"), "deep nesting", ())
+            return ir.Unknown(_VOID, "deep nesting", ())
         self._depth += 1
         node = lower(cursor)
         self._depth -= 1
@@ -169,7 +216,7 @@ class _Lowering:
                 return ir.Jump("goto", parts[0].spelling)
             case "RETURN_STMT":
                 return ir.Return(self._expr(parts[0]) if parts else None)
-        return self._unknown(cursor, Opaque("void"), parts)
+        return self._unknown(cursor, _VOID, parts)
 
     def _for(self, cursor: Any, parts: list[Any]) -> ir.Loop:
         """libclang leaves out the absent parts, so tell them by the semicolons before each."""
@@ -196,11 +243,14 @@ class _Lowering:
         if isinstance(type, ArrayOf) and kind in _NEVER_ARRAYS:
             type = _decayed(type, cursor)
         if kind in _CONSTANTS:
+            if kind == "CXX_UNARY_EXPR":
+                self._understood.update(_offsets(cursor))
             return ir.Const(type, libclang.evaluate(cursor) or 0)
         if kind == "STRING_LITERAL":
             return ir.Const(type, cursor.spelling)
         if kind == "DECL_REF_EXPR":
             target = cursor.referenced
+            self._understood.add(cursor.location.offset)
             if target.kind.name == "ENUM_CONSTANT_DECL":
                 return ir.Const(type, target.enum_value)
             variable = self._variable(target)
@@ -277,6 +327,13 @@ class _Lowering:
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         code = [p for p in parts if p.kind.is_expression() or p.kind.is_statement()]
         return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
+
+
+def _without_void_value(node: ir.Node) -> list[ir.Node]:
+    """`return f();` in a void function is a call, and then a return."""
+    if isinstance(node, ir.Return) and node.value is not None and node.value.type == _VOID:
+        return [node.value, ir.Return(None)]
+    return [node]
 
 
 def _decayed(array: ArrayOf, cursor: Any) -> Pointer:

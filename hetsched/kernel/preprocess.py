@@ -1,13 +1,14 @@
 """Macro expansion with pcpp. libclang's tokens and ranges are unusable inside macros."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pcpp import Action, OutputDirective, Preprocessor
 
 from hetsched.errors import BuildError
+from hetsched.kernel.options import definitions
 from hetsched.kernel.source import Source
 
 MAX_EXPANDED_TOKENS = 600_000
@@ -54,12 +55,7 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
             macros["__OPENCL_C_VERSION__"] = word[10:].replace(".", "") + "0"
     if "-cl-fast-relaxed-math" in source.options:
         macros["__FAST_RELAXED_MATH__"] = "1"
-    for word in source.options:
-        if word.startswith("-D"):
-            name, equals, value = word[2:].partition("=")
-            macros[name] = value if equals else "1"
-        elif word.startswith("-U"):
-            macros.pop(word[2:], None)
+    macros |= definitions(source.options)
     for name, value in {**_EVERYWHERE, **device, **macros}.items():
         expander.define(f"{name} {value}")
     try:
@@ -74,6 +70,13 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
     return Expanded(text, varying, tuple(expander.errors), expander.guessed)
 
 
+def expand_words(words: str, macros: Iterable[str]) -> str:
+    """One line's text under these macros, each given as it would follow `#define`."""
+    expander = _Expander(Source((words,), ("<header>:1",), ()))
+    expander.parse("".join(f"#define {macro}\n" for macro in macros) + f"{words}\n", "<header>")
+    return expander.render().strip()
+
+
 class _Expander(Preprocessor):  # type: ignore[misc]
     def __init__(self, source: Source) -> None:
         self._work = 0
@@ -83,8 +86,6 @@ class _Expander(Preprocessor):  # type: ignore[misc]
         self.asked: set[str] = set()
         self.defined: set[str] = {"__cplusplus"}
         self._source = source
-        for folder in source.include_folders:
-            self.add_path(str(folder))
 
     def render(self) -> str:
         parts: list[str] = []
@@ -134,7 +135,7 @@ class _Expander(Preprocessor):  # type: ignore[misc]
     def on_directive_unknown(self, directive: Any, toks: list[Any], *rest: Any) -> None:
         if directive.value == "error":
             self.on_error("", directive.lineno, "".join(token.value for token in toks))
-        if directive.value == "pragma" and toks and toks[0].value == "pack":
+        if directive.value == "pragma" and toks and toks[0].value in ("pack", "OPENCL"):
             raise OutputDirective(Action.IgnoreAndPassThrough)
         raise OutputDirective(Action.IgnoreAndRemove)
 

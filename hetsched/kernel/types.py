@@ -110,3 +110,8 @@ def holds_double(type: Type) -> bool:
         case Struct(_, fields):
             return any(holds_double(part.type) for part in fields)
     return type == DOUBLE
+
+
+def could_hold_pointer(type: Type) -> bool:
+    """Whether it has the room for an address, and is not made of floating-point numbers."""
+    return type.size >= 8 and getattr(getattr(type, "element", type), "kind", "") != "f"

@@ -1,15 +1,17 @@
 """The devices of this process: found once, pinned once, and proved before use."""
 
+import contextlib
 import os
 import threading
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyopencl as cl
 
 from hetsched.core.values import Device
-from hetsched.errors import DeviceError, HetschedWarning, UsageError
+from hetsched.errors import DeviceError, DriverError, HetschedWarning, UsageError
 from hetsched.opencl import cores, icd, probe
 from hetsched.opencl.driver import Driver
 from hetsched.opencl.identity import Facts, name_devices, on_cores
@@ -19,7 +21,7 @@ FORKED = (
     "OpenCL was started before this process was forked, and drivers do not survive a fork. "
     "Start child processes with multiprocessing's 'spawn' method."
 )
-_INSTALL = "Install your GPU's OpenCL driver, or a CPU runtime: PoCL, or hetsched's `cpu` extra."
+INSTALL = "Install your GPU's OpenCL driver, or a CPU runtime: PoCL, or hetsched's `cpu` extra."
 
 
 @dataclass
@@ -53,10 +55,8 @@ _lock = threading.Lock()
 _process: _Process | None = None
 
 
-def survey(
-    selection: Selection, folder: Path, again: bool = False
-) -> tuple[list[Found], list[str]]:
-    """The selected devices, usable or not, and notes on what else the loader holds."""
+def listed(selection: Selection) -> tuple[list[Found], list[str]]:
+    """The selected devices, tested or not, and notes on what else the loader holds."""
     global _process
     if selection is None:
         selection = os.environ.get("HETSCHED_DEVICES")
@@ -66,38 +66,73 @@ def survey(
     with _lock:
         if _process is None:
             _process = _discover(selectors)
-        chosen = _choose(_process, selectors)
-        if unproved := [found for found in chosen if again or found.verdict is None]:
+        return _choose(_process, selectors), _process.notes
+
+
+def survey(
+    selection: Selection, folder: Path, again: bool = False
+) -> tuple[list[Found], list[str]]:
+    """The same, each with the verdict of its smoke test."""
+    chosen, notes = listed(selection)
+    with _lock:
+        if unproved := [found for found in chosen if again or _unproved(found)]:
             verdicts = probe.verdicts([found.plain_key for found in unproved], folder, again)
             for found in unproved:
                 found.verdict = verdicts[found.plain_key]
-        return chosen, _process.notes
+        return chosen, notes
 
 
-def open_drivers(selection: Selection, folder: Path) -> list[Driver]:
-    """A context for each usable selected device. A device keeps one for the process's life."""
-    usable = usable_devices(selection, folder)
-    assert _process is not None
-    with _lock, icd.environment(_process.limits):
-        for found in usable:
-            found.driver = found.driver or _open(found, _process.allowed)
-    return [found.driver for found in usable if found.driver]
+def _unproved(found: Found) -> bool:
+    return found.verdict is None or found.verdict.passing
+
+
+def open_drivers(selection: Selection, folder: Path, or_later: bool = False) -> list[Driver]:
+    """A context for each usable selected device. A device keeps one for the process's life.
+
+    With `or_later`, a device that is only full for now is among them, and is not open yet.
+    """
+    chosen, notes = survey(selection, folder)
+    problems = {}
+    for found in chosen:
+        assert found.verdict is not None
+        if not found.problem or found.verdict.passing:
+            with _lock:
+                found.driver = found.driver or _driver(found, folder)
+        try:
+            if found.driver and not found.problem:
+                found.driver.open()
+        except DriverError as error:
+            problems[found.device.id] = str(error)
+    problems |= {found.device.id: found.problem for found in chosen if found.problem}
+    _report(selection, chosen, problems, notes)
+    return [f.driver for f in chosen if f.driver and (or_later or f.device.id not in problems)]
 
 
 def usable_devices(selection: Selection, folder: Path) -> list[Found]:
     chosen, notes = survey(selection, folder)
-    problems = [f"{found.device.id}: {found.problem}." for found in chosen if found.problem]
-    usable = [found for found in chosen if not found.problem]
-    if not usable:
-        raise no_device([*problems, *notes])
+    _report(selection, chosen, {f.device.id: f.problem for f in chosen if f.problem}, notes)
+    return [found for found in chosen if not found.problem]
+
+
+def _report(
+    selection: Selection, chosen: list[Found], problems: dict[str, str], notes: list[str]
+) -> None:
+    """Warn of each device that is left out. Raise if nothing could ever answer a selector."""
+    details = [f"{id}: {problem}." for id, problem in problems.items()]
+    if len(problems) == len(chosen):
+        raise no_device([*details, *notes])
+    hopeful = [f.device for f in chosen if not f.problem or (f.verdict and f.verdict.passing)]
     for selector in parse_selectors(selection or os.environ.get("HETSCHED_DEVICES")):
-        if not any(selector.matches(found.device) for found in usable):
-            raise DeviceError(" ".join([f"No usable device matches '{selector}'.", *problems]))
-    return usable
+        if not any(map(selector.matches, hopeful)):
+            raise DeviceError(" ".join([f"No usable device matches '{selector}'.", *details]))
+    for id, problem in problems.items():
+        for_now = " for now" if any(device.id == id for device in hopeful) else ""
+        message = f"{id} is left out{for_now}: {problem}. `hetsched doctor` says how to fix it."
+        warnings.warn(message, HetschedWarning, stacklevel=5)
 
 
 def no_device(details: list[str]) -> DeviceError:
-    return DeviceError(" ".join(["No usable OpenCL device.", *details, _INSTALL]))
+    return DeviceError(" ".join(["No usable OpenCL device.", *details, INSTALL]))
 
 
 def plain_cpu() -> Device:
@@ -109,17 +144,19 @@ def plain_cpu() -> Device:
     return on_cores(device, granted, len(granted))
 
 
-def _open(found: Found, allowed: tuple[int, ...]) -> Driver:
-    assert found.verdict is not None
-    pinned = found.device.cores if found.device.cores != allowed else ()
-    # Intel's runtime starts its threads at first use.
-    with cores.new_threads() as threads:
-        driver = Driver(found.device, found.facts, found.handle, found.verdict.in_place, pinned)
-        if pinned:
-            driver.start_threads()
-    for thread in threads:
-        cores.pin(pinned, thread)
-    return driver
+def _driver(found: Found, folder: Path) -> Driver:
+    assert _process is not None
+    limits = _process.limits
+
+    @contextlib.contextmanager
+    def opening() -> Iterator[probe.Verdict]:
+        if found.verdict is None or found.problem:
+            found.verdict = probe.verdicts([found.plain_key], folder)[found.plain_key]
+        with _lock, icd.environment(limits):
+            yield found.verdict
+
+    pinned = found.device.cores if found.device.cores != _process.allowed else ()
+    return Driver(found.device, found.facts, found.handle, pinned, opening)
 
 
 def _discover(selectors: list[Selector]) -> _Process:

@@ -1,10 +1,10 @@
 """One device's context: memory, builds and launches. Failures come out as `DriverError`."""
 
 import contextlib
-import hashlib
 import os
-import shlex
-from collections.abc import Callable, Iterator, Sequence
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,14 +14,16 @@ import pyopencl as cl
 
 from hetsched.core.values import Device
 from hetsched.errors import BuildError, DriverError
-from hetsched.home import write_atomically
-from hetsched.opencl import hardware, raw
+from hetsched.home import FileCache
+from hetsched.opencl import cores, hardware, raw
 from hetsched.opencl.identity import Facts
+from hetsched.opencl.probe import Verdict
 from hetsched.opencl.values import ImageLayout, Memory, Sampler, sampler_modes
 
-MAX_CACHED_BINARIES = 512
 _LONGEST_QUEUE = 256
 _CACHES_ITS_OWN_BUILDS = ("pocl", "nvidia", "oclgrind")
+_READS_A_FILE = re.compile(r"#\s*(include|import|embed)|__has_include")
+_COUNTING = "kernel void k(global int *a) { for (int i = 0; i < 99; i++) atomic_inc(a); }"
 _JOB_SPECIFIC = frozenset(
     getattr(cl.status_code, name)
     for name in dir(cl.status_code)
@@ -54,33 +56,67 @@ class Driver:
     """Everything done on one device goes through here."""
 
     def __init__(
-        self, device: Device, facts: Facts, handle: cl.Device, in_place: bool, pinned: Sequence[int]
+        self,
+        device: Device,
+        facts: Facts,
+        handle: cl.Device,
+        pinned: Sequence[int],
+        opening: Callable[[], contextlib.AbstractContextManager[Verdict]],
     ) -> None:
         self.device = device
         self.facts = facts
-        self.in_place = in_place
         self.pinned = pinned
         """The cores to which threads that wait for this device must be confined, if any."""
-        self._handle = handle
+        self.is_open = self.in_place = False
+        self._handle, self._opening = handle, opening
         self._samplers: dict[Sampler, cl.Sampler] = {}
-        with self._checked("opening the device"):
-            # On Intel's runtime a queue does not keep its context alive.
-            self.context = cl.Context([handle])
-            profiling = cl.command_queue_properties.PROFILING_ENABLE
-            self.queue = cl.CommandQueue(self.context, properties=profiling)
-            # Copies have their own queue, so that they need not wait for a running kernel.
-            self._copies = cl.CommandQueue(self.context)
+        self._counting: cl.Kernel | None = None
+        self._checking = threading.Lock()
+        self._enqueued_at: dict[int, float] = {}
+        """By event, on a device whose own clock tells nothing."""
+        self._last_end = 0.0
 
-    def start_threads(self) -> None:
-        """Make a CPU runtime start its pool, with more work-groups than it has threads."""
-        if self.device.vendor == "pocl":
-            return
-        with self._checked("starting the device"):
-            source = "kernel void k(global int *a) { for (int i = 0; i < 99; i++) atomic_inc(a); }"
-            kernel = cl.Kernel(raw.build_program(self.context, source, b""), "k")
-            kernel.set_arg(0, counter := cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4))
-            cl.enqueue_nd_range_kernel(self.queue, kernel, (4096,), (1,)).wait()
-            counter.release()
+    def open(self) -> None:
+        """Make its context and queues, unless they are there."""
+        with self._opening() as verdict, self._checked("opening the device"):
+            if self.is_open:
+                return
+            if verdict.problem:
+                raise DriverError(verdict.problem, self.device.id)
+            self.in_place, self.timer_scale = verdict.in_place, verdict.timer_scale or 0.0
+            # Intel's runtime starts its threads at first use.
+            with cores.new_threads() as threads:
+                # On Intel's runtime a queue does not keep its context alive.
+                self.context = cl.Context([self._handle])
+                profiling = cl.command_queue_properties.PROFILING_ENABLE
+                self.queue = cl.CommandQueue(self.context, properties=profiling)
+                # Copies have their own queue, so that they need not wait for a running kernel.
+                self._copies = cl.CommandQueue(self.context)
+                if self.pinned and self.device.vendor != "pocl":
+                    self._count(4096)  # more work-groups than it has threads
+            for thread in threads:
+                cores.pin(self.pinned, thread)
+            self.is_open = True
+
+    def works(self) -> bool:
+        """Whether a small kernel runs now, which tells a job's faults from the device's."""
+        try:
+            self.open()
+            with self._checked("running a test kernel"):
+                return self._count(1) == 99
+        except (DriverError, raw.CompileFailure):
+            return False
+
+    def _count(self, items: int) -> int:
+        with self._checking:
+            if self._counting is None:
+                self._counting = cl.Kernel(raw.build_program(self.context, _COUNTING, b""), "k")
+            count, queue = np.zeros(1, np.int32), cl.CommandQueue(self.context)
+            counter = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=count)
+            self._counting.set_arg(0, counter)
+            cl.enqueue_nd_range_kernel(queue, self._counting, (items,), (1,)).wait()
+            cl.enqueue_copy(queue, count, counter)
+            return int(count[0])
 
     def gpu_figures(self) -> dict[str, Any]:
         with self._checked("reading its properties"):
@@ -139,33 +175,33 @@ class Driver:
         data: Any = memory
         return Array(self.queue, like.shape, like.dtype, data=data)
 
+    def like(self, value: Any, buffer: Memory) -> Any:
+        """A PyOpenCL array or buffer laid out as `value` is, over another buffer."""
+        if isinstance(value, Memory):
+            return buffer
+        layout = {"offset": value.offset, "strides": value.strides}
+        return type(value)(self.queue, value.shape, value.dtype, data=buffer, **layout)
+
+    def copy_between_contexts(self, to: Any, source: Any, after: Iterable[Event]) -> None:
+        host = np.empty(source.size, np.uint8)
+        with self._checked("copying from another context"):
+            for event in after:
+                event.wait()
+            cl.enqueue_copy(cl.CommandQueue(source.context), host, source)
+            cl.enqueue_copy(cl.CommandQueue(to.context), to, host)
+
     # Programs
 
     def build(
         self, text: str, options: Sequence[str], names: Sequence[str], cache: Path
     ) -> dict[str, Kernel]:
         """Compile, or load an earlier binary from `cache`. Return those of `names` that exist."""
-        words = [*options, *shlex.split(os.environ.get("PYOPENCL_BUILD_OPTIONS", ""))]
         verbose = (
             self.device.vendor == "nvidia" and "cl_nv_compiler_options" in self._handle.extensions
         )
-        words += ["-cl-nv-verbose"] * verbose
-        # Drivers disagree on quoting, so a definition that needs it goes into the text.
-        spaced = [w for w in words if w.startswith("-D") and any(c in w for c in " \t\"'\\")]
-        text = "".join(f"#define {w[2:].replace('=', ' ', 1)}\n" for w in spaced) + text
-        flags = " ".join(w for w in words if w not in spaced and " " not in w).encode()
-        digest = hashlib.sha256(f"{self.device.key}\0{flags!r}\0{text}".encode()).hexdigest()
-        cacheable = self.device.vendor not in _CACHES_ITS_OWN_BUILDS and "#include" not in text
         with self._checked("building"):
-            program = self._load(cache / digest, flags) if cacheable else None
-            if program is None:
-                try:
-                    program = raw.build_program(self.context, text, flags)
-                except raw.CompileFailure as failure:
-                    raise BuildError(str(failure)) from None
-                if cacheable:
-                    _store(cache / digest, program.get_info(cl.program_info.BINARIES)[0])
-            built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+            program = self._program(text, [*options, *["-cl-nv-verbose"] * verbose], cache)
+            built = set(program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
             log = program.get_build_info(self._handle, cl.program_build_info.LOG) if verbose else ""
             registers = hardware.registers_in(log)
             return {
@@ -174,13 +210,48 @@ class Driver:
                 if n in built
             }
 
-    def _load(self, path: Path, flags: bytes) -> Any:
-        with contextlib.suppress(OSError, cl.Error, raw.CompileFailure):
-            data = path.read_bytes()
-            # A damaged binary could crash the driver.
-            if hashlib.sha256(data[32:]).digest() == data[:32]:
-                return raw.build_program(self.context, data[32:], flags)
-        return None
+    def kernel_names(self, text: str, options: Sequence[str]) -> list[str]:
+        with self._checked("building"):
+            names: str = self._program(text, options, None).get_info(cl.program_info.KERNEL_NAMES)
+            return names.split(";")
+
+    def _program(self, text: str, options: Sequence[str], cache: Path | None) -> Any:
+        # Drivers disagree on quoting, so a definition that needs it goes into the text.
+        quoted = [w for w in options if w.startswith("-D") and re.search(r"""[\s"'\\]""", w)]
+        text = "".join(f"#define {w[2:].replace('=', ' ', 1)}\n" for w in quoted) + text
+        # The headers are in the text already, so a folder whose name needs quoting is left out.
+        words = [w for w in options if w not in quoted and not re.match(r"-I.*\s", w)]
+        flags = os.fsencode(" ".join(words))
+        key = f"{self.device.key}\0{flags!r}\0{text}"
+        own_cache = self.device.vendor in _CACHES_ITS_OWN_BUILDS
+        files = (
+            None if cache is None or own_cache or _READS_A_FILE.search(text) else FileCache(cache)
+        )
+        if files and (binary := files.get(key)):
+            with contextlib.suppress(cl.Error, raw.CompileFailure):  # the source decides, then
+                return raw.build_program(self.context, binary, flags)
+        try:
+            program = raw.build_program(self.context, text, flags)
+        except raw.OptionsFailure as failure:
+            raise BuildError(self._name_bad_options(words, str(failure))) from None
+        except raw.CompileFailure as failure:
+            raise BuildError(str(failure)) from None
+        if files:
+            files.put(key, program.get_info(cl.program_info.BINARIES)[0])
+        return program
+
+    def _name_bad_options(self, words: Sequence[str], log: str) -> str:
+        """Drivers need not say which option they reject, so each is tried alone."""
+        bad = []
+        for word in (word for word in words if not word.startswith(("-D", "-I"))):
+            try:
+                raw.build_program(self.context, _COUNTING, os.fsencode(word))
+            except raw.CompileFailure:
+                bad.append(word)
+        return (
+            f"Its compiler rejects the build option {' '.join(bad or words)}. Leave it out, or "
+            f"keep the program to the devices that know it. {log}"
+        ).strip()
 
     # Launches
 
@@ -200,9 +271,12 @@ class Driver:
                     raw.set_arg_bytes(handle, position, arg)
                 else:
                     handle.set_arg(position, arg)
-            return cl.enqueue_nd_range_kernel(self.queue, handle, global_size, local_size, offset)
+            event = cl.enqueue_nd_range_kernel(self.queue, handle, global_size, local_size, offset)
         except cl.Error as error:
             raise self._error("launching the kernel", error) from error
+        if not self.timer_scale:
+            self._enqueued_at[event.int_ptr] = perf_counter()
+        return event
 
     def watch(self, event: Event, patience: float) -> float | None:
         """Like `wait`, but without sleeping. None if the kernel has not ended well in time."""
@@ -215,7 +289,7 @@ class Driver:
                 _yield_core()
         except cl.Error:
             return None
-        return None if status else _duration(event)
+        return None if status else self._duration(event)
 
     def wait(self, event: Event) -> float:
         """Wait for a kernel. Return its seconds by the device's clock, or 0 if it has none."""
@@ -226,15 +300,27 @@ class Driver:
             with contextlib.suppress(cl.Error):
                 self.queue.finish()
             raise self._error("running the kernel", error) from error
-        return _duration(event)
+        return self._duration(event)
 
     def wait_for_all(self, events: Sequence[Event], times: list[float]) -> None:
         """Add each kernel's seconds to `times`, up to the first that failed."""
-        with contextlib.suppress(cl.Error):
-            cl.wait_for_events(events)
-            return times.extend(map(_duration, events))
         for event in events:
             times.append(self.wait(event))
+
+    def _duration(self, event: Any) -> float:
+        """Call as soon as the kernel has ended."""
+        if not self.timer_scale:
+            now = perf_counter()
+            start, self._last_end = (
+                max(self._enqueued_at.pop(event.int_ptr, now), self._last_end),
+                now,
+            )
+            return now - start
+        try:
+            nanoseconds: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
+        except cl.Error:
+            return 0.0
+        return 1e-9 * self.timer_scale * nanoseconds
 
     def finish(self) -> None:
         with self._checked("finishing the queue"):
@@ -248,13 +334,10 @@ class Driver:
             raise self._error(doing, error) from error
 
     def _error(self, doing: str, error: cl.Error) -> DriverError:
-        code = (
-            getattr(error, "code", None)
-            if error.args and not isinstance(error.args[0], str)
-            else None
-        )
         message = f"{self.device.id} failed while {doing}: {error}"
-        return DriverError(message, self.device.id, job_specific=code in _JOB_SPECIFIC)
+        return DriverError(
+            message, self.device.id, job_specific=raw.status_of(error) in _JOB_SPECIFIC
+        )
 
 
 class Series:
@@ -280,21 +363,5 @@ class Series:
 
     def wait(self) -> float:
         events, self._events = self._events, []
-        self._seconds += sum(map(self._driver.wait, reversed(events)))
+        self._seconds += sum(map(self._driver.wait, events))
         return self._seconds
-
-
-def _duration(event: Any) -> float:
-    try:
-        nanoseconds: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
-    except cl.Error:
-        return 0.0
-    return 1e-9 * nanoseconds
-
-
-def _store(path: Path, binary: bytes) -> None:
-    with contextlib.suppress(OSError):
-        write_atomically(path, hashlib.sha256(binary).digest() + binary)
-        cached = sorted(path.parent.iterdir(), key=lambda file: file.stat().st_mtime)
-        for old in cached[:-MAX_CACHED_BINARIES]:
-            old.unlink()

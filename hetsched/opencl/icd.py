@@ -5,10 +5,11 @@ import ctypes
 import os
 import sys
 import tempfile
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import pyopencl as cl
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 UNREGISTERED_LIBRARIES = ("libnvidia-opencl.so.1", "libamdocl64.so")
@@ -25,7 +26,7 @@ def driver_libraries() -> tuple[list[str], list[str]]:
     system = _registered(Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS))
     taken = {_stem(name) for name in [*system, *os.environ.get("OCL_ICD_FILENAMES", "").split(":")]}
     candidates: list[str] = []
-    for prefix in filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX"))):
+    for prefix in _prefixes():
         for name in _registered(Path(prefix, "etc/OpenCL/vendors")):
             # Intel's wheel leaves a placeholder where the prefix should be.
             paths = (Path(name), Path(prefix, "lib", Path(name).name))
@@ -37,6 +38,17 @@ def driver_libraries() -> tuple[list[str], list[str]]:
             taken.add(_stem(library))
             extra.append(library)
     return system, extra
+
+
+def _prefixes() -> list[Path]:
+    """Wherever packages may have put their libraries: `--user`, `--target` and `.pth` files too."""
+    prefixes = [Path(p) for p in (sys.prefix, os.environ.get("CONDA_PREFIX")) if p]
+    for folder in map(Path, sys.path):
+        if folder.name.endswith("-packages"):
+            prefixes += folder.parents[2:3]
+        elif any(folder.glob("intel_opencl_rt-*.dist-info")):
+            prefixes.append(folder.absolute())
+    return list(dict.fromkeys(prefixes))
 
 
 @contextlib.contextmanager
@@ -105,8 +117,10 @@ def _stem(library: str) -> str:
     return Path(library).name.partition(".so")[0]
 
 
-def way_to(device: Any) -> tuple[str, str, int, str]:
-    """A device's library, its platform's name, its index there, and its UUID if it has one."""
+def way_to(device: Any, uuid: str) -> tuple[str, str, int, str, int]:
+    """A device's library, its platform's name, its index there, its UUID, and how many platforms
+    of the same name come before its own in that library.
+    """
     platform = device.platform
     folder = Path(os.environ.get("OCL_ICD_VENDORS") or SYSTEM_VENDORS)
     named = os.environ.get("OCL_ICD_FILENAMES", "").split(":")
@@ -117,10 +131,10 @@ def way_to(device: Any) -> tuple[str, str, int, str]:
         *filter(None, named),
     ]
     library = next((name for name in candidates if platform.int_ptr in _platforms_of(name)), "")
-    id = ""
-    with contextlib.suppress(Exception):
-        id = str(uuid.UUID(bytes=bytes(device.uuid_khr)))
-    return library, platform.name, platform.get_devices().index(device), id
+    order = _platforms_of(library) if library else [p.int_ptr for p in cl.get_platforms()]
+    earlier = order[: order.index(platform.int_ptr)]
+    namesakes = sum(p.name == platform.name and p.int_ptr in earlier for p in cl.get_platforms())
+    return library, platform.name, platform.get_devices().index(device), uuid, namesakes
 
 
 def _platforms_of(library: str) -> list[int]:

@@ -1,7 +1,8 @@
 """Stable names for devices, and which of them are the same hardware."""
 
-import contextlib
 import re
+import struct
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyopencl as cl
 
 from hetsched.core.values import Device
+from hetsched.opencl.raw import device_info
 from hetsched.opencl.selectors import format_cores
 
 _VENDORS = {
@@ -23,6 +25,9 @@ _VENDORS = {
 }
 _VERSION_NOTE = re.compile(r"\s*\([^()]*\b(LLVM|DRM)\b[^()]*\)")
 """Mesa writes kernel and compiler versions into the name."""
+# Queries of extensions.
+_UUID, _PCI_BUS_INFO, _AMD_TOPOLOGY = 0x106A, 0x410F, 0x4037
+_NVIDIA_DOMAIN_BUS_SLOT = (0x400A, 0x4008, 0x4009)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,9 @@ class Facts:
     doubles: bool
     max_image: tuple[int, ...]
     """Width and height in 2-D, then the three edges in 3-D. Zero without image support."""
+    uuid: str = ""
+    platform_number: int = 0
+    """Tells platforms of one name apart."""
 
     @property
     def vendor(self) -> str:
@@ -57,7 +65,7 @@ class Facts:
         return _VERSION_NOTE.sub("", self.name).strip()
 
 
-def read_facts(device: cl.Device) -> Facts:
+def read_facts(device: cl.Device, platform_number: int) -> Facts:
     if device.type & cl.device_type.CPU:
         kind = "cpu"
     else:
@@ -82,19 +90,30 @@ def read_facts(device: cl.Device) -> Facts:
         alignment=device.mem_base_addr_align // 8,
         doubles="_fp64" in device.extensions,
         max_image=image_limits,
+        uuid=_uuid(device),
+        platform_number=platform_number,
     )
 
 
+def _uuid(device: cl.Device) -> str:
+    """Some drivers give zeros for every device."""
+    found = "cl_khr_device_uuid" in device.extensions and device_info(device, _UUID, 16)
+    return str(uuid.UUID(bytes=found)) if found and any(found) else ""
+
+
 def _pci_address(device: cl.Device) -> str:
-    with contextlib.suppress(cl.Error, AttributeError):
-        info = device.pci_bus_info_khr  # type: ignore[attr-defined]
-        return f"{info.pci_domain:04x}:{info.pci_bus:02x}:{info.pci_device:02x}"
-    with contextlib.suppress(cl.Error, AttributeError):
-        domain = getattr(device, "pci_domain_id_nv", 0)
-        return f"{domain:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv >> 3:02x}"
-    with contextlib.suppress(cl.Error, AttributeError):
-        topology = device.topology_amd
-        return f"0000:{topology.bus & 255:02x}:{topology.device:02x}"
+    extensions = device.extensions.split()
+    if "cl_khr_pci_bus_info" in extensions and (info := device_info(device, _PCI_BUS_INFO, 16)):
+        return "{:04x}:{:02x}:{:02x}".format(*struct.unpack("4I", info))
+    if "cl_nv_device_attribute_query" in extensions:
+        parts = (device_info(device, name, 4) for name in _NVIDIA_DOMAIN_BUS_SLOT)
+        domain, bus, slot = (part and struct.unpack("I", part)[0] for part in parts)
+        if isinstance(bus, int) and isinstance(slot, int):
+            return f"{domain or 0:04x}:{bus:02x}:{slot >> 3:02x}"
+    if "cl_amd_device_attribute_query" in extensions and (
+        topology := device_info(device, _AMD_TOPOLOGY, 24)
+    ):
+        return f"0000:{topology[21]:02x}:{topology[22]:02x}"
     return ""
 
 
@@ -106,12 +125,19 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
     """
     devices: dict[int, Device] = {}
     ids: Counter[str] = Counter()
-    nth_of_model: Counter[tuple[str, str]] = Counter()
+    nth_of_model: Counter[tuple[str, int, str]] = Counter()
+    addresses = {fact.uuid: fact.address for fact in facts if fact.uuid and fact.address}
     chips: dict[tuple[str, int], str] = {}
     # Those with an address go first, so that a platform that gives none can borrow it.
     order = sorted(
         range(len(facts)),
-        key=lambda i: (not facts[i].address, facts[i].platform, facts[i].address),
+        key=lambda i: (
+            not facts[i].address,
+            not facts[i].uuid,
+            facts[i].platform,
+            facts[i].address,
+            facts[i].uuid,
+        ),
     )
     for i in order:
         fact = facts[i]
@@ -119,14 +145,16 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
         base = "-".join([fact.vendor, *(["cpu"] if fact.kind == "cpu" else words or [fact.kind])])
         ids[base] += 1
         id = base if ids[base] == 1 else f"{base}-{ids[base]}"
-        nth_of_model[fact.platform, fact.model] += 1
-        place = (fact.model, nth_of_model[fact.platform, fact.model])
-        chip = chips.setdefault(place, fact.address or id)
+        nth_of_model[fact.platform, fact.platform_number, fact.model] += 1
+        place = (fact.model, nth_of_model[fact.platform, fact.platform_number, fact.model])
+        chip = fact.address or addresses.get(fact.uuid) or fact.uuid
+        chip = chip if fact.kind != "cpu" else ""
+        borrowed = chips.setdefault(place, chip or id)
         devices[i] = Device(
             id,
             fact.name,
             fact.kind,
-            resources=frozenset([f"chip {fact.address or chip}"]),
+            resources=frozenset([f"chip {chip or borrowed}"]),
             key=f"{id}|{fact.model}|{fact.driver}",
             model=f"{fact.vendor}|{fact.model}|{fact.driver}",
             vendor=fact.vendor,
@@ -134,6 +162,7 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
             max_work_group_size=fact.max_group,
             local_mem_size=fact.local_memory,
             global_mem_size=fact.memory,
+            chip=chip,
         )
     return [devices[i] for i in range(len(facts))]
 

@@ -4,11 +4,11 @@ The proof runs in a child process, `python -m hetsched.opencl.probe`, and is cac
 """
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,13 +16,16 @@ import msgspec
 import numpy as np
 import pyopencl as cl
 
+from hetsched.errors import HetschedWarning
 from hetsched.home import write_atomically
 from hetsched.opencl import icd
 from hetsched.opencl.identity import Facts, name_devices, read_facts
-from hetsched.opencl.raw import CompileFailure, build_program
+from hetsched.opencl.raw import CompileFailure, build_program, may_pass
+from hetsched.opencl.timers import timer_scale
 
 TIMEOUT_SECONDS = 120
 RETRY_FAILURE_SECONDS = 3600
+_FILE = "smoke-tests.json"
 _SOURCE = "kernel void add_one(global int *a) { a[get_global_id(0)] += 1; }"
 
 
@@ -32,6 +35,16 @@ class Verdict(msgspec.Struct, frozen=True):
     in_place: bool = False
     """Whether it works directly on aligned host memory, keeping no copy of its own."""
     time: float = 0.0
+    timer_scale: float | None = None
+    """See `timers.timer_scale`. None in a verdict from before clocks were checked."""
+    passing: bool = False
+    """The problem is a lack of memory or a device in use, which may be gone in a moment."""
+
+    @property
+    def stands(self) -> bool:
+        if self.problem:
+            return not self.passing and time.time() - self.time < RETRY_FAILURE_SECONDS
+        return self.timer_scale is not None
 
 
 def list_devices() -> tuple[list[tuple[cl.Device, Facts]], list[str]]:
@@ -41,42 +54,56 @@ def list_devices() -> tuple[list[tuple[cl.Device, Facts]], list[str]]:
     except cl.Error:
         return [], []
     found, notes = [], []
-    for platform in platforms:
+    for number, platform in enumerate(platforms):
         if "emulation" in platform.name.lower():
             continue
         try:
-            devices = [(device, read_facts(device)) for device in platform.get_devices()]
+            devices = platform.get_devices()
         except cl.Error:
             devices = []
-        found += devices
         if not devices:
             notes.append(f"The platform {platform.name} offers no device.")
+        for device in devices:
+            try:
+                found.append((device, read_facts(device, number)))
+            except cl.Error as error:
+                notes.append(f"A device of {platform.name} does not describe itself: {error}.")
+                warnings.warn(notes[-1], HetschedWarning, stacklevel=2)
     return found, notes
 
 
 def verdicts(keys: Sequence[str], folder: Path, again: bool = False) -> dict[str, Verdict]:
     """The verdict on each device key, from the cache in `folder` unless `again`."""
-    path = folder / "smoke-tests.json"
-    try:
-        known = msgspec.json.decode(path.read_bytes(), type=dict[str, Verdict])
-    except (OSError, msgspec.DecodeError):
-        known = {}
-    stale = time.time() - RETRY_FAILURE_SECONDS
-    due = [
-        k for k in keys if again or k not in known or (known[k].problem and known[k].time < stale)
-    ]
+    known = _stored(folder)
+    due = [key for key in keys if again or key not in known or not known[key].stands]
     if due:
-        children = {key: _start(key) for key in due}
+        children = {key: start_child(__name__, key) for key in due}
         known.update((key, _collect(child)) for key, child in children.items())
-        with contextlib.suppress(OSError):
-            write_atomically(path, msgspec.json.encode(known))
+        _store(known, folder)
     return {key: known[key] for key in keys}
 
 
-def _start(key: str) -> subprocess.Popen[str]:
+def forget(keys: Sequence[str], folder: Path) -> None:
+    _store({key: verdict for key, verdict in _stored(folder).items() if key not in keys}, folder)
+
+
+def _stored(folder: Path) -> dict[str, Verdict]:
+    try:
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, Verdict])
+    except (OSError, msgspec.DecodeError):
+        return {}
+
+
+def _store(known: dict[str, Verdict], folder: Path) -> None:
+    with contextlib.suppress(OSError):  # a read-only home only means testing again
+        write_atomically(folder / _FILE, msgspec.json.encode(known))
+
+
+def start_child(module: str, key: str) -> subprocess.Popen[str]:
+    """Run a module on one device, where a crash or a hang can do no harm."""
     search_path = os.pathsep.join(filter(None, sys.path))
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, key],
+        [sys.executable, "-P", "-m", module, key],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -88,18 +115,18 @@ def _start(key: str) -> subprocess.Popen[str]:
 def _collect(child: subprocess.Popen[str]) -> Verdict:
     try:
         output, _ = child.communicate(timeout=TIMEOUT_SECONDS)
-        problem, in_place = json.loads(output.splitlines()[-1])
+        verdict = msgspec.json.decode(output.splitlines()[-1], type=Verdict)
     except subprocess.TimeoutExpired:
-        problem, in_place = f"its test kernel did not end within {TIMEOUT_SECONDS} s", False
-    except (IndexError, ValueError):
-        problem, in_place = f"its test kernel ended the process (status {child.returncode})", False
+        verdict = Verdict(f"its test kernel did not end within {TIMEOUT_SECONDS} s")
+    except (IndexError, msgspec.DecodeError):
+        verdict = Verdict(f"its test kernel ended the process (status {child.returncode})")
     finally:
         child.kill()
         child.wait()
-    return Verdict(problem, in_place, time.time())
+    return msgspec.structs.replace(verdict, time=time.time())
 
 
-def _try(device: cl.Device, facts: Facts) -> tuple[str, bool]:
+def _try(device: cl.Device, facts: Facts) -> Verdict:
     # The least aligned memory that we will ever hand over, of an awkward length.
     count, alignment = 67, max(facts.alignment, 128)
     room = np.zeros(4 * alignment + 4 * count, np.uint8)
@@ -107,7 +134,7 @@ def _try(device: cl.Device, facts: Facts) -> tuple[str, bool]:
     host = room[start : start + 4 * count].view(np.int32)
     try:
         context = cl.Context([device])
-        queue = cl.CommandQueue(context)
+        queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         kernel = cl.Kernel(build_program(context, _SOURCE, b""), "add_one")
         buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
         kernel.set_arg(0, buffer)
@@ -116,22 +143,30 @@ def _try(device: cl.Device, facts: Facts) -> tuple[str, bool]:
         result = np.empty_like(host)
         cl.enqueue_copy(queue, result, buffer)
         if not (result == 1).all():
-            return "its test kernel gave a wrong answer", False
+            return Verdict("its test kernel gave a wrong answer")
         host[:] = 10
         cl.enqueue_nd_range_kernel(queue, kernel, (count,), None).wait()
-        return "", in_place and bool((host == 11).all())
+        in_place = in_place and bool((host == 11).all())
+        scale = timer_scale(lambda: cl.enqueue_nd_range_kernel(queue, kernel, (count,), None))
+        return Verdict(in_place=in_place, timer_scale=scale)
     except (cl.Error, CompileFailure) as error:
-        return "its test kernel failed: " + " ".join(str(error).split())[:400], False
+        problem = "its test kernel failed: " + " ".join(str(error).split())[:400]
+        return Verdict(problem, passing=may_pass(error))
+
+
+def find(key: str) -> tuple[cl.Device, Facts] | None:
+    """In a child process: the device that its parent knows by this key."""
+    with icd.offered(*icd.driver_libraries()):
+        found, _ = list_devices()
+    named = name_devices([facts for _, facts in found])
+    return next(
+        (pair for pair, device in zip(found, named, strict=True) if device.key == key), None
+    )
 
 
 def _main(key: str) -> None:
-    with icd.offered(*icd.driver_libraries()):
-        found, _ = list_devices()
-    verdict = ("a fresh process does not see it", False)
-    for (device, facts), named in zip(found, name_devices([f for _, f in found]), strict=True):
-        if named.key == key:
-            verdict = _try(device, facts)
-    print("\n" + json.dumps(verdict), flush=True)
+    verdict = _try(*found) if (found := find(key)) else Verdict("a fresh process does not see it")
+    print("\n" + msgspec.json.encode(verdict).decode(), flush=True)
 
 
 if __name__ == "__main__":

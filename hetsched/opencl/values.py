@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyopencl as cl
 
@@ -65,3 +65,20 @@ def as_sampler(value: object) -> Sampler | None:
 def is_pyopencl_array(value: object) -> bool:
     # The module may be absent, or half imported by another thread.
     return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+
+
+def context_of(value: Any) -> cl.Context | None:
+    """The context that a PyOpenCL object belongs to; None for any other value."""
+    bound = (cl.MemoryObjectHolder, cl.CommandQueue, cl.Program, cl.Kernel, cl.Sampler)
+    context: cl.Context | None = (
+        value.context if isinstance(value, bound) or is_pyopencl_array(value) else None
+    )
+    return context
+
+
+def buffer_of(value: Any) -> cl.Buffer | None:
+    """The buffer that a PyOpenCL array or buffer keeps its data in."""
+    data = value.base_data if is_pyopencl_array(value) else value
+    if isinstance(data, cl.MemoryObjectHolder) and data.type == cl.mem_object_type.BUFFER:
+        return cast("cl.Buffer", data)
+    return None

@@ -48,16 +48,18 @@ def _fields(path: Path) -> dict[str, Any]:
     fields: dict[str, Any] = {"origins": {}}
     if "architecture" in data:
         known = {file.stem: file for file in (FOLDER / "architectures").glob("*.toml")}
-        if str(data["architecture"]) not in known:
+        if (architecture := str(data["architecture"]).strip().lower()) not in known:
             raise FormatError(
                 f"{path}: the architecture must be one of {', '.join(sorted(known))}."
             )
-        fields = _fields(known[data["architecture"]])
+        fields, data["architecture"] = _fields(known[architecture]), architecture
     for origin in ORIGINS:
         if not isinstance(figures := data.pop(origin, {}), dict):
             raise FormatError(f"{path}: {origin} must be a table, as in [{origin}].")
         origins = fields["origins"] | dict.fromkeys(figures, origin)
         fields |= figures | {"origins": origins}
+    if isinstance(kind := data.get("kind"), str):
+        data["kind"] = kind.strip().lower()
     return fields | data
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hetsched.core.values import Cost, Device, Option, Prediction, Work
 from hetsched.predict.link import Link, Overhead
-from hetsched.predict.priors import Prior, Priors
+from hetsched.predict.priors import UNTIMED, Prior, Priors
 from hetsched.predict.series import Series
 from hetsched.predict.size_fit import SizeFit, distance, scaled
 from hetsched.predict.speed_ratio import SpeedRatio
@@ -251,7 +251,10 @@ class Predictor:
         estimates = [own.estimate(work)] if own else []
         if estimates and estimates[0][1] < 0.2:
             return estimates[0]
-        if (prior := self.priors.get(work, key)) is not None:
+        prior = self.priors.get(work, key)
+        if curves and prior is not None and prior.basis == UNTIMED.basis:
+            prior = None
+        if prior is not None:
             estimates.append(prior)
         for other, curve in curves.items():
             if other == key:

@@ -1,8 +1,9 @@
 """What the analytic model expects of kernels, at the few sizes that were counted."""
 
 import math
-from collections import OrderedDict
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from hetsched.core.values import Work
 from hetsched.predict.size_fit import distance, effort, scaled
@@ -18,28 +19,31 @@ class Prior(NamedTuple):
     basis: str
 
 
+UNTIMED = Prior(10.0, 2.0, "no history")
+"""For a whole program that has never run: nine in ten take from 0.4 s to 4 minutes."""
+
+
 class Priors:
     def __init__(self) -> None:
-        self._kernels: OrderedDict[str, dict[Work, dict[str, Prior]]] = OrderedDict()
+        self._kernels: FIFOCache[str, FIFOCache[Work, dict[str, Prior]]] = FIFOCache(_MAX_KERNELS)
 
     def put(self, work: Work, key: str, prior: Prior) -> None:
-        sizes = self._kernels.setdefault(work.kernel, {})
-        sizes.setdefault(work, {})[key] = prior
-        if len(sizes) > _MAX_SIZES:
-            del sizes[next(iter(sizes))]
-        if len(self._kernels) > _MAX_KERNELS:
-            self._kernels.popitem(last=False)
+        self._kernels.setdefault(work.kernel, FIFOCache(_MAX_SIZES)).setdefault(work, {})[key] = (
+            prior
+        )
 
     def sizes(self, kernel: str, key: str = "") -> list[Work]:
         """Those that were counted, for that device or for any."""
-        return [work for work, by in self._kernels.get(kernel, {}).items() if not key or key in by]
+        return [
+            work for work, by in (self._kernels.get(kernel) or {}).items() if not key or key in by
+        ]
 
     def get(self, work: Work, key: str) -> Prior | None:
         sizes = self._kernels.get(work.kernel)
         if not sizes:
             return None
         near = work if work in sizes else min(sizes, key=lambda other: distance(other, work))
-        if (prior := sizes[near].get(key)) is None or near is work:
+        if (prior := sizes[near].get(key)) is None or near is work or prior.basis == UNTIMED.basis:
             return prior
         seconds = scaled(prior.seconds, effort(work) / effort(near))
         return Prior(

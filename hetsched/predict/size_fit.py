@@ -18,6 +18,10 @@ _LAUNCH_FLOOR = 15e-6
 _RIDGE = 1e-3
 _SIMPLER_WINS = 0.8
 """A later candidate must have less than this share of an earlier one's error."""
+_BEYOND_NOISE = 1.5
+"""Runs of one program differ by up to this factor on a busy machine, whatever their numbers."""
+_CLEARLY_BETTER = 0.6
+"""A fit to a number must leave less than this share of a constant's error, to count as a size."""
 
 _Point = tuple[Work, float]
 _Curve = Callable[[Work], float]
@@ -85,6 +89,10 @@ class SizeFit:
         ]
         for i in range(len(self._anchor.trips)):
             axes += _loop_axes(i)
+        if all(work.size_is_guessed for work, _ in points) and not _grows(points):
+            logs = np.log([seconds for _, seconds in points])
+            usual = math.exp(np.median(logs))
+            return "its runs with other numbers", lambda _: usual, max(float(logs.std()), 0.15)
         if len(points) < 3:
             # Too few to hold one out: take the axis on which growth is nearest to linear.
             _, axis = min(axes, key=lambda named: _bend(named[1], points))
@@ -99,6 +107,16 @@ class SizeFit:
             if candidate[2] < best[2] * _SIMPLER_WINS - 0.002:
                 best = candidate
         return best[0], best[1], max(1.25 * best[2], 0.06)
+
+
+def _grows(points: Sequence[_Point]) -> bool:
+    """Whether the times show that some number is a size."""
+    times = np.log([seconds for _, seconds in points])
+    if len(points) < 3 or np.ptp(times) < math.log(_BEYOND_NOISE):
+        return False
+    _, error = _power_law(points, np.array([_logs(work) for work, _ in points]))
+    without_each = (times.sum() - times) / (len(times) - 1)
+    return error < _CLEARLY_BETTER * float(np.abs(times - without_each).mean())
 
 
 def _loop_axes(i: int) -> list[tuple[str, _Curve]]:

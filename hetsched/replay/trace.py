@@ -1,5 +1,6 @@
 """Traces: live runs as JSON Lines, with all that replay needs and no need for the history."""
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Annotated, Any
@@ -141,7 +142,7 @@ def read_trace(text: str, source: str) -> Trace:
         )
     trace = Trace()
     seen: set[int] = set()
-    for number, record in json_lines(text, source, FORMAT, VERSION):
+    for number, record in json_lines(io.StringIO(text), source, FORMAT, VERSION):
         try:
             if "device" in record:
                 device = msgspec.convert(record["device"], TraceDevice)

@@ -94,7 +94,7 @@ class KernelAnalysis:
         self, analyst: Analyst, program: ProgramInfo, info: KernelInfo, builds: Builds
     ) -> None:
         self.analyst, self.program, self._info, self._builds = analyst, program, info, builds
-        self.wanted = not program.module.errors
+        self.wanted = not program.errors
         """False once the kernel has run, or has proved impossible to count."""
         self._counted: dict[Work, dict[str, Counts]] = {}
 

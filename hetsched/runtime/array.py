@@ -144,6 +144,20 @@ class Array:
 
     __hash__ = object.__hash__
 
+    def _arithmetic(self, *others: object) -> Any:
+        if others and isinstance(others[0], np.ndarray | np.generic):
+            return NotImplemented  # NumPy then reads this array, and does it on the host
+        raise ArgumentError(
+            "A managed array has no arithmetic. Compute on its get(), launch a kernel, or pass it "
+            "to Runtime.submit, where it arrives as a PyOpenCL array."
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _arithmetic
+    __rpow__ = __matmul__ = __rmatmul__ = __neg__ = __pos__ = __abs__ = __invert__ = _arithmetic
+    __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = _arithmetic
+    __lshift__ = __rshift__ = __lt__ = __le__ = __gt__ = __ge__ = _arithmetic
+
     @property
     def data(self) -> NoReturn:
         raise missing_attribute("A managed array", "data")
@@ -230,6 +244,8 @@ def array_of(engine: Engine, values: Any, dtype: npt.DTypeLike | None) -> Array:
 
 def to_numpy(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """Any kind of array as NumPy's. Lists and numbers, which have no dtype, get `dtype`."""
+    if type(values) is np.ndarray:
+        return values  # and `np.ma` stays unloaded, which takes longer than most launches
     if isinstance(values, np.ma.MaskedArray):
         raise ArgumentError("A masked array would lose its mask. Pass its filled() or its data.")
     if is_pyopencl_array(values):

@@ -30,7 +30,7 @@ class Builds:
     def start(self, ids: Iterable[str]) -> None:
         with self._engine.lock:
             for id in ids:
-                if id not in self._ended:
+                if id not in self._ended and self._engine.stations[id].driver.is_open:
                     self._ended[id] = threading.Event()
                     self._engine.builders[id].post(self._build, self._engine.stations[id])
 

@@ -1,7 +1,9 @@
 """`Runtime.submit`: a Python function placed whole, and the work started inside it."""
 
+import contextlib
+import gc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -13,6 +15,7 @@ from hetsched.errors import ArgumentError, DriverError, UsageError
 from hetsched.runtime import ordering
 from hetsched.runtime.array import Array
 from hetsched.runtime.engine import Engine, holding
+from hetsched.runtime.foreign import Foreign
 from hetsched.runtime.functions import map_arrays, name_of, work_of
 from hetsched.runtime.operands import Borrowed, Managed
 from hetsched.runtime.station import Replica, Station
@@ -24,6 +27,9 @@ PYTHON = "python"
 
 class Call(Task):
     """Its arrays count as written unless they are read-only or listed in `readonly`."""
+
+    _homes: Collection[str] = ()
+    """The devices that hold its PyOpenCL arrays."""
 
     def __init__(
         self,
@@ -43,6 +49,7 @@ class Call(Task):
         self._alternative: Any = alternative
         self._uses: dict[int, Managed | Borrowed] = {}
         self._readonly = {id(array) for array in readonly}
+        self.foreign = Foreign()
         self._arguments: Any = map_arrays((args, kwargs), self._note)
         self.managed = [use for use in self._uses.values() if isinstance(use, Managed)]
         self.borrowed = [use for use in self._uses.values() if isinstance(use, Borrowed)]
@@ -66,8 +73,30 @@ class Call(Task):
             if too_large and not self._runs_in_python(station.id):
                 self.leave_out(station.id, f"it has no room for arrays of {sum(sizes):,} bytes")
 
-    def _note(self, array: Array | np.ndarray) -> Any:
+    def near_its_objects(self, allowed: tuple[str, ...]) -> tuple[str, ...]:
+        """Narrow its devices to the one where its PyOpenCL objects live, if it may run there."""
+        drivers = [station.driver for station in self.engine.stations.values()]
+        self.buffers = self.foreign.buffers()
+        if fixed := self.foreign.homes(drivers, movable=False):
+            if len(fixed) > 1 or not fixed <= set(allowed):
+                raise ArgumentError(
+                    f"{self.name} was given an image, a kernel or a queue of "
+                    f"{' and '.join(sorted(fixed))}, which cannot move to {' or '.join(allowed)}. "
+                    "Make it inside the function, from queue.context."
+                )
+            return tuple(fixed)
+        self._homes = self.foreign.homes(drivers, movable=True)
+        return allowed
+
+    def candidates(self) -> Sequence[str]:
+        able = super().candidates()
+        return [id for id in able if id in self._homes] or able
+
+    def _note(self, array: object) -> Any:
         written = id(array) not in self._readonly
+        if not isinstance(array, Array | np.ndarray):
+            self.foreign.note(array, written)
+            return array
         if not array.size or id(array) in self._uses:
             return array
         if isinstance(array, np.ndarray):
@@ -138,9 +167,13 @@ class Call(Task):
                 if self._in_python or station is None:
                     self.value = self._alternative(*args, **kwargs)
                 else:
-                    self.value = self._function(station.driver.queue, *args, **kwargs)
+                    station.evict(down_to=station.capacity - self.memory)
+                    with users_turn(station):
+                        self.value = self._function(station.driver.queue, *args, **kwargs)
             finally:
                 self._commit()
+                if station is not None:
+                    self.foreign.send_home(station.driver)
         finally:
             self.engine.thread.outer, holding.device = enclosing, held
             for replica in self._held.values():
@@ -175,7 +208,14 @@ class Call(Task):
                 elif use.written:
                     use.storage.before_host_write(use.region)
 
-    def _hand_over(self, array: Array | np.ndarray) -> Any:
+    def _hand_over(self, array: object) -> Any:
+        if not isinstance(array, Array | np.ndarray):
+            on_device = self._station is not None and not self._in_python
+            return (
+                self.foreign.on(self._station.driver, array)
+                if self._station and on_device
+                else array
+            )
         use = self._uses.get(id(array))
         if isinstance(array, np.ndarray):
             return use.value if isinstance(use, Borrowed) and type(array) is np.ndarray else array
@@ -201,10 +241,11 @@ class Call(Task):
         )
         self._enter_nested(task, grant)
         try:
-            self._commit()
-            if task.check_inputs():
-                task.run_inside(grant)
-            self._acquire()
+            with users_turn(None):
+                self._commit()
+                if task.check_inputs():
+                    task.run_inside(grant)
+                self._acquire()
         except Retry as retry:
             task.failure = retry.cause
         except BaseException as error:
@@ -252,4 +293,31 @@ class Call(Task):
     def drop_references(self) -> None:
         super().drop_references()
         self._function = self._alternative = self._arguments = None
-        self._uses, self._enclosing = {}, ()
+        self._uses, self._enclosing, self.foreign = {}, (), Foreign()
+
+
+@contextlib.contextmanager
+def users_turn(station: Station | None) -> Iterator[None]:
+    """The user's code runs on this device, or with None, ours does."""
+    before, holding.station = holding.station, station
+    try:
+        yield
+    finally:
+        holding.station = before
+
+
+def _make_room(phase: str, info: dict[str, int]) -> None:
+    """PyOpenCL answers a lack of device memory with `gc.collect()`, and then tries once more.
+
+    That is the only moment at which a function's own allocation can be seen to fail. A
+    collection that nobody asked for starts only when the count is over its threshold.
+    """
+    station = holding.station
+    asked_for = phase == "start" and gc.get_count()[0] < gc.get_threshold()[0]
+    if station is not None and info["generation"] == 2 and asked_for:
+        with contextlib.suppress(DriverError):  # the function then gets its own error
+            station.clock += 1
+            station.evict()
+
+
+gc.callbacks.append(_make_room)

@@ -86,6 +86,7 @@ class Convoy(Task):
             if place < self._ended:
                 future._succeed()
             else:
+                future._report = self.report
                 future.set_exception(
                     self.failure or CancelledError(f"{future.name} was interrupted")
                 )

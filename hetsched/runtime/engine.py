@@ -17,18 +17,20 @@ from typing import TYPE_CHECKING, Any
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Device
 from hetsched.daemon.local import LocalBroker
-from hetsched.errors import DependencyError, DriverError, HetschedError, HetschedWarning, UsageError
+from hetsched.errors import DriverError, HetschedError, HetschedWarning, UsageError
 from hetsched.runtime import ordering
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.host_memory import HostMemory
 from hetsched.runtime.station import Station
-from hetsched.runtime.tasks import Pin, Retry, Task
+from hetsched.runtime.tasks import Failure, Pin, Retry, Task
 from hetsched.runtime.worker import Worker
 
 if TYPE_CHECKING:
     from hetsched.runtime.convoy import Convoy
 
 FAILURES_BEFORE_SET_ASIDE = 3
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 60.0
+"""A device that is set aside is tested after pauses that double. A test may start a process."""
 _FEW = 4
 _CATCH_UP_SECONDS = 0.02
 BACKLOG_STEP = 1024
@@ -45,6 +47,8 @@ class _ThreadState(threading.local):
 class _Holding(threading.local):
     device = ""
     """What this thread holds, whichever engine granted it."""
+    station: Station | None = None
+    """The same, while the user's own code runs there."""
 
 
 holding = _Holding()
@@ -71,8 +75,8 @@ class Engine:
         self._callbacks_due = 0
         self._pending: OrderedDict[Task, None] = OrderedDict()
         self._running: set[Task] = set()
-        self._unread: dict[int, Task] = {}
-        """Failed tasks, by the id of their exception."""
+        self._unread: dict[Failure, None] = {}
+        self._stopping = threading.Event()
         self._failures_in_a_row: dict[str, int] = {}
         self._last_id = 0
         self.convoy: Convoy | None = None
@@ -88,6 +92,9 @@ class Engine:
         self._alarm_at: float | None = None
         self._timer = Worker("timer")
         self._timer.post(self._keep_time)
+        for station in stations:
+            if not station.driver.is_open:
+                self._put_aside(station.id, "it was full or in use when the runtime started")
 
     # Submitting
 
@@ -122,6 +129,10 @@ class Engine:
                 raise UsageError(self.refusal)
             after = dict.fromkeys(task.upstream)
             ordering.conflicts(task.managed, after)
+            for other in self._pending if task.buffers else ():
+                shared = task.buffers.keys() & other.buffers.keys()
+                if any(task.buffers[handle] or other.buffers[handle] for handle in shared):
+                    after[other] = None
             self.register(task)
             ordering.enter(task, task.managed)
             if after:
@@ -185,7 +196,12 @@ class Engine:
         task.in_caller = True
         self.register(task)
         ordering.enter(task, task.managed)
-        grant = self.broker.adopt(task, task.arrival)
+        try:
+            grant = self.broker.adopt(task, task.arrival)
+        except Exception as error:
+            self.stations[task.allowed[0]].driver.finish()
+            self._abandon(error)
+            return task.future
         assert grant.device is not None
         self.mark_started(task, grant)
         self.workers[grant.device.id].post(self._take_over, task, grant)
@@ -276,12 +292,14 @@ class Engine:
                 self.workers[grant.device.id].post(self._take_over, task, grant)
                 return
         except Retry as retry:
+            self._check_health(retry.cause)
             self._retry(task, grant, retry.cause)
             return
         except BaseException as error:
             if task.in_caller and isinstance(error, KeyboardInterrupt):
                 raise
             task.failure = error
+            self._check_health(error)
         self.settle(task)
 
     def _retry(self, task: Task, grant: Grant, error: DriverError | None) -> None:
@@ -292,27 +310,48 @@ class Engine:
             if error is not None:
                 log.info("job %d, %s, moves to another device: %s", task.id, task.name, error)
                 task.leave_out(grant.device.id, str(error))
-                self._count_failure(error)
             self.tell(self.broker.hand_back, task)
             if self._deferred is not None:
                 self._host_worker.post(self._recover)
 
-    def _count_failure(self, error: DriverError) -> None:
-        id = error.device
-        if error.job_specific or id in self.set_aside or id not in self.stations:
+    def _check_health(self, error: BaseException | None) -> None:
+        """A failure counts against a device only if a test kernel then fails there too."""
+        if not isinstance(error, DriverError) or error.job_specific:
             return
-        count = self._failures_in_a_row[id] = self._failures_in_a_row.get(id, 0) + 1
-        if count >= FAILURES_BEFORE_SET_ASIDE and len(self.set_aside) + 1 < len(self.stations):
-            why = f"it was set aside after {count} failures in a row, the last being: {error}"
-            self.set_aside = {**self.set_aside, id: why}
-            self.broker.remove_device(id)
-            self.call_back(_warn, f"{id} takes no more jobs: {why}")
+        if (id := error.device) not in self.stations or self.stations[id].driver.works():
+            return
+        with self.lock:
+            count = self._failures_in_a_row[id] = self._failures_in_a_row.get(id, 0) + 1
+            others = self.stations.keys() - {id, *self.set_aside}
+            if count >= FAILURES_BEFORE_SET_ASIDE and others and id not in self.set_aside:
+                why = f"it was set aside after {count} failures in a row, the last being: {error}"
+                self._put_aside(id, why)
+                self.call_back(_warn, f"{id} takes no more jobs until it works again: {why}")
+
+    def _put_aside(self, id: str, why: str) -> None:
+        self.set_aside = {**self.set_aside, id: why}
+        self.broker.remove_device(id)
+        threading.Thread(target=self._take_back, args=(self.stations[id],), daemon=True).start()
+
+    def _take_back(self, station: Station) -> None:
+        pause = FIRST_RETRY_SECONDS
+        while not self._stopping.wait(pause):
+            if station.driver.works():
+                with self.lock:
+                    log.info("%s works again, and takes jobs", station.id)
+                    self.set_aside = {k: v for k, v in self.set_aside.items() if k != station.id}
+                    self._failures_in_a_row.pop(station.id, None)
+                    self.broker.add_device(station.device)
+                    return self.tell(self.broker.wake)
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
     def settle(self, task: Task) -> None:
         """End a task: free what waits for it, then resolve its Future."""
+        if task.failure is not None:
+            task.report = task.future._report = task.report or Failure(task.failure, task.id)
+            task.report.unread &= not task.cancelled
         if task.borrowed:
             with self.host_memory.lock:
-                task.unread = task.failure is not None and not task.cancelled
                 self.host_memory.leave(task)
                 self._settle(task)
         else:
@@ -350,12 +389,10 @@ class Engine:
                 self._changed.notify_all()
 
     def _note_failure(self, task: Task, failure: BaseException) -> None:
-        task.unread = True
-        self._unread.setdefault(id(failure), task)
+        if task.report is not None and task.report.unread:
+            self._unread[task.report] = None
         if isinstance(failure, HetschedError):
             traceback.clear_frames(failure.__traceback__)  # they hold device memory
-        if isinstance(failure, DriverError):
-            self._count_failure(failure)
 
     def _keep_time(self) -> None:
         with self.lock:
@@ -405,9 +442,10 @@ class Engine:
     def _abandon(self, error: Exception) -> None:
         """The policy raised. Fail the waiting jobs with its error rather than hang."""
         self._deferred, self.convoy = [], None
+        report = Failure(error, self._last_id)
         for task in self._pending:
             if task not in self._running and task.failure is None:
-                task.failure = error
+                task.failure, task.report = error, report
         self._host_worker.post(self._recover)
 
     def _recover(self) -> None:
@@ -422,8 +460,8 @@ class Engine:
                 task.failure = task.failure or CancelledError(f"{task.name} was interrupted")
                 task.cancelled |= isinstance(task.failure, CancelledError) and not task.started
                 self.settle(task)
-                if isinstance(task.failure, CancelledError):
-                    self.mark_read(task.failure)
+                if isinstance(task.failure, CancelledError) and task.report is not None:
+                    self.mark_read(task.report)
             self.broker.forget_jobs()
             self._deferred = None
             for task, after in deferred.items():
@@ -455,12 +493,11 @@ class Engine:
             self._callbacks_due += 1
         self._callbacks.post(call)
 
-    def mark_read(self, error: BaseException) -> None:
+    def mark_read(self, failure: Failure) -> None:
         """Someone has seen this failure, and with a dependant's the one behind it."""
-        seen = [error, error.__cause__] if isinstance(error, DependencyError) else [error]
-        for failure in seen:
-            if (task := self._unread.pop(id(failure), None)) is not None:
-                task.unread = False
+        for seen in filter(None, (failure, failure.cause)):
+            seen.unread = False
+            self._unread.pop(seen, None)
 
     def wait(self, closing: bool = False) -> None:
         """Wait for all submitted so far; when closing, also for what callbacks add."""
@@ -490,18 +527,18 @@ class Engine:
     def take_unread(self) -> BaseException | None:
         """The earliest failure that nobody has read. All count as read from now on."""
         with self.host_memory.lock, self.lock:
-            tasks = sorted(self._unread.values(), key=lambda task: task.id)
-            self._unread.clear()
-            for task in tasks:
-                task.unread = False
+            unread = sorted(self._unread, key=lambda failure: failure.job)
+            for report in unread:
+                self.mark_read(report)
             self.host_memory.forget_failures()
-        failure = tasks[0].failure if tasks else None
-        if failure is not None and len(tasks) > 1:
-            failure.add_note(f"{len(tasks) - 1} more jobs failed; their Futures hold the errors.")
+        failure = unread[0].error if unread else None
+        if failure is not None and len(unread) > 1:
+            failure.add_note(f"{len(unread) - 1} more jobs failed; their Futures hold the errors.")
         return failure
 
     def stop(self) -> None:
         """End the threads, after `wait(closing=True)`."""
+        self._stopping.set()
         workers = [*self.workers.values(), *self.builders.values()]
         for worker in (*workers, self._host_worker, self._timer, self._callbacks):
             worker.stop()

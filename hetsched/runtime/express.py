@@ -131,7 +131,7 @@ class Express:
         if convoy is None and engine.unread_launches > UNREAD_BEFORE:
             adopted.append(convoy := Convoy(engine, station, work))
             engine.adopt(convoy)
-            engine.convoy = convoy
+            engine.convoy = convoy if convoy.failure is None else None
         if convoy is not None:
             for i, param, _ in self._signature.memory:
                 convoy.hold(args[i], param.written)

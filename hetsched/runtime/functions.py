@@ -10,6 +10,7 @@ import numpy as np
 
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError
+from hetsched.opencl.values import context_of
 from hetsched.runtime.array import Array
 
 
@@ -35,8 +36,8 @@ def work_of(
 
 
 def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` to the arrays in plain tuples, lists and dicts. Others keep their identity."""
-    if isinstance(value, Array | np.ndarray):
+    """Apply `change` to arrays and PyOpenCL's objects, in plain tuples, lists and dicts too."""
+    if isinstance(value, Array | np.ndarray) or context_of(value) is not None:
         return change(value)
     if type(value) not in (tuple, list, dict):
         return value

@@ -11,7 +11,7 @@ from hetsched.runtime.habits import missing_attribute
 
 if TYPE_CHECKING:
     from hetsched.runtime.engine import Engine
-    from hetsched.runtime.tasks import Task
+    from hetsched.runtime.tasks import Failure, Task
 
 
 _LAZY_PARTS = {"_condition": threading.Condition, "_waiters": list, "_done_callbacks": list}
@@ -37,6 +37,7 @@ class JobFuture(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _task: "Task | None" = None
+    _report: "Failure | None" = None
     _launch: tuple[Any, ...] | None = None
     """For `explain`: the kernel's analysis, the grid, the work and the scalars."""
     _grant: Grant | None = None
@@ -106,8 +107,7 @@ class JobFuture(Future[Any]):
         """Why this device, what the others would have cost, and why any was left out."""
         if self._grant is None:
             return None
-        left_out = (f"; {id} was left out: {why}" for id, why in (self._left_out or {}).items())
-        return f"{self._grant.reason()}{''.join(left_out)}."
+        return f"{self._grant.reason(self._left_out)}."
 
     def result(self, timeout: float | None = None) -> Any:
         if self._state == "FINISHED" and self._exception is None:
@@ -125,8 +125,8 @@ class JobFuture(Future[Any]):
         except KeyboardInterrupt:
             self._engine.interrupt()
             raise
-        if error is not None:
-            self._engine.mark_read(error)
+        if self._report is not None:
+            self._engine.mark_read(self._report)
         return error
 
     def cancel(self) -> bool:

@@ -12,7 +12,7 @@ from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.opencl import cores
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
-from hetsched.runtime.call import Call
+from hetsched.runtime.call import Call, users_turn
 from hetsched.runtime.engine import holding
 from hetsched.runtime.placement import checked_key, checked_priority
 from hetsched.runtime.runtime import Runtime
@@ -111,7 +111,7 @@ class _Block(Call):
             driver = engine.stations[future.device.id].driver
             engine.thread.outer, holding.device = self, future.device.id
             # Intel's runtime also works on the thread that waits for it.
-            with cores.pinned(driver.pinned):
+            with cores.pinned(driver.pinned), users_turn(engine.stations[driver.device.id]):
                 yield driver.queue
             self._completed = True
         finally:

@@ -36,5 +36,5 @@ def leave(task: Task) -> None:
         if region.writer is task:
             region.writer = None
         region.readers.pop(task, None)
-        if use.written and task.failure is not None:
-            use.storage.mark(region, task.failure)
+        if use.written and task.report is not None:
+            use.storage.mark(region, task.report)

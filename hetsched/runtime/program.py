@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from cachetools import FIFOCache
+
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Prediction, Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
@@ -39,7 +41,7 @@ class Program:
     ) -> None:
         engine = analyst.engine
         builds = Builds(engine, info.source, info.kernels, cache)
-        if info.module.errors or not info.kernels:
+        if info.errors or not info.kernels:
             _ask_the_drivers(engine, builds, info)
         self._kernels = {
             name: Kernel(
@@ -79,13 +81,13 @@ def kernel_key(digest: str, name: str) -> str:
 
 def _ask_the_drivers(engine: Engine, builds: Builds, info: ProgramInfo) -> None:
     """Our parser rejects the source, but a vendor's compiler may know better."""
-    builds.start(engine.stations)
-    if all(isinstance(builds.wait(id), BuildError) for id in engine.stations):
-        found = "".join(f"{error}\n" for error in info.module.errors[:5])
-        logs = str(builds.failure(engine.stations)).removeprefix("The program does not compile. ")
+    builds.start(ids := [id for id in engine.stations if id not in engine.set_aside])
+    if all(isinstance(builds.wait(id), BuildError) for id in ids):
+        found = "".join(f"{error}\n" for error in info.errors[:5])
+        logs = str(builds.failure(ids)).removeprefix("The program does not compile. ")
         raise BuildError(f"The program does not compile.\n{found}{logs}")
     if not info.kernels:
-        found = "".join(f" {error}" for error in info.module.errors[:5])
+        found = "".join(f" {error}" for error in info.errors[:5])
         raise BuildError(f"The source has no kernel that hetsched can read.{found}")
 
 
@@ -112,7 +114,7 @@ class Kernel:
         self._verified: set[str] | None = set() if verify else None
         self._suits_express = Express.suits(self._signature) and not verify
         self._tuned: Tuned | None = None
-        self._grids: dict[Any, Grid] = {}
+        self._grids: FIFOCache[Any, Grid] = FIFOCache(_CACHED_GRIDS)
         self._smallest_buffer_limit = min(s.max_buffer for s in engine.stations.values())
 
     def __call__(
@@ -346,13 +348,12 @@ class Kernel:
             pass
         stations = list(self._engine.stations.values())
         grid = Grid(self._info, stations, global_size, local_size, offset)
-        if len(self._grids) >= _CACHED_GRIDS:
-            self._grids.clear()
         # A function's answer may change, so it is asked at every launch.
         local = (
             tuple(grid.local_sizes.items()) if callable(local_size) else grid.shared_local or None
         )
-        return self._grids.setdefault((grid.global_size, local, grid.offset), grid)
+        with self._engine.lock:
+            return self._grids.setdefault((grid.global_size, local, grid.offset), grid)
 
     def _unknown_keywords(self, unknown: dict[str, Any]) -> ArgumentError:
         name = next(iter(unknown))

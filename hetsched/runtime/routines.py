@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, UsageError
@@ -79,7 +80,7 @@ class Routine:
         self._engine = analyst.engine
         self._scratch = Scratch()
         self._trials: dict[str, Trials] = {}
-        self._remembered: dict[Hashable, Any] = {}
+        self._remembered: LRUCache[Hashable, Any] = LRUCache(_REMEMBERED)
         self._lock = threading.RLock()
 
     def _problem(self, args: Sequence[Any], named: dict[str, Any]) -> Problem:
@@ -289,11 +290,9 @@ class Routine:
 
     def _cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
         with self._lock:
-            value = self._remembered.pop(key) if key in self._remembered else make()
-            self._remembered[key] = value
-            if len(self._remembered) > _REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
-            return value
+            if key not in self._remembered:
+                self._remembered[key] = make()
+            return self._remembered[key]
 
 
 def by_name(

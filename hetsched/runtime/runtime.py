@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -9,14 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
+from cachetools import LRUCache
 
 from hetsched.core.policy import Policy
 from hetsched.core.values import Device
 from hetsched.daemon.link import Link
 from hetsched.daemon.processes import GRANT_VARIABLE
 from hetsched.daemon.shared import SharedBroker
-from hetsched.errors import ArgumentError, DeviceError, UsageError
-from hetsched.home import Home, host_folder
+from hetsched.errors import ArgumentError, DeviceError, HetschedError, UsageError
+from hetsched.home import FileCache, Home, host_folder
+from hetsched.kernel import branches
+from hetsched.kernel.cache import cached_program
 from hetsched.kernel.source import Source, load_source
 from hetsched.opencl import discovery
 from hetsched.opencl.driver import Driver
@@ -79,20 +83,26 @@ class Runtime:
             if link is not None:
                 undo.callback(link.close)
             drivers = self._open_drivers(devices, link, held)
-            self.devices: tuple[Device, ...] = tuple(driver.device for driver in drivers)
+            self._drivers, every = drivers, tuple(driver.device for driver in drivers)
             stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
             in_place = [station.id for station in stations if station.in_place]
-            broker = SharedBroker(self.devices, policy, self._folder, in_place, link)
+            broker = SharedBroker(every, policy, self._folder, in_place, link)
             undo.pop_all()
         self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES") or granted)
         self._verify = verify
-        self._placement = Placement(self.devices)
-        self._programs: dict[Source, Program] = {}
+        self._placement = Placement(every)
+        self._programs: LRUCache[Source, Program] = LRUCache(_CACHED_PROGRAMS)
+        self._reading = threading.Lock()
         engine = self._engine = Engine(stations, broker, snapshot_bytes)
         self._analyst = Analyst(engine, self._folder)
         engine.when_stopped.append(self._analyst.close)
         broker.start(engine.lock, lambda: engine.tell(broker.wake))
         lifetime.opened(engine, self)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """One that was full at the start joins them when it has room."""
+        return tuple(driver.device for driver in self._drivers if driver.is_open)
 
     def _open_drivers(
         self, devices: Selection, link: Link | None, held: Device | None
@@ -105,26 +115,37 @@ class Runtime:
         if link and link.connection and not devices and not os.environ.get("HETSCHED_DEVICES"):
             # This process may see other devices, or have fixed its cores already.
             with contextlib.suppress(DeviceError, UsageError):
-                return discovery.open_drivers(link.connection.welcome.selection, self._folder)
-        return discovery.open_drivers(devices, self._folder)
+                return discovery.open_drivers(link.connection.welcome.selection, self._folder, True)
+        return discovery.open_drivers(devices, self._folder, True)
 
     def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
         """Read OpenCL C from text or a `Path`. Each device builds it at the first launch."""
         return self._program(load_source(source, options or ""))
 
     def _program(self, loaded: Source) -> Program:
-        from hetsched.kernel.analysis import read_program  # loads libclang
-
         self._check_open()
-        if (program := self._programs.get(loaded)) is None:
-            cache = self._folder / "builds"
-            program = Program(
-                self._analyst, self._placement, read_program(loaded), cache, self._verify
-            )
-            if len(self._programs) >= _CACHED_PROGRAMS:
-                self._programs.clear()
-            self._programs[loaded] = program
-        return program
+        with self._reading:
+            if (program := self._programs.get(loaded)) is None:
+                keys, cache = [d.device.key for d in self._drivers], self._folder / "builds"
+                info = cached_program(
+                    loaded, keys, lambda: self._branches(loaded), FileCache(cache)
+                )
+                program = Program(self._analyst, self._placement, info, cache, self._verify)
+                self._programs[loaded] = program
+            return program
+
+    def _branches(self, source: Source) -> tuple[branches.Taken, ...] | None:
+        """The `#if` branches that each device takes. None if some device cannot be asked."""
+        question, found = branches.question(source), []
+        for driver in self._drivers:
+            try:
+                names = driver.kernel_names(question, source.options) if driver.is_open else []
+            except HetschedError:
+                return None
+            if (taken := branches.answer(source, names)) is None:
+                return None
+            found.append(taken)
+        return tuple(found)
 
     def loops(
         self,
@@ -211,9 +232,11 @@ class Runtime:
             readonly = [readonly]
         task = Call(engine, fn, cpu, args, kwargs, readonly, checked_priority(priority))
         task.describe(size, "" if key is None else checked_key(key))
-        allowed = self._placement.select(device)
-        wants_host = cpu is not None and device is None and self._all_devices
-        if wants_host and not any(d.kind == "cpu" for d in self.devices):
+        allowed = task.near_its_objects(self._placement.select(device))
+        wants_host = (
+            cpu is not None and device is None and self._all_devices and not task.foreign.objects
+        )
+        if wants_host and not any(d.kind == "cpu" for d in self._placement.devices):
             host = discovery.plain_cpu()
             with engine.lock:
                 engine.add_device(host)

@@ -57,7 +57,7 @@ class Region:
 class Storage:
     def __init__(self, host: np.ndarray, initialised: bool) -> None:
         self.whole = Region(host, 0, host.nbytes)
-        self.spoiled: Marks[BaseException] = Marks()
+        self.spoiled: Marks[Any] = Marks()
         """Ranges whose writer failed, with the failure."""
         self.recent_work: list[Work] = []
         """The last launches that wrote it."""
@@ -168,7 +168,7 @@ class Storage:
                     self._flush(other)
             self._outdate(region)
 
-    def mark(self, region: Region, failure: BaseException | None) -> None:
+    def mark(self, region: Region, failure: object | None) -> None:
         """Note that the region's writer failed, or with None that it is sound again."""
         if failure is not None or self.spoiled.ranges:
             with _SLICING:

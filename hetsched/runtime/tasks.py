@@ -1,6 +1,6 @@
 """A job as the runtime holds it: what it touches, what it follows, and how it ends."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,16 @@ class Retry(Exception):
 
     def __init__(self, cause: DriverError | None = None) -> None:
         self.cause = cause
+
+
+class Failure:
+    """One job's error. Two jobs that raise the same exception object have one each."""
+
+    def __init__(self, error: BaseException, job: int, cause: "Failure | None" = None) -> None:
+        self.error, self.job = error, job
+        self.cause = cause
+        """For a job that could not run: the failure that began it."""
+        self.unread = True
 
 
 class Pin:
@@ -52,7 +62,10 @@ class Task(Job):
     """The submitting thread, not a worker, is running it."""
     settled = False
     failure: BaseException | None = None
-    unread = False
+    report: Failure | None = None
+    """Set, at the latest, when a task that has failed ends."""
+    buffers: Mapping[int, bool] = {}
+    """PyOpenCL buffers among its arguments, by handle: whether it may write them."""
     value: Any = None
     run_record: Run | None = None
     allowed: tuple[str, ...] = ()
@@ -67,6 +80,10 @@ class Task(Job):
         self.managed = managed
         self.future = JobFuture(engine, name)
         self.future._task = self
+
+    @property
+    def unread(self) -> bool:
+        return self.report is not None and self.report.unread
 
     def run(self, grant: Grant) -> None:
         """Do the work, and set `value` and `run_record`."""
@@ -99,19 +116,20 @@ class Task(Job):
                 if cause is not None:
                     return self._fail_after(cause, " Set or fill the array to use it again.")
         for earlier in self.upstream:
-            if earlier.failure is not None:
-                return self._fail_after(earlier.failure, "")
+            if earlier.report is not None:
+                return self._fail_after(earlier.report, "")
         return True
 
-    def _fail_after(self, cause: BaseException, advice: str) -> bool:
-        if isinstance(cause, DependencyError) and cause.__cause__ is not None:
-            cause = cause.__cause__
+    def _fail_after(self, earlier: Failure, advice: str) -> bool:
+        first = earlier.cause or earlier
+        cause = first.error
         fate = "was cancelled" if isinstance(cause, CancelledError) else "failed"
         self.failure = DependencyError(
             f"{self.name} needs data from an earlier job that {fate} "
             f"({type(cause).__name__}: {cause}).{advice}"
         )
         self.failure.__cause__ = cause
+        self.report = Failure(self.failure, self.id, first)
         return False
 
     def leave_out(self, device: str, why: str) -> None:

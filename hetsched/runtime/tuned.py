@@ -2,9 +2,12 @@
 
 import contextlib
 import struct
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache, cachedmethod
 
 from hetsched.errors import HetschedError
 from hetsched.history.tunings import Trial
@@ -78,26 +81,30 @@ class Tuned(Trials):
         self._engine, self._program, self._name, self._cache = engine, program, name, cache
         self.alternatives: dict[str, Alternative] = {}
         self._builds: dict[str, Builds] = {program.digest: builds}
-        self._ways: dict[object, dict[str, Way]] = {}
+        self._ways: LRUCache[object, dict[str, Way]] = LRUCache(_REMEMBERED)
+        self._lock = threading.Lock()
         self._has_constraints = False
 
     def learn(self, trials: Iterable[Trial]) -> None:
         super().learn(trials := list(trials))
         self._has_constraints |= any(trial.constraints for trial in trials)
-        self._ways = {}
+        self._ways = LRUCache(_REMEMBERED)
 
     def ways_for(self, launch: Launch) -> dict[str, Way]:
         """By device id, where that is not the kernel as written."""
         if launch.grid.offset is not None:
             return {}
         scalars = scalars_of(launch) if self._has_constraints else {}
-        key = (launch.work, launch.grid, *scalars.values())
-        if (ways := self._ways.get(key)) is None:
-            if len(self._ways) >= _REMEMBERED:
-                self._ways = {}
-            found = {id: self._way(launch, id, scalars) for id in self._engine.stations}
-            ways = self._ways[key] = {id: way for id, way in found.items() if way is not None}
-        return ways
+        return self._all_ways(launch, scalars)
+
+    @cachedmethod(
+        lambda self: self._ways,
+        lambda _, launch, scalars: (launch.work, launch.grid, *scalars.values()),
+        lambda self: self._lock,
+    )
+    def _all_ways(self, launch: Launch, scalars: dict[str, float]) -> dict[str, Way]:
+        found = {id: self._way(launch, id, scalars) for id in self._engine.stations}
+        return {id: way for id, way in found.items() if way is not None}
 
     def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Way | None:
         station, module = self._engine.stations[id], self._program.module

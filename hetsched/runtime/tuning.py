@@ -180,7 +180,7 @@ class LaunchTuner:
             Timing(work, str(form)[:250], key, 1, [seconds], time.time())
             for form, seconds in times.items()
         ]
-        self._save(partial(self._store.add, (), timings))
+        self._save(partial(self._store.merge, timings))
         with engine.lock:
             engine.broker.restore(timings)
 

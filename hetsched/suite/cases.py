@@ -23,6 +23,8 @@ class Case:
                 raise UsageError(f"Unknown {what} {value!r}. Choose from {', '.join(known)}.")
         self.name, self.size, self.seed = name, size, seed
         self.module = importlib.import_module(f"hetsched.suite.apps.{name}")
+        self.devices: list[str] = []
+        """Those that can run it, where some cannot."""
         self.n: int = self.module.SIZES[SIZES.index(size)]
 
     @functools.cached_property
@@ -47,7 +49,7 @@ class Case:
             return self.run(rt)
 
         whole.__name__ = whole.__qualname__ = self.name
-        return rt.submit(whole, size=self.n, device=device)
+        return rt.submit(whole, size=self.n, device=device or self.devices or None)
 
     def matches(self, result: np.ndarray) -> bool:
         if self.expected.dtype.kind != "f":

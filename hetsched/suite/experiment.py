@@ -1,17 +1,20 @@
 """After Gregg et al. (2011): shuffled queues of whole applications under each policy."""
 
+import contextlib
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from hetsched import Device, Runtime
+from hetsched import Device, DeviceError, HetschedError, HetschedWarning, Runtime
 from hetsched.core.bound import lower_bound
 from hetsched.core.policies import find_policy
 from hetsched.opencl.cores import CAN_PIN, allowed_cores
@@ -97,7 +100,10 @@ def run_experiment(
                 find_policy(policy, rt.devices)
             for case in cases:
                 step(f"Compiling, checking and timing {case.name}")
-                solos.append([run_solo(rt, case, device, repeats) for device in rt.devices])
+                solos.append(_where_it_runs(rt, case, repeats))
+        cases, solos = list(itertools.compress(cases, solos)), list(filter(None, solos))
+        if not cases:
+            raise DeviceError("No device can run any of the applications. Try `hetsched doctor`.")
         orders = [shuffled(len(cases), length, seed + i) for i in range(queues if runs else 0)]
         results: dict[tuple[str, str], list[list[Ran]]] = {run: [] for run in runs}
         for order in orders:
@@ -118,6 +124,20 @@ def run_experiment(
     bounds = [lower_bound([times[i] for i in order], rt.devices) for order in orders]
     trials = [_trial(*run, each) for run, each in results.items()]
     return Experiment(rt.devices, [solo for own in solos for solo in own], bounds, trials)
+
+
+def _where_it_runs(rt: Runtime, case: Case, repeats: int) -> list[Solo]:
+    solos = []
+    for device in rt.devices:
+        try:
+            solos.append(run_solo(rt, case, device, repeats))
+        except HetschedError as error:
+            with contextlib.suppress(HetschedError):
+                rt.wait()  # its later launches have failed too
+            message = f"{case.name} is kept off {device.id}: {error.__cause__ or error}"
+            warnings.warn(message, HetschedWarning, stacklevel=1)
+    case.devices = [solo.device for solo in solos] if len(solos) < len(rt.devices) else []
+    return solos
 
 
 def _trial(policy: str, history: str, queues: list[list[Ran]]) -> Trial:

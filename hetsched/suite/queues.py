@@ -42,7 +42,7 @@ def run_here(
     with Runtime(*setting) as rt:
         # This loads each program. Launches tell the history nothing of a whole application.
         for case in dict.fromkeys(queue):
-            for device in rt.devices:
+            for device in case.devices or rt.devices:
                 with rt.pinned(device):
                     case.run(rt)
         meet()
@@ -68,7 +68,9 @@ def run_in_processes(setting: Setting, queue: Sequence[Case], count: int) -> lis
         )
         workers = []
         for share in filter(None, (queue[i::count] for i in range(count))):
-            order = msgspec.json.encode([setting, [(c.name, c.size, c.seed) for c in share]])
+            order = msgspec.json.encode(
+                [setting, [(c.name, c.size, c.seed, c.devices) for c in share]]
+            )
             command = [sys.executable, "-P", "-m", __name__, order.decode()]
             worker = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
@@ -86,7 +88,10 @@ def run_in_processes(setting: Setting, queue: Sequence[Case], count: int) -> lis
 
 
 if __name__ == "__main__":
-    given, specs = msgspec.json.decode(sys.argv[1], type=tuple[Setting, list[tuple[str, str, int]]])
-    cases = {spec: Case(*spec) for spec in specs}
+    _Spec = tuple[str, str, int, tuple[str, ...]]
+    given, specs = msgspec.json.decode(sys.argv[1], type=tuple[Setting, list[_Spec]])
+    cases = {spec: Case(*spec[:3]) for spec in specs}
+    for spec, case in cases.items():
+        case.devices = list(spec[3])
     results = run_here(given, [cases[spec] for spec in specs], lambda: input("\n"))
     print(msgspec.json.encode(results).decode())

@@ -17,8 +17,7 @@ from hetsched.predict.occupancy import occupancy
 from hetsched.predict.profiles import GpuProfile, Profile
 from hetsched.tuning.space import MAX_FORMS, Candidate
 from hetsched.variants import formulas
-from hetsched.variants.coarsening import SPREAD
-from hetsched.variants.forms import Form, Shape, Sizes
+from hetsched.variants.forms import SPREAD, Form, Shape, Sizes
 from hetsched.variants.rewriting import minds_its_group
 
 KINDS = ("local", "coarsen", "stage")
@@ -128,7 +127,7 @@ class KernelSpace:
             raise VariantError(f"The form {form} does not divide this launch.")
         program = form.program(subject.program, subject.kernel)
         theirs, ours = (p.kernels.get(subject.kernel) for p in (program, subject.program))
-        if not program.module.errors and (
+        if not program.errors and (
             theirs is None or ours is None or not theirs.takes_the_arguments_of(ours)
         ):
             raise VariantError(f"With {form}, the kernel takes other arguments.")

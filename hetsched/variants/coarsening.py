@@ -12,6 +12,7 @@ from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.loops import is_barrier
 from hetsched.kernel.types import Scalar, Vector
 from hetsched.variants.divergence import Divergence, comma_parts
+from hetsched.variants.forms import MAX_FACTOR, SPREAD
 from hetsched.variants.printing import Printer, braced, branches, declaration, loop_lines
 from hetsched.variants.rewriting import (
     ID_QUERIES,
@@ -20,10 +21,6 @@ from hetsched.variants.rewriting import (
     dimension,
     minds_its_group,
 )
-
-MAX_FACTOR = 64
-SPREAD = 0
-"""As a stride: the merged work-items lie as far apart as they can."""
 
 
 def coarsen(

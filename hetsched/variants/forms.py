@@ -7,11 +7,13 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from hetsched.kernel.analysis import read_program
+from hetsched.errors import VariantError
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.source import Source, load_source
-from hetsched.variants.coarsening import MAX_FACTOR, SPREAD, coarsened
-from hetsched.variants.staging import staged
+
+MAX_FACTOR = 64
+SPREAD = 0
+"""As a stride: the merged work-items lie as far apart as they can."""
 
 Sizes = tuple[int, ...]
 _Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -105,6 +107,13 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @functools.lru_cache(maxsize=128)
 def _made(form: Form, source: Source, kernel: str) -> ProgramInfo:
+    # The history imports this module, and these load libclang.
+    from hetsched.kernel.analysis import read_program
+    from hetsched.variants.coarsening import coarsened
+    from hetsched.variants.staging import staged
+
+    if fixed := source.header_macros.intersection(name for name, _ in form.macros):
+        raise VariantError(f"The macro {min(fixed)} names a header, so it cannot be tuned.")
     names = {f"-D{name}" for name, _ in form.macros}
     options = [word for word in source.options if word.partition("=")[0] not in names]
     options += [f"-D{name}={value}" for name, value in form.macros]

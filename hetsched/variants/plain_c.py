@@ -14,8 +14,13 @@ MATH_ARITY = dict.fromkeys(_ONE.split(), 1) | dict.fromkeys(_TWO.split(), 2) | {
 _PREFIX = "c__"
 _MATH = re.compile(rf"\b((?:{'|'.join(MATH_ARITY)})f?|abs)(?=\s*\()")
 _OPENCL_WORDS = re.compile(
-    r"\b(kernel|global|local|constant|private|generic|pipe|half|read_only|write_only|vec_step)\b"
+    r"\b(kernel|global|local|constant|private|generic|pipe|half|vec_step"
+    r"|read_only|write_only|read_write|image[123]d\w*_t|(?:sampler|event|queue|ndrange)_t"
+    r"|(?:u?(?:char|short|int|long)|float|double|half|bool)(?:2|3|4|8|16))\b"
 )
+_SHORT_TYPES = "uchar|ushort|uint|ulong"
+"""OpenCL's types that C's headers may define too, so that they are names only where declared."""
+_DECLARED = re.compile(rf"\b(?:char|short|int|long|float|double|\w+_t)[\s*]+({_SHORT_TYPES})\b")
 _DROPPED = re.compile(r"\b(register|_*inline_*|_*restrict_*)\b|(?<=long)[ \t]+long\b")
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 MACROS = {
@@ -56,11 +61,14 @@ DECLARATIONS = " ".join(
 
 def as_opencl(text: str) -> str:
     text = _OPENCL_WORDS.sub(r"\1__", _DROPPED.sub("", text))
+    for name in set(_DECLARED.findall(text)):
+        text = re.sub(rf"\b{name}\b", f"{name}__", text)
     return _MATH.sub(rf"{_PREFIX}\1", text)
 
 
 def as_written(name: str) -> str:
-    return name[:-2] if name.endswith("__") and _OPENCL_WORDS.fullmatch(name[:-2]) else name
+    renamed = re.fullmatch(rf"(?:{_OPENCL_WORDS.pattern[2:-2]}|{_SHORT_TYPES})__", name)
+    return name[:-2] if renamed else name
 
 
 def math_name(call: ir.Call) -> str:

@@ -37,7 +37,7 @@ class Rewrite:
         self.kernel = self.module.kernels[kernel]
         self.functions = self.module.reachable(self.kernel)
         self._words = set(re.findall(r"\w+", program.text.decode()))
-        if program.module.errors or program.varies:
+        if program.errors or program.varies:
             self.refuse(
                 self.kernel.line, "its source differs between devices; fix the macros with -D"
             )
@@ -106,7 +106,7 @@ class Rewrite:
         )
         result = tidy(prefix[:kept] + new + text[end:].decode())
         flags = [word for word in self.program.source.options if word.startswith("-cl-")]
-        if errors := read_program(load_source(result, flags)).module.errors:
+        if errors := read_program(load_source(result, flags)).errors:
             self.refuse(
                 self.kernel.line,
                 f"the result does not compile ({errors[0].partition('error: ')[2]})",

@@ -100,3 +100,19 @@ def test_calibrate_writes_the_profile_that_explain_then_uses(machine):
     by_id, by_file = (cli(*launch, "--device", d, "--json").stdout for d in (id, entry["path"]))
     assert by_id == by_file
     assert json.loads(cli("history", "list", "--json").stdout)["kernels"] == []
+
+
+def test_a_hand_written_profile_under_an_ascii_locale(tmp_path):
+    (profile := tmp_path / "p.toml").write_text(
+        'format = "hetsched-profile"\nversion = 1\nname = "Carte d\'\xe9t\xe9"\n'
+        'architecture = "Ada"\n'
+        "[published]\nsms = 20\nclock_mhz = 2000\nbandwidth_gbs = 300\nl2_mb = 16\n",
+        "utf-8",
+    )
+    (kernel := tmp_path / "k.cl").write_text(
+        "kernel void k(global int *a) { a[get_global_id(0)] = 1; }"
+    )
+    env = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert (
+        "Carte d'" in cli("explain", kernel, "--global", 64, "--devices", profile, env=env).stdout
+    )

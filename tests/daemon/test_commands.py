@@ -1,15 +1,22 @@
 import json
 import os
+import random
 import signal
+import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 from daemon_support import until
-from support import PATIENCE, cli, tool
+from support import PATIENCE, cli, python, tool
+from support import device as table_device
 
 from hetsched import HetschedError
+from hetsched.core.values import Option
+from hetsched.predict.predictor import Predictor
 from hetsched.runtime.commands.batch_file import read_batch
 from hetsched.runtime.commands.identity import Command
 
@@ -101,6 +108,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
         assert Path(first["jobs"][0]["log"]).read_text() == f"on {bad}\n"
         if len(idle_daemon.status()["devices"]) > 1:
             second = json.loads(cli(*batch, env=env).stdout)
+            assert f"{bad} was left out" in second["jobs"][0]["reason"]
             assert [(job["device"] != bad, job["launches"]) for job in second["jobs"]] == [
                 (True, 1)
             ] * 2
@@ -138,3 +146,64 @@ def test_commands_are_filed_by_script_and_words_and_sized_by_their_inputs(tmp_pa
             Command([sys.executable, *other, "small.dat", "out.dat", "--n=5"]).kernel
             != first.kernel
         )
+
+
+def test_a_shells_own_braces_and_doubled_ones_are_left_alone(daemon, tmp_path):
+    script = "id=7; threads=4; echo out_${id}_${threads}.dat {{id}} {platform}"
+    assert cli("run", "--", "sh", "-c", script).stdout == "out_7_4.dat {id} 0\n"
+    (plain := tmp_path / "no-first-line").write_text('echo "ran $1"\n')
+    plain.chmod(0o755)
+    assert cli("run", "--", plain, "a b").stdout == "ran a b\n"
+    assert cli("run", "--", sys.executable, "-m", "hetsched", "run", plain).stdout == "ran \n"
+
+
+def test_terminating_a_run_ends_its_children_and_frees_the_device(daemon, spawn):
+    script = "(setsid sleep 50 & echo $!); env -i sleep 50 & echo $!; wait"
+    process = spawn(RUN, "run", "sh", "-c", script)
+    children = [psutil.Process(int(process.stdout.readline())) for _ in range(2)]
+    process.terminate()
+    assert process.wait(PATIENCE) == -signal.SIGTERM
+    time.sleep(0.5)
+    assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
+    until(lambda: not daemon.running())
+
+
+def test_a_device_is_blamed_only_on_evidence_and_not_for_ever(daemon, wants_gpu, tmp_path):
+    first, *others = (device["id"] for device in daemon.status()["devices"])
+    script = tmp_path / "sim.sh"
+    script.write_text(f'test "$2" != 1 && test "$2$3" != 3{first} && {wants_gpu} hash 5\n')
+
+    def run(seed, *options, status=0, later=0):
+        code = f"import time; now = time.time; time.time = lambda: now() + {later}; {RUN}"
+        result = python(
+            code, "run", "-v", *options, "sh", script, "--seed", seed, "{id}", check=False
+        )
+        assert result.returncode == status, result.stderr
+        return result.stderr
+
+    untimed = run(1, "--devices", first, status=1)
+    assert "Predicted 10 s (no history)" in untimed
+    if others:
+        other_seed = run(2)
+        assert "left out" not in other_seed and first in other_seed
+        run(3, "--devices", first, status=1)
+        assert f"sim.sh keeps off {first}" in run(3)
+        assert f"{first} was left out: a command of this program failed there" in run(4)
+        assert "left out" not in run(5, later=2 * 24 * 3600)
+
+
+@pytest.mark.parametrize(
+    ("known", "matters"), [(1, False), (2, False), (3, False), (12, False), (5, True), (12, True)]
+)
+def test_a_number_is_a_size_only_once_timings_show_it(known, matters, seed):
+    cpu, rng = table_device("cpu"), random.Random(seed)
+    predictor, numbers = Predictor([cpu]), rng.sample(range(1, 21), 20)
+    work = {n: Command(["sh", "--seed", str(n)]).work(()) for n in numbers}
+    seconds = {n: n if matters else 2.0 for n in numbers}
+    for n in numbers[:known]:
+        predictor.observe(work[n], "cpu", "", seconds[n] * rng.uniform(0.95, 1.05))
+    ratios = [predictor.price(work[n], cpu, Option("cpu")).seconds / seconds[n] for n in numbers]
+    if not matters:
+        assert 0.9 < min(ratios) <= max(ratios) < 1.1
+    else:
+        assert 0.8 < statistics.median(ratios) < 1.2

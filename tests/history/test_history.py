@@ -3,6 +3,7 @@ import signal
 import sqlite3
 import subprocess
 import time
+import tracemalloc
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +13,7 @@ from support import KERNELS, cli, device, python, python_command
 from hetsched import HetschedWarning
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Work
-from hetsched.history import recorder, schema, store
+from hetsched.history import exchange, recorder, schema, store
 from hetsched.history.records import Batch, Session
 from hetsched.history.store import Store
 from hetsched.history.summary import open_history
@@ -274,3 +275,28 @@ def test_importing_pruned_runs_does_not_count_them_twice(home, tmp_path):
     Store(home).prune(0, None, [])
     cli("history", "import", tmp_path / "all.jsonl")
     assert count_runs(Store(home)) == Store(home).shapes()[0].runs == 3
+
+
+def test_an_old_sqlites_limit_on_variables_is_kept(home, monkeypatch):
+    connect = sqlite3.connect
+
+    def old(*args, **options):
+        connection = connect(*args, **options)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", old)
+    assert Store(home).add([batch("s", range(2000))]) == 2000
+
+
+def test_an_import_does_not_hold_its_file_in_memory(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "_RUNS_AT_ONCE", 100, raising=False)
+    given = batch("s", range(25_000))
+    with (path := tmp_path / "export").open("wb") as out:
+        exchange.write_batches(out, [given])
+    tracemalloc.start()
+    try:
+        assert exchange.import_history(Store(home), path) == len(given.runs)
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size
+    finally:
+        tracemalloc.stop()

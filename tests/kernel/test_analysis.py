@@ -82,6 +82,21 @@ def kernel(body, before="", params="global int *a, global const int *b, int n"):
             "typedef union { global int *to; global const int *from; } U;",
             "b",
         ),
+        ("__builtin_memcpy(a + n, b + n, 4);", "", "a"),
+        ("__builtin_memset((global int *)b, 0, 4);", "", "b"),
+        ("__atomic_store_n(a, 1, 0);", "", "a"),
+        ("({ a[0] = 1; });", "", "a"),
+        ("S s = {a}; linked(s);", "typedef struct { global int *p; } S; void linked(S);", "a"),
+        ("((global int *)b)[a - b] = 1;", "", "ab"),
+        ("((global char *)0)[(ulong)a] = 1;", "", "a"),
+        (
+            "local uint t[2]; t[0] = (ulong)a; t[1] = (ulong)a >> 32; "
+            "**(global int *local *)t = 1;",
+            "",
+            "a",
+        ),
+        ("if ((size_t)a % 16 == 0) n = sizeof(a[0]) + (a + 2 - a);", "", ""),
+        ('S s = {1}; printf("a %d", s.a + b[0]);', "typedef struct { int a; } S;", ""),
         ("n = -MINUS; a[0] = 1e-1;", "#define MINUS -1", "a"),
     ],
 )

@@ -1,7 +1,11 @@
 import dataclasses
 import json
 import os
+import subprocess
 import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -44,7 +48,7 @@ def test_cores_survive_formatting(cores):
 def test_ids_survive_reordering_and_versions_and_one_chip_counts_once(drivers):
     def gpu(platform, name, address):
         return dataclasses.replace(
-            drivers[0].facts, kind="gpu", platform=platform, name=name, address=address
+            drivers[0].facts, kind="gpu", platform=platform, name=name, address=address, uuid=""
         )
 
     def named(version, step):
@@ -184,3 +188,14 @@ def test_a_driver_that_came_too_late_is_warned_of():
 def test_unknown_devices_and_cores_are_named():
     assert "This machine has" in cli("devices", "--devices", "fpga", status=2).stderr
     assert "may use only cores" in cli("devices", "--devices", "cpu@8000", status=2).stderr
+
+
+def test_a_runtime_installed_under_another_prefix_is_found(machine, tmp_path):
+    venv.create(tmp_path / "env")
+    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages / "other.pth").write_text(
+        f"{sysconfig.get_path('purelib')}\n{Path(__file__).parents[2]}"
+    )
+    command = [tmp_path / "env/bin/python", "-m", "hetsched", "devices", "--json"]
+    listing = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert {d["id"] for d in listing["devices"]} >= {d["id"] for d in machine[0]}

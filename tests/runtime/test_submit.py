@@ -114,3 +114,26 @@ def test_the_alternative_may_write_a_slice_of_an_array_that_is_on_a_device(rt, p
     prog.bump((4,), None, a)
     rt.submit(lambda queue, part: None, a[1:3], cpu=lambda part: part.fill(7), device="cpu")
     assert a.get().tolist() == [1, 7, 7, 1]
+
+
+def test_a_pyopencl_array_is_used_where_it_lives_or_is_moved(rt):
+    import pyopencl.array
+
+    def add(queue, arrays):
+        for array in arrays:
+            assert array.context == queue.context
+            array += 1
+
+    def make(queue):
+        return pyopencl.array.zeros(queue, 6, np.int32)
+
+    first, second = rt.devices
+    x, y = (rt.submit(make, device=device).result() for device in rt.devices)
+    assert {rt.submit(add, [y]).result() or 0 for _ in range(3)} == {0}
+    jobs = [rt.submit(add, [x[2:], y], device=d) for d in (second, first, second)]
+    jobs += [rt.submit(add, [x]) for _ in range(3)]
+    rt.wait()
+    assert [job.device for job in jobs] == [second, first, second, first, first, first]
+    assert (x.get().tolist(), y.get().tolist()) == ([3, 3, 6, 6, 6, 6], [6] * 6)
+    with pytest.raises(hetsched.ArgumentError, match="cannot move"):
+        rt.submit(lambda queue, other: None, x.queue, device=second)

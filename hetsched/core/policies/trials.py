@@ -6,8 +6,9 @@ against the time that the kernel has taken, or is about to take, elsewhere.
 """
 
 import math
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+
+from cachetools import FIFOCache
 
 from hetsched.core.jobs import Group
 from hetsched.core.policy import Choice, View
@@ -44,7 +45,7 @@ class Trials:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._spent: OrderedDict[str, dict[str, float]] = OrderedDict()
+        self._spent: FIFOCache[str, dict[str, float]] = FIFOCache(_REMEMBERED_KERNELS)
         """By kernel and device: seconds given to other devices since this one last ran it."""
         self._candidates: dict[str, list[Group]] = {}
 
@@ -53,11 +54,7 @@ class Trials:
         group = choice.job.group
         assert group is not None
         kernel = group.demand.work.kernel
-        spent = self._spent.get(kernel)
-        if spent is None:
-            spent = self._spent[kernel] = {}
-            if len(self._spent) > _REMEMBERED_KERNELS:
-                self._spent.popitem(last=False)
+        spent = self._spent.setdefault(kernel, {})
         seconds = group.seconds[choice.device.id]
         for id in group.seconds:
             spent[id] = spent.get(id, 0.0) + seconds

@@ -1,14 +1,17 @@
 """Starting a program so that it sees one device and no other."""
 
+import errno
+import functools
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn, TypeVar, cast
 
 from hetsched.core.values import Device
 from hetsched.daemon.processes import GRANT_VARIABLE
@@ -24,7 +27,10 @@ _THREAD_LIMITS = (
 _UNDONE = ("OCL_ICD_FILENAMES", "HETSCHED_DEVICES", "HETSCHED_LAYER_TYPE", "PYOPENCL_TEST")
 """Inherited, these would show other devices or ask for them."""
 _PLACEHOLDERS = "HETSCHED_PLACEHOLDERS"
-_PLACEHOLDER = re.compile(r"\{(device|platform|id|kind|cores|threads)\}")
+_NAMES = "device|platform|id|kind|cores|threads"
+_PLACEHOLDER = re.compile(rf"\{{\{{({_NAMES})\}}\}}|(?<!\$)\{{({_NAMES})\}}")
+"""`{{id}}` is a literal `{id}`, and `${id}` is a shell's own."""
+_T = TypeVar("_T")
 
 
 class Confinement:
@@ -49,8 +55,10 @@ class Confinement:
         index = "0" if hidden or LAYER.exists() else str(access.index)
         env |= {GRANT_VARIABLE: token, "PYOPENCL_CTX": f"0:{index}"}
         if LAYER.exists():
-            env["OPENCL_LAYERS"] = ":".join(filter(None, [str(LAYER), env.get("OPENCL_LAYERS")]))
+            # The last layer is the nearest to the program, so ours sees what the others add.
+            env["OPENCL_LAYERS"] = ":".join(filter(None, [env.get("OPENCL_LAYERS"), str(LAYER)]))
             settings = {"PLATFORM": access.platform, "DEVICE": access.index, "COUNT": self._count}
+            settings["NAMESAKE"] = access.namesake
             settings |= {"TYPE": DEVICE_TYPES[pretend]} if pretend else {}
             env |= {f"HETSCHED_LAYER_{name}": str(value) for name, value in settings.items()}
         self._environment = env
@@ -71,8 +79,8 @@ class Confinement:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self._cores or allowed)
         try:
-            return subprocess.Popen(
-                words,
+            spawn: Callable[[list[str]], Any] = functools.partial(
+                subprocess.Popen,
                 env=self._environment,
                 stdin=log and subprocess.DEVNULL,
                 stdout=log,
@@ -80,8 +88,7 @@ class Confinement:
                 close_fds=log is not None,
                 process_group=0 if log else None,
             )
-        except OSError as error:
-            raise CommandError(f"Cannot run {argv[0]}: {error.strerror}.", 126) from None
+            return cast("subprocess.Popen[bytes]", _as_a_shell_would(spawn, words))
         finally:
             os.sched_setaffinity(0, allowed)
 
@@ -95,11 +102,30 @@ def replace_this_process(argv: Sequence[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores them
     words = _filled(argv, json.loads(os.environ.get(_PLACEHOLDERS, "{}")))
-    os.execvp(words[0], words)
+    _as_a_shell_would(lambda words: os.execvp(words[0], words), words)
+
+
+def _as_a_shell_would(start: Callable[[list[str]], _T], words: list[str]) -> _T:
+    """A text file without a `#!` line is a script for `sh`."""
+    try:
+        try:
+            return start(words)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            with Path(script := shutil.which(words[0]) or words[0]).open("rb") as file:
+                if 0 in file.readline(80):
+                    raise
+            return start(["/bin/sh", "--", script, *words[1:]])
+    except OSError as error:
+        raise CommandError(f"Cannot run {words[0]}: {error.strerror}.", 126) from None
 
 
 def _filled(argv: Sequence[str], values: dict[str, str]) -> list[str]:
-    return [_PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word) for word in argv]
+    def fill(match: re.Match[str]) -> str:
+        return f"{{{match[1]}}}" if match[1] else values.get(match[2], match[0])
+
+    return [_PLACEHOLDER.sub(fill, word) for word in argv]
 
 
 def _lower(own: str, threads: str) -> bool:
@@ -112,13 +138,12 @@ def _hide_other_gpus(device: Device, access: Access, env: dict[str, str]) -> boo
     if not nvidia or access.uuid:
         env["CUDA_VISIBLE_DEVICES"] = f"GPU-{access.uuid}" if nvidia else ""
     else:
-        visible = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        env["CUDA_VISIBLE_DEVICES"] = (
-            visible[access.index]
-            if visible[0] and access.index < len(visible)
-            else str(access.index)
-        )
-    if amd and "GPU_DEVICE_ORDINAL" not in env:
-        env["GPU_DEVICE_ORDINAL"] = str(access.index)
-        return True
-    return nvidia
+        env["CUDA_VISIBLE_DEVICES"] = _entry(env.get("CUDA_VISIBLE_DEVICES", ""), access.index)
+    if amd:
+        env["GPU_DEVICE_ORDINAL"] = _entry(env.get("GPU_DEVICE_ORDINAL", ""), access.index)
+    return nvidia or amd
+
+
+def _entry(visible: str, index: int) -> str:
+    """What stands for the device at `index` among those that such a list leaves visible."""
+    return (visible.split(",")[index : index + 1] or [""])[0].strip() or str(index)

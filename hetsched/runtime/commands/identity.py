@@ -20,7 +20,7 @@ _FILE_NAME = re.compile(r"[^\s;]*(/[^\s;]*|\w\.[A-Za-z]\w{0,7})")
 
 
 class Command:
-    """Numbers among the arguments are sizes to fit. Files count by their size, not their name."""
+    """Numbers among the arguments may be sizes. Files count by their size, not their name."""
 
     def __init__(self, argv: Sequence[str], size: float | None = None) -> None:
         if not argv or any("\0" in word for word in argv):
@@ -31,7 +31,7 @@ class Command:
             if "/" in argv[0] and Path(argv[0]).exists():
                 raise CommandError(f"Cannot run {argv[0]}: it is not an executable file.", 126)
             raise CommandError(f"Cannot find the program {argv[0]}.", 127)
-        self.argv, self._size = list(argv), size
+        self.argv, self._size, self._folder = list(argv), size, Path.cwd()
         self.name = Path(argv[0]).name
         self._numbers: list[float] = []
         self._files: dict[int, Path] = {}
@@ -67,6 +67,11 @@ class Command:
             else inputs or max(map(abs, self._numbers), default=1)
         )
         return Work(self.kernel, self.name, min(float(size), 2.0**62), scalars=tuple(self._numbers))
+
+    def exactly(self, outputs: Collection[int]) -> str:
+        """Equal for runs of the same words, in the same folder, on the same inputs."""
+        inputs = [state for at, state in self._before.items() if at not in outputs and any(state)]
+        return named_kernel(repr((self.argv, self._folder, inputs)))
 
     def written(self) -> set[int]:
         """The positions of the files that have changed since the command was read."""

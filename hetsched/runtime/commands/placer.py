@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,18 +16,20 @@ from time import perf_counter
 
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.records import Run
-from hetsched.core.values import Demand, Option
-from hetsched.daemon import control
+from hetsched.core.values import Demand, Device, Option
+from hetsched.daemon import control, processes
 from hetsched.daemon.address import Address
 from hetsched.daemon.link import Link
 from hetsched.daemon.main import survey
-from hetsched.daemon.processes import inherited_tokens
+from hetsched.daemon.protocol import Access, Welcome
 from hetsched.daemon.shared import SharedBroker
 from hetsched.errors import CommandError, DaemonError, DeviceError, HetschedError, HetschedWarning
 from hetsched.history.outcomes import Outcome
 from hetsched.history.store import Store
 from hetsched.home import host_folder
-from hetsched.opencl.selectors import parse_selectors
+from hetsched.opencl.selectors import format_cores, parse_selectors
+from hetsched.predict.priors import UNTIMED
+from hetsched.runtime.commands import blame
 from hetsched.runtime.commands.confinement import LAYER, Confinement
 from hetsched.runtime.commands.identity import Command
 
@@ -48,7 +51,7 @@ class CommandJob(Job):
         self.token = secrets.token_hex(8)
         self.allowed: list[str] = []
         self.outcomes: dict[str, Outcome] = {}
-        """By device id: how its last run there went."""
+        """By device id."""
         self.process: subprocess.Popen[bytes] | None = None
         self.arrival = self.seconds = 0.0
         self.device = self.reason = self.error = ""
@@ -56,10 +59,19 @@ class CommandJob(Job):
         """Negative for a signal."""
         self.launches: int | None = None
 
+    @property
+    def outputs(self) -> set[int]:
+        """The positions of the arguments that name files which the program is known to write."""
+        return {at for outcome in self.outcomes.values() for at in outcome.outputs}
+
+    def left_out(self) -> dict[str, str]:
+        """The devices to keep off, with the reasons. None are, if that would leave none."""
+        avoided = blame.avoided(self.outcomes, self.command.exactly(self.outputs))
+        return avoided if set(self.allowed) - avoided.keys() else {}
+
     def demand(self) -> Demand:
-        """A device where it failed is left out, unless it has failed on all."""
-        ids = [id for id in self.allowed if id not in self.outcomes or self.outcomes[id].worked]
-        return Demand(self.work, tuple(map(Option, ids or self.allowed)))
+        left_out = self.left_out()
+        return Demand(self.work, tuple(Option(id) for id in self.allowed if id not in left_out))
 
 
 class Placer(contextlib.ExitStack):
@@ -75,14 +87,13 @@ class Placer(contextlib.ExitStack):
                 control.status(address)  # another process is starting it
         except DaemonError as error:
             warnings.warn(f"{error} Going on without it.", HetschedWarning, stacklevel=2)
-        link = Link(folder, name)
+        link, own_selection = Link(folder, name), os.environ.get("HETSCHED_DEVICES", "")
         self.callback(link.close)
-        if link.connection is not None:
-            devices, self._access = link.connection.welcome.devices, link.connection.welcome.access
-        else:
-            listing = survey(address, os.environ.get("HETSCHED_DEVICES", ""))
-            devices, self._access = [d for d, _ in listing], {d.id: access for d, access in listing}
-        selectors = parse_selectors(selection or os.environ.get("HETSCHED_DEVICES"))
+        listing = _listing(
+            address, link.connection.welcome if link.connection else None, own_selection
+        )
+        devices, self._access = [d for d, _ in listing], {d.id: access for d, access in listing}
+        selectors = parse_selectors(selection or own_selection)
         devices = [d for d in devices if not d.cores or os.sched_getaffinity(0) & set(d.cores)]
         for selector in selectors:
             if not any(selector.matches(d) and selector.cores in ((), d.cores) for d in devices):
@@ -90,6 +101,7 @@ class Placer(contextlib.ExitStack):
                     f"No device matches '{selector}'. The daemon has, on the cores that this "
                     f"process may use: {', '.join(d.id for d in devices)}."
                 )
+        self._ids = {d.key: d.id for d in devices}
         self._devices = {
             d.id: d for d in devices if not selectors or any(s.matches(d) for s in selectors)
         }
@@ -150,17 +162,19 @@ class Placer(contextlib.ExitStack):
         if not job.allowed:
             raise DeviceError(f"No device has {job.memory:,} bytes of memory.")
         with contextlib.suppress(HetschedError):
-            stored = self._store.outcomes(job.command.kernel)
-            job.outcomes = {id: stored[d.key] for id, d in self._devices.items() if d.key in stored}
-        job.work = job.command.work(
-            {at for outcome in job.outcomes.values() for at in outcome.outputs}
-        )
+            job.outcomes = self._by_id(self._store.outcomes(job.command.kernel))
+        job.work = job.command.work(job.outputs)
         self._broker.restore(self._broker.read_history([job.command.kernel]))
+        for device in self._devices.values():
+            self._broker.expect(job.work, device.key, UNTIMED)
+
+    def _by_id(self, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+        return {id: outcomes[key] for key, id in self._ids.items() if key in outcomes}
 
     def _start(self, grant: Grant) -> None:
         job, device = grant.job, grant.device
         assert isinstance(job, CommandJob) and device is not None
-        job.device, job.reason = device.id, grant.reason()
+        job.device, job.reason = device.id, grant.reason(job.left_out())
         resources = contextlib.ExitStack()
         began = perf_counter()
         try:
@@ -196,23 +210,15 @@ class Placer(contextlib.ExitStack):
     def _finish(self, job: CommandJob) -> list[Grant]:
         grant, now, epoch = job.grant, perf_counter(), self._broker.epoch
         assert grant is not None and grant.device is not None
-        if self._stopping and job.token in inherited_tokens():
+        if self._stopping and job.token in processes.inherited_tokens():
             # Its children live on. Left unreleased, the grant lasts as long as they do.
             self._broker.leave_held(job.device)
         worked = job.status == 0 and job.launches != 0 and not self._stopping
-        outputs = job.command.written() | {at for o in job.outcomes.values() for at in o.outputs}
-        waiting = []
+        outputs = job.command.written() | job.outputs
         # Being killed or interrupted says nothing about the device.
         ended_by = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGPIPE)
         if not job.error and not self._stopping and -(job.status or 0) not in ended_by:
-            outcome = Outcome(worked, sorted(outputs))
-            with contextlib.suppress(HetschedError):
-                self._store.add_outcome(job.command.kernel, grant.device.key, outcome)
-            for other in self._jobs:
-                if other.command.kernel == job.command.kernel and not other.device:
-                    changed = other.outcomes.get(job.device, Outcome(True, [])).worked != worked
-                    other.outcomes[job.device] = outcome
-                    waiting += [other] * changed
+            self._note_outcome(job, grant.device, worked, outputs)
         times = (
             job.arrival - epoch,
             grant.time - epoch,
@@ -224,12 +230,58 @@ class Placer(contextlib.ExitStack):
         predicted = grant.costs[job.device].prediction.seconds
         rest = (0, predicted, job.priority, (), (), tuple(job.allowed))
         run = Run(job.id, job.command.work(outputs), grant.device.key, "", *times, *rest)
-        for other in waiting:
-            self._broker.scheduler.refresh(other, now)
         return self._broker.release(job, now, run)
+
+    def _note_outcome(
+        self, job: CommandJob, device: Device, worked: bool, outputs: set[int]
+    ) -> None:
+        exactly = job.command.exactly(outputs)
+        failed, succeeded = ((), (exactly,)) if worked else (((exactly, time.time()),), ())
+        outcome, before = Outcome(worked, sorted(outputs), failed, succeeded), job.outcomes
+        outcomes = before | {device.id: outcome.after(before.get(device.id))}
+        with contextlib.suppress(HetschedError):
+            outcomes = self._by_id(self._store.add_outcome(job.command.kernel, device.key, outcome))
+        blamed = blame.blamed(outcomes)
+        for id in blamed.keys() - blame.blamed(before).keys():
+            message = (
+                f"{job.command.name} keeps off {id} for a day: {blamed[id]}. "
+                f"`hetsched history prune --kernel {job.command.kernel}` forgets this."
+            )
+            warnings.warn(message, HetschedWarning, stacklevel=1)
+        # A success with no failure on record changes no waiting job's devices.
+        matters = any(known.failed for known in (*before.values(), *outcomes.values()))
+        for other in self._jobs:
+            if other.command.kernel == job.command.kernel and other.status is None:
+                left_out = matters and other.left_out()
+                other.outcomes = outcomes
+                if matters and other.left_out() != left_out:
+                    self._broker.scheduler.refresh(other, perf_counter())
+
+
+def _listing(
+    address: Address, welcome: Welcome | None, selection: str
+) -> list[tuple[Device, Access]]:
+    """The daemon's devices, as this process sees and numbers them."""
+    if welcome is None:
+        return survey(address, selection)
+    if welcome.visibility == processes.visibility():
+        if welcome.complete:
+            return [(device, welcome.access[device.id]) for device in welcome.devices]
+        return survey(address, welcome.selection)
+    cores = [f"{d.id}@{format_cores(d.cores)}" for d in welcome.devices if d.cores]
+    served = {(device.model, device.chip) for device in welcome.devices}
+    ids = {device.id for device in welcome.devices if device.cores}
+    return [
+        (device, access)
+        for device, access in survey(address, ",".join([*cores, "all"]))
+        if not welcome.selection or device.id in ids or (device.model, device.chip) in served
+    ]
 
 
 def _signal(job: CommandJob, number: int) -> None:
+    """A signal that ends a program goes to all of its processes, and any other to the first."""
     assert job.process is not None
-    with contextlib.suppress(ProcessLookupError):
-        (os.killpg if job.log else os.kill)(job.process.pid, number)
+    if number in (signal.SIGUSR1, signal.SIGUSR2) and not job.log:
+        job.process.send_signal(number)
+    elif number:
+        processes.signal_tree(job.process.pid, job.token, number)

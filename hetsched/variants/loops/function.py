@@ -20,6 +20,7 @@ from hetsched.variants import plain_c
 _EXTENT = "extent__"
 _SYSTEM_INCLUDE = re.compile(r"\s*#\s*include\s*<")
 _HEAD = re.compile(r"\b(\w+)\s*\(((?:[^(){};]|\((?:[^(){};]|\([^(){};]*\))*\))*)\)\s*$")
+_MARK = re.compile(r"""[{};]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
 _ARRAY = re.compile(r"([^\[(]*?)(?:\(\s*\*[\s\w]*?(\w+)\s*\)|\b(\w+))\s*((?:\[[^\]]*\]\s*)+)")
 
 
@@ -39,6 +40,7 @@ class CFunction:
         expanded = expand(source, plain_c.MACROS)
         if expanded.guessed:
             raise BuildError("An #if needs the value of a macro from a system header. Define it.")
+        _check_braces(source, expanded.text)
         text, self.name = _rewritten(plain_c.as_opencl(expanded.text), name)
         module = lower(source, replace(expanded, text=f"{plain_c.DECLARATIONS} {text}"))
         function = next((f for f in module.functions.values() if f.name == self.name), None)
@@ -146,9 +148,25 @@ def shape_of(type: Type) -> list[int]:
     return [type.count, *shape_of(type.element)] if isinstance(type, ArrayOf) else []
 
 
+def _check_braces(source: Source, text: str) -> None:
+    def refuse(position: int, problem: str) -> NoReturn:
+        raise BuildError(f"{source.where(text.count(chr(10), 0, position) + 1)}: {problem}.")
+
+    opened: list[int] = []
+    for mark in _MARK.finditer(text):
+        if mark[0] == "{":
+            opened.append(mark.start())
+        elif mark[0] == "}" and not opened:
+            refuse(mark.start(), "this } closes nothing. Remove it, or add the missing { above")
+        elif mark[0] == "}":
+            opened.pop()
+    if opened:
+        refuse(opened[0], "this { is never closed. Add the missing } below")
+
+
 def _definitions(text: str) -> Iterator[_Definition]:
     depth = start = body = 0
-    for mark in re.finditer(r"""[{};]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", text):
+    for mark in _MARK.finditer(text):
         body = body if depth else mark.start()
         depth += (mark[0] == "{") - (mark[0] == "}")
         if not depth and mark[0] in "};":
@@ -171,7 +189,7 @@ def _rewritten(text: str, name: str | None) -> tuple[str, str]:
     ]
     wanted = [plain_c.as_opencl(name)] if name else outermost
     if len(wanted) != 1 or wanted[0] not in defined:
-        names = f"It has: {', '.join(defined)}. Name one." if defined else "Check its braces."
+        names = f"It has: {', '.join(defined)}. Name one." if defined else "It has none."
         raise UsageError(f"The source must have one C function that takes arrays. {names}")
     kept = wanted
     for caller in kept:

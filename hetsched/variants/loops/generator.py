@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from hetsched.errors import VariantError
 from hetsched.kernel import ir
-from hetsched.variants.coarsening import SPREAD
-from hetsched.variants.forms import Form, Shape
+from hetsched.variants.forms import SPREAD, Form, Shape
 from hetsched.variants.loops import core_kernel, group_kernels, options
 from hetsched.variants.loops.core_kernel import Tile
 from hetsched.variants.loops.function import CFunction

@@ -1,0 +1,103 @@
+// An OpenCL layer for `hetsched run`. It answers every request for a device with the granted
+// one, and counts the kernels that are launched.
+//
+//   HETSCHED_LAYER_PLATFORM  the granted platform's name
+//   HETSCHED_LAYER_NAMESAKE  how many platforms of that name come before it
+//   HETSCHED_LAYER_DEVICE    the device's index in it
+//   HETSCHED_LAYER_TYPE      if set, the cl_device_type that the device reports
+//   HETSCHED_LAYER_COUNT     a file of eight bytes, to which launches are added
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "layering.h"
+
+enum { MOST = 256 };  // platforms, devices of one platform, and bytes of a name
+
+static uint64_t unreported, *launches = &unreported;
+
+static unsigned long long setting(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+static cl_int get_device_info(handle device, QUERY) {
+    cl_bits type = name == CL_DEVICE_TYPE ? setting("HETSCHED_LAYER_TYPE") : 0;
+    return type ? ANSWER(cl_bits, type) : below->GetDeviceInfo(device, QUERY_ARGS);
+}
+
+static cl_int get_platform_ids(cl_uint room, handle *platforms, cl_uint *count) {
+    handle all[MOST];
+    cl_uint found = 0, chosen = 0, namesakes = 0;
+    if ((!platforms && !count) || (platforms && !room)) return CL_INVALID_VALUE;
+    cl_int status = below->GetPlatformIDs(MOST, all, &found);
+    const char *wanted = getenv("HETSCHED_LAYER_PLATFORM");
+    for (cl_uint i = 0; !status && wanted && i < found && i < MOST; i++) {
+        char name[MOST] = "";
+        below->GetPlatformInfo(all[i], CL_PLATFORM_NAME, MOST - 1, name, NULL);
+        if (!strcmp(name, wanted) && namesakes++ <= setting("HETSCHED_LAYER_NAMESAKE")) chosen = i;
+    }
+    if (count) *count = !status && found;
+    if (platforms && !status && found) *platforms = all[chosen];
+    return status;
+}
+
+static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle *devices,
+                             cl_uint *count) {
+    handle all[MOST];
+    cl_uint found = 0;
+    (void)type;
+    if ((!devices && !count) || (devices && !room)) return CL_INVALID_VALUE;
+    if (get_platform_ids(1, &platform, NULL)) return CL_DEVICE_NOT_FOUND;
+    cl_int status = below->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST, all, &found);
+    if (status) return status;
+    // Where the vendor's own variable has hidden the others, the granted device is the first.
+    unsigned long long index = setting("HETSCHED_LAYER_DEVICE");
+    if (devices) *devices = all[index < found && index < MOST ? index : 0];
+    if (count) *count = 1;
+    return 0;
+}
+
+static handle context_from_type(const intptr_t *properties, cl_bits type, callback notify,
+                                void *data, cl_int *error) {
+    handle device;
+    cl_int status = get_device_ids(NULL, type, 1, &device, NULL);
+    if (!status) return below->CreateContext(properties, 1, &device, notify, data, error);
+    if (error) *error = status;
+    return NULL;
+}
+
+static cl_int counted(cl_int status) {
+    if (!status) __atomic_add_fetch(launches, 1, __ATOMIC_RELAXED);
+    return status;
+}
+
+static cl_int enqueue_nd_range(handle queue, handle kernel, cl_uint dimensions,
+                               const size_t *offset, const size_t *global, const size_t *local,
+                               EVENTS) {
+    return counted(
+        below->EnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, EVENT_ARGS));
+}
+
+static cl_int enqueue_task(handle queue, handle kernel, EVENTS) {
+    return counted(below->EnqueueTask(queue, kernel, EVENT_ARGS));
+}
+
+static void start(void) {
+    table.GetPlatformIDs = get_platform_ids;
+    table.GetDeviceIDs = get_device_ids;
+    table.GetDeviceInfo = get_device_info;
+    table.CreateContextFromType = context_from_type;
+    table.EnqueueNDRangeKernel = enqueue_nd_range;
+    table.EnqueueTask = enqueue_task;
+    // A shared mapping keeps the count when the program crashes, and adds up its children's.
+    const char *path = getenv("HETSCHED_LAYER_COUNT");
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (file >= 0) {
+        void *shared = mmap(NULL, sizeof *launches, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        if (shared != MAP_FAILED) launches = shared;
+        close(file);
+    }
+}
