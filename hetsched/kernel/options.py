@@ -63,4 +63,4 @@ def _unquoted(match: re.Match[str]) -> str:
     if text[0] == '"':
         return inside.replace('\\"', '"')
     # No driver takes `-DX='a b'`, so there the quotes can only be meant as a shell's.
-    return inside if len(inside) > 2 and re.search(r'[\s"]', inside) else text
+    return inside if len(inside) > 2 and re.search(r'[\s"=/]', inside) else text

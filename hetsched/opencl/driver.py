@@ -68,6 +68,8 @@ class Driver:
         self.pinned = pinned
         """The cores to which threads that wait for this device must be confined, if any."""
         self.is_open = self.in_place = False
+        self.max_group = facts.max_group
+        """The most that any kernel is given."""
         self._handle, self._opening = handle, opening
         self._samplers: dict[Sampler, cl.Sampler] = {}
         self._counting: cl.Kernel | None = None
@@ -84,6 +86,7 @@ class Driver:
             if verdict.problem:
                 raise DriverError(verdict.problem, self.device.id)
             self.in_place, self.timer_scale = verdict.in_place, verdict.timer_scale or 0.0
+            self.max_group = verdict.max_group or self.max_group
             # Intel's runtime starts its threads at first use.
             with cores.new_threads() as threads:
                 # On Intel's runtime a queue does not keep its context alive.
@@ -232,26 +235,22 @@ class Driver:
                 return raw.build_program(self.context, binary, flags)
         try:
             program = raw.build_program(self.context, text, flags)
-        except raw.OptionsFailure as failure:
-            raise BuildError(self._name_bad_options(words, str(failure))) from None
         except raw.CompileFailure as failure:
-            raise BuildError(str(failure)) from None
+            raise BuildError(self._rejected_options(words) + str(failure)) from None
         if files:
             files.put(key, program.get_info(cl.program_info.BINARIES)[0])
         return program
 
-    def _name_bad_options(self, words: Sequence[str], log: str) -> str:
-        """Drivers need not say which option they reject, so each is tried alone."""
+    def _rejected_options(self, words: Sequence[str]) -> str:
+        """Drivers need not say which option they reject, or that they do, so each is tried."""
         bad = []
         for word in (word for word in words if not word.startswith(("-D", "-I"))):
             try:
                 raw.build_program(self.context, _COUNTING, os.fsencode(word))
             except raw.CompileFailure:
                 bad.append(word)
-        return (
-            f"Its compiler rejects the build option {' '.join(bad or words)}. Leave it out, or "
-            f"keep the program to the devices that know it. {log}"
-        ).strip()
+        advice = "Leave it out, or keep the program to the devices that know it."
+        return f"Its compiler rejects the build option {' '.join(bad)}. {advice}\n" if bad else ""
 
     # Launches
 

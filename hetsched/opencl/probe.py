@@ -37,6 +37,8 @@ class Verdict(msgspec.Struct, frozen=True):
     time: float = 0.0
     timer_scale: float | None = None
     """See `timers.timer_scale`. None in a verdict from before clocks were checked."""
+    max_group: int = 0
+    """The largest work-group of a trivial kernel, which may be far below the device's figure."""
     passing: bool = False
     """The problem is a lack of memory or a device in use, which may be gone in a moment."""
 
@@ -148,7 +150,8 @@ def _try(device: cl.Device, facts: Facts) -> Verdict:
         cl.enqueue_nd_range_kernel(queue, kernel, (count,), None).wait()
         in_place = in_place and bool((host == 11).all())
         scale = timer_scale(lambda: cl.enqueue_nd_range_kernel(queue, kernel, (count,), None))
-        return Verdict(in_place=in_place, timer_scale=scale)
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        return Verdict(in_place=in_place, timer_scale=scale, max_group=most)
     except (cl.Error, CompileFailure) as error:
         problem = "its test kernel failed: " + " ".join(str(error).split())[:400]
         return Verdict(problem, passing=may_pass(error))

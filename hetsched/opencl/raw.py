@@ -56,15 +56,9 @@ def build_program(context: cl.Context, code: str | bytes, options: bytes) -> Any
         if error.code not in _REJECTED:
             raise
         log = program.get_build_info(device, cl.program_build_info.LOG)
-        if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
-            raise OptionsFailure(log.strip()) from None
         raise CompileFailure(log.strip() or str(error)) from None
     return program
 
 
 class CompileFailure(Exception):
     """The compiler rejected the source."""
-
-
-class OptionsFailure(CompileFailure):
-    """The compiler rejected a build option."""

@@ -231,7 +231,8 @@ class Routine:
         if (station := self._engine.stations.get(id)) is None:
             return Target.of_profile(catalogue.shipped(id))
         facts, width = station.driver.facts, station.driver.vector_bytes()
-        return Target(self._analyst.profile(id), facts.max_group, facts.local_memory, width)
+        max_group = min(facts.max_group, station.driver.max_group)
+        return Target(self._analyst.profile(id), max_group, facts.local_memory, width)
 
     def _space(self, problem: Problem, id: str) -> GeneratedSpace:
         generator = self._cached((problem.identity, problem.sizes), problem.generator)

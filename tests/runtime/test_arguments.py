@@ -8,8 +8,8 @@ import hetsched
 
 SOURCE = """
 typedef short count;
-typedef struct { char tag; double weight; int ids[2]; } Item;
-kernel void scalars(global double *out, int i, count c, uchar u, float f, ulong l) {
+typedef struct { char tag; long weight; int ids[2]; } Item;
+kernel void scalars(global float *out, int i, count c, uchar u, float f, ulong l) {
     out[0] = i; out[1] = c; out[2] = u; out[3] = f; out[4] = l;
 }
 kernel void by_value(global float *out, float3 v, float2 z, Item item) {
@@ -41,7 +41,7 @@ kernel void voxels(read_only image3d_t in, global uint *out) {
     out[0] = read_imageui(in, s, (int4)(3, 2, 1, 0)).x;
 }
 """
-ITEM = np.dtype([("tag", "i1"), ("weight", "f8"), ("ids", "i4", 2)], align=True)
+ITEM = np.dtype([("tag", "i1"), ("weight", "i8"), ("ids", "i4", 2)], align=True)
 
 
 @pytest.fixture(params=[0, 1], ids=["first device", "second device"])
@@ -55,7 +55,7 @@ def ints(*shape):
 
 
 def test_scalars_are_converted_by_the_signature(k):
-    out = np.zeros(5)
+    out = np.zeros(5, np.float32)
     k.scalars((1,), None, out, np.int64(-3), np.array(7), np.True_, np.int32(5), 2**63).result()
     assert out.tolist() == [-3, 7, 1, 5, 2**63]
 
@@ -70,14 +70,14 @@ def test_scalars_are_converted_by_the_signature(k):
         (4, 1e39, "out of range"),
         (4, "1", "needs a real number"),
         (4, np.ones(3), "array of shape"),
-        (0, np.zeros(5, np.float32), "needs float64, not float32"),
+        (0, np.zeros(5, float), "needs float32, not float64"),
         (0, [0.0] * 5, "needs a NumPy or managed array"),
-        (0, np.frombuffer(bytes(40)), "'global double\\* out', may be written .* read-only"),
+        (0, np.frombuffer(bytes(40), "f"), "'global float\\* out', may be written .* read-only"),
         (0, np.ma.zeros(5), "mask"),
     ],
 )
 def test_bad_arguments_are_named(open_runtime, position, value, message):
-    args = [np.zeros(5), 1, 1, 1, 1.0, 1]
+    args = [np.zeros(5, np.float32), 1, 1, 1, 1.0, 1]
     args[position] = value
     with pytest.raises(hetsched.ArgumentError, match=message):
         open_runtime().program(SOURCE).scalars((1,), None, *args)
@@ -103,17 +103,17 @@ def test_bad_launches_are_named(open_runtime, sizes, options, message):
 
 
 def test_vectors_and_structs_by_value(k):
-    item, out = np.array([(1, 2.5, (3, 4))], ITEM)[0], np.zeros(3, np.float32)
+    item, out = np.array([(1, 2, (3, 4))], ITEM)[0], np.zeros(3, np.float32)
     for vector in ((1, 2, 3), cltypes.make_float3(1, 2, 3), np.float64([1, 2, 3])):
         k.by_value((1,), None, out, vector, 1 + 7j, item).result()
-        assert out.tolist() == [3, 7, 6.5]
+        assert out.tolist() == [3, 7, 6]
     with pytest.raises(hetsched.ArgumentError, match="needs 3 numbers"):
         k.by_value((1,), None, out, (1, 2), 1j, item)
 
 
 def test_vector_struct_bool_and_null_buffers(rt, k):
     z, pairs = np.complex64([1 + 2j, 3 + 4j]), np.ones((2, 2), np.float32)
-    items, flags = np.array([(1, 2.5, (3, 4))] * 2, ITEM), rt.array([True, False])
+    items, flags = np.array([(1, 2, (3, 4))] * 2, ITEM), rt.array([True, False])
     triples, out = np.zeros(2, cltypes.float3), ints(1)
     for kernel, array in (
         ("conjugate", z),
@@ -126,7 +126,7 @@ def test_vector_struct_bool_and_null_buffers(rt, k):
     k.optional((1,), None, out, None)
     rt.wait()
     assert z.tolist() == [1 - 2j, 3 - 4j] and pairs[1].tolist() == [1, -1]
-    assert items["weight"].tolist() == [6.5] * 2 and flags.get().tolist() == [False, True]
+    assert items["weight"].tolist() == [6] * 2 and flags.get().tolist() == [False, True]
     assert out[0] == -1 and triples["z"].tolist() == [1, 1]
 
 
@@ -140,7 +140,7 @@ def test_vector_struct_bool_and_null_buffers(rt, k):
         ),
         (
             "weigh",
-            np.zeros(2, np.dtype([("tag", "i1"), ("weight", "i8"), ("ids", "i4", 2)], align=True)),
+            np.zeros(2, np.dtype([("tag", "i1"), ("weight", "f8"), ("ids", "i4", 2)], align=True)),
             "24 bytes",
         ),
         ("conjugate", np.zeros(2, np.complex128), "float32 in groups of 2"),

@@ -207,7 +207,7 @@ def test_a_required_work_group_size_is_used_or_named(rt):
 
 @pytest.mark.parametrize("nanoseconds", [0, -5, 2**63])
 def test_impossible_timestamps_stay_out_of_the_history(open_runtime, monkeypatch, nanoseconds):
-    monkeypatch.setattr(driver, "_duration", lambda event: nanoseconds * 1e-9)
+    monkeypatch.setattr(driver.Driver, "_duration", lambda _, event: nanoseconds * 1e-9)
     with open_runtime() as rt:
         job = rt.program(KERNELS).bump((4,), None, zeros())
     assert 0 < job.seconds < PATIENCE

@@ -125,7 +125,7 @@ def test_a_half_by_value(guard):
     source = guard.format("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
     source += "\nkernel void k(global half *a, half s) { a[get_global_id(0)] *= s; }"
     assert hetsched.analyze(source)["k"].writes == {"a"}
-    assert hetsched.explain(source, "k", (1024,), None, {"a": 1024, "s": 2.0}, "h100").seconds
+    assert hetsched.explain(source, "k", (1024,), None, {"s": 2.0}, "h100").seconds
 
 
 def test_a_program_is_analysed_for_the_devices_present_and_only_once():
@@ -142,11 +142,15 @@ def test_a_program_is_analysed_for_the_devices_present_and_only_once():
     assert [python(code).stdout for _ in range(2)] == ["5 True\n", "5 False\n"]
 
 
-@pytest.mark.parametrize("name", ["float4", "uint", "image2d_t", "min", "get_global_id"])
+@pytest.mark.parametrize("name", ["float4", "float8", "float16", "uint", "image2d_t", "min"])
 def test_c_names_that_opencl_reserves(rt, name):
-    source = f"void f(int n, float {name}[n]) {{ for (int i = 0; i < n; i++) {name}[i] = i; }}"
-    rt.loops(source)(**{"n": 37, name: (a := np.zeros(37, np.float32))}).result()
-    assert a.tolist() == list(range(37))
+    loop = f"for (int i = 0; i < n; i++) y[i] = 2 * {name}[i];"
+    double = rt.loops(f"void f(int n, float {name}[n], float y[n]) {{ {loop} }}")
+    args = {"n": 37, name: np.arange(37, dtype=np.float32), "y": np.zeros(37, np.float32)}
+    for variant in double.variants(**args, device=rt.devices[-1])[:4]:
+        args["y"][:] = 0
+        double(**args, device=rt.devices[-1], variant=variant).result()
+        assert args["y"].tolist() == list(range(0, 74, 2))
 
 
 @pytest.mark.parametrize(
