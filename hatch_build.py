@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARIES = {"hetsched/runtime/commands/layer.so": "native/layer.c"}
+LIBRARIES = {"hetsched/opencl/layer.so": "native/layer.c"}
 FLAGS = [
     "-std=gnu11",
     "-O2",

@@ -7,8 +7,8 @@ import statistics
 import tempfile
 from time import perf_counter
 
+from hetsched.broker.address import Address
 from hetsched.daemon import control
-from hetsched.daemon.address import Address
 from hetsched.home import host_folder
 
 REPEATS = 5

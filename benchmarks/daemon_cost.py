@@ -14,9 +14,9 @@ import numpy as np
 from common import BED, daemon, interleaved, report, scratch_home, timed
 
 import hetsched
-from hetsched.daemon import protocol
-from hetsched.daemon.address import Address
-from hetsched.daemon.connection import Connection
+from hetsched.broker import protocol
+from hetsched.broker.address import Address
+from hetsched.broker.connection import Connection
 from hetsched.home import host_folder
 
 ROUNDS = 3000

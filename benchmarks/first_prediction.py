@@ -12,8 +12,8 @@ from mixed import SOURCE, make_cases, shuffled_batch
 from mixed_batch import compile_everywhere, run_batch
 
 import hetsched
-from hetsched.runtime.analyst import KernelAnalysis
-from hetsched.runtime.calibration import Calibrator
+from hetsched.profiling.analyst import KernelAnalysis
+from hetsched.profiling.calibration import Calibrator
 
 cases = make_cases()
 names = sorted({case.kernel for case in cases})
@@ -33,7 +33,7 @@ def left_out(home, name, others):
         if others:
             # As after a program that ran for long enough to train the correction.
             with (
-                mock.patch("hetsched.runtime.learning.WORTH_WAITING_AFTER", 0),
+                mock.patch("hetsched.profiling.learning.WORTH_WAITING_AFTER", 0),
                 hetsched.Runtime(BED, home=fresh) as rt,
             ):
                 compile_everywhere(rt, [case for case in cases if case.kernel != name])
@@ -104,7 +104,7 @@ with scratch_home() as home:
         times["with"] / times["without"],
         1,
     )
-    with Calibrator(BED, home) as calibrator:
+    with Calibrator(hetsched.Runtime, BED, home) as calibrator:
         seconds = [timed(lambda d=d: calibrator.calibrate(d, str)) for d in calibrator.devices]
     report("calibrating one device", max(seconds), 60, " s")
     accuracy("calibrated, the other kernels in the history", home, others=True)

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from hetsched.core.policy import Choice, Policy, QueuePolicy
     from hetsched.core.values import Device, Prediction
     from hetsched.kernel.analysis import analyze
+    from hetsched.memory.array import Array
     from hetsched.opencl.values import Sampler
     from hetsched.predict.explanation import Explanation
-    from hetsched.runtime.array import Array
     from hetsched.runtime.explaining import explain
     from hetsched.runtime.future import JobFuture
     from hetsched.runtime.leases import lease, per_context

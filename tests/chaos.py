@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 from daemon_support import until
 
+from hetsched.broker.connection import Connection
+from hetsched.broker.link import Link
+from hetsched.broker.shared import SharedBroker
 from hetsched.core.jobs import Job
 from hetsched.core.records import Run
 from hetsched.core.values import Demand, Option, Work
-from hetsched.daemon.connection import Connection
-from hetsched.daemon.link import Link
-from hetsched.daemon.shared import SharedBroker
 
 
 class Outcome(NamedTuple):
@@ -81,7 +81,7 @@ def run(daemon, clients, jobs, restarts, rng):
     with contextlib.closing(Connection(daemon.address, "", 10)) as connection:
         devices = connection.welcome.devices
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["hetsched.daemon.shared", "pytest"])
+    context.set_forkserver_preload(["hetsched.broker.shared", "pytest"])
     logs = [Path(folder, f"client-{i}.log") for i in range(clients)]
     processes = [
         context.Process(target=client, args=(folder, devices, jobs, log), daemon=True)

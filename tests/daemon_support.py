@@ -11,8 +11,8 @@ import time
 
 from support import PATIENCE
 
+from hetsched.broker.address import Address
 from hetsched.daemon import control
-from hetsched.daemon.address import Address
 
 
 def until(condition):

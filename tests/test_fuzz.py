@@ -9,14 +9,14 @@ import msgspec
 import pytest
 
 import hetsched
-from hetsched.daemon import protocol
+from hetsched.broker import protocol
+from hetsched.commands.batch_file import read_batch
 from hetsched.history.exchange import import_history
 from hetsched.history.store import Store
 from hetsched.kernel.source import load_source
 from hetsched.opencl.selectors import parse_selectors
 from hetsched.predict import catalogue
 from hetsched.replay import replay
-from hetsched.runtime.commands.batch_file import read_batch
 from hetsched.variants import formulas
 from hetsched.variants.loops.function import CFunction
 from hetsched.variants.loops.generator import LoopsGenerator

@@ -11,14 +11,14 @@ import typer.main
 from support import cli, python
 
 import hetsched
+from hetsched.broker import protocol
 from hetsched.cli import app
 from hetsched.cluster.programs import ClusterProgram
-from hetsched.daemon import protocol
-from hetsched.runtime.loops import Loops
-from hetsched.runtime.routines import Generated
-from hetsched.runtime.stencil import Stencil
-from hetsched.runtime.stream import Stream
-from hetsched.runtime.tuning import DeviceTuning, Tuning
+from hetsched.routines.loops import Loops
+from hetsched.routines.routine import Generated
+from hetsched.routines.stencil import Stencil
+from hetsched.routines.stream import Stream
+from hetsched.routines.tuning import DeviceTuning, Tuning
 
 ROOT = Path(__file__).parents[1]
 RETURNED = [Loops, Stream, Stencil, Generated, Tuning, DeviceTuning, ClusterProgram]

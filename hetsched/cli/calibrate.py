@@ -18,11 +18,12 @@ def calibrate(
 ) -> None:
     """Measure each device's profile, for first predictions and for `explain`."""
     from hetsched.predict.catalogue import profile_text
+    from hetsched.profiling import calibration
     from hetsched.report.terminal import table
-    from hetsched.runtime import calibration
+    from hetsched.runtime.runtime import Runtime
 
     check_outputs([out], [])
-    with calibration.Calibrator(selection) as calibrator:
+    with calibration.Calibrator(Runtime, selection) as calibrator:
         if out and len(calibrator.devices) > 1:
             raise UsageError("--out takes one device's profile. Choose it with --devices.")
         with progress(calibrator.steps, quiet=True) as step:

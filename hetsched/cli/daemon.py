@@ -13,7 +13,7 @@ from hetsched.cli.policies import allow_local_policies
 from hetsched.errors import DaemonError
 
 if TYPE_CHECKING:
-    from hetsched.daemon.address import Address
+    from hetsched.broker.address import Address
 
 app = typer.Typer(no_args_is_help=True, help="Share the devices between processes.")
 NOT_RUNNING = 3
@@ -21,7 +21,7 @@ NOT_RUNNING = 3
 
 
 def _address() -> "Address":
-    from hetsched.daemon.address import Address
+    from hetsched.broker.address import Address
     from hetsched.home import host_folder
 
     return Address(host_folder())

@@ -11,7 +11,7 @@ from hetsched.cli.output import JsonFlag, print_json
 def doctor(selection: DevicesOption = None, json: JsonFlag = False) -> None:
     """Check each device and say how to fix its faults. The exit status is 1 if a check fails."""
     from hetsched.home import host_folder
-    from hetsched.runtime.doctor import examine
+    from hetsched.profiling.doctor import examine
     from hetsched.textfile import printable
 
     report = examine(selection, host_folder())

@@ -31,8 +31,8 @@ def loops(
     """Turn a C function of loops into kernels, and time them. Arrays not given are random."""
     import numpy as np
 
-    from hetsched.runtime.made_up import random_array
     from hetsched.runtime.runtime import Runtime
+    from hetsched.runtime.sample_arguments import random_array
 
     check_outputs([emit, out], [file])
     macros = {name: values[-1] for name, values in launches.macro_values(define or []).items()}

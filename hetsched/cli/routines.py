@@ -13,7 +13,7 @@ from hetsched.errors import UsageError
 if TYPE_CHECKING:
     import numpy as np
 
-    from hetsched.runtime.routines import Generated, Routine
+    from hetsched.routines.routine import Generated, Routine
     from hetsched.runtime.runtime import Runtime
 
 BudgetOption = Annotated[
@@ -60,7 +60,7 @@ def measure(
         times: list[float] = []
         while len(times) < _RUNS and sum(times) < _LONG_SECONDS:
             arrays: Entry = {k: rt.array(v) for k, v in named.items() if isinstance(v, np.ndarray)}
-            job = routine(**named | arrays, device=device, variant=variant)
+            job: Any = routine(**named | arrays, device=device, variant=variant)
             job.result()
             times.append(job.kernel_seconds or 0.0)
         code = routine.generate(**named, device=device, variant=variant)

@@ -51,10 +51,10 @@ def run(
     ] = False,
 ) -> None:
     """Run any OpenCL program on the device that the daemon grants it."""
-    from hetsched.daemon.processes import GRANT_VARIABLE
-    from hetsched.runtime.commands.confinement import replace_this_process
-    from hetsched.runtime.commands.identity import Command
-    from hetsched.runtime.commands.placer import CommandJob, Placer
+    from hetsched.broker.processes import GRANT_VARIABLE
+    from hetsched.commands.confinement import replace_this_process
+    from hetsched.commands.identity import Command
+    from hetsched.commands.placer import CommandJob, Placer
 
     job = CommandJob(Command(command, size), priority, memory)
     if os.environ.get(GRANT_VARIABLE):
@@ -98,11 +98,11 @@ def batch(
     json: JsonFlag = False,
 ) -> None:
     """Run a list of commands, planned together. The exit status is 1 if any failed."""
+    from hetsched.broker.processes import GRANT_VARIABLE
+    from hetsched.commands.batch_file import read_batch
+    from hetsched.commands.placer import Placer
     from hetsched.core.values import format_seconds
-    from hetsched.daemon.processes import GRANT_VARIABLE
     from hetsched.report.terminal import table
-    from hetsched.runtime.commands.batch_file import read_batch
-    from hetsched.runtime.commands.placer import Placer
 
     if os.environ.get(GRANT_VARIABLE):
         raise UsageError("A batch cannot run inside `hetsched run`, which holds a device itself.")

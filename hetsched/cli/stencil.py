@@ -31,8 +31,8 @@ def stencil(
     """Generate, tune and time a stencil on each device."""
     import numpy as np
 
-    from hetsched.runtime.made_up import random_array
     from hetsched.runtime.runtime import Runtime
+    from hetsched.runtime.sample_arguments import random_array
 
     check_outputs([emit, out], [])
     if dtype not in ("float32", "float64"):

@@ -12,7 +12,7 @@ from hetsched.cli.devices import DevicesOption
 from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, save
 
 if TYPE_CHECKING:
-    from hetsched.runtime.tuning import DeviceTuning
+    from hetsched.routines.tuning import DeviceTuning
 
 
 def tune(
@@ -44,8 +44,8 @@ def tune(
     from hetsched.kernel.analysis import read_valid_program
     from hetsched.report.terminal import table
     from hetsched.runtime.explaining import choose_kernel
-    from hetsched.runtime.made_up import made_up_arguments
     from hetsched.runtime.runtime import Runtime
+    from hetsched.runtime.sample_arguments import sample_arguments
 
     check_outputs([emit], [file])
     values = launches.macro_values(define or [])
@@ -61,7 +61,7 @@ def tune(
     flags = launches.build_options(firsts, include or [], options)
     program = read_valid_program(file, flags)
     info = choose_kernel(program.kernels, kernel)
-    args = made_up_arguments(program, info, *shape({}), launches.parse_arguments(arg or []))
+    args = sample_arguments(program, info, *shape({}), launches.parse_arguments(arg or []))
     shaped = any(name in f"{global_size} {local}" for name in params)
     with Runtime(selection) as rt:
         result = rt.program(file, flags)[info.name].tune(

@@ -14,8 +14,8 @@ from hetsched.cluster import remote
 from hetsched.cluster.inputs import Inputs, ended
 from hetsched.cluster.jobs import ClusterJob
 from hetsched.cluster.knowledge import Knowledge
-from hetsched.cluster.members import Member, Members
-from hetsched.cluster.slots import SMALL_BYTES, Parcel, Slot
+from hetsched.cluster.members import Members
+from hetsched.cluster.slots import SMALL_BYTES, Member, Parcel, Slot
 from hetsched.core.fleet import Fleet
 from hetsched.core.jobs import Grant
 from hetsched.core.policy import Policy

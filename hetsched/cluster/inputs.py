@@ -10,8 +10,8 @@ from typing import Any
 from cachetools import LRUCache
 
 from hetsched.cluster.jobs import ClusterFuture, ClusterJob, Datum
-from hetsched.cluster.members import Member
 from hetsched.cluster.remote import Outcome
+from hetsched.cluster.slots import Member
 from hetsched.errors import DependencyError
 
 _REMEMBERED = 4096

@@ -1,29 +1,16 @@
 """Which workers there are, and which of them can be used."""
 
 import asyncio
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 import hetsched
-from hetsched.cluster.jobs import ClusterFuture
 from hetsched.cluster.plugin import make_greeting
-from hetsched.cluster.remote import Description
-from hetsched.cluster.slots import Slot
+from hetsched.cluster.slots import Member, Slot
 from hetsched.core.values import Device
 
 GREETING_SECONDS = 120.0
-
-
-@dataclass(eq=False)
-class Member:
-    address: str
-    description: Description
-    slots: list[Slot] = field(default_factory=list)
-    taught: set[str] = field(default_factory=set)
-    results: weakref.WeakSet[ClusterFuture] = field(default_factory=weakref.WeakSet)
 
 
 class Members:

@@ -10,11 +10,11 @@ from hetsched.cluster.jobs import ClusterFuture
 from hetsched.cluster.remote import KernelCall
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError
+from hetsched.execution.placement import checked_key
+from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.kernel.analysis import read_program
 from hetsched.kernel.source import Source
-from hetsched.runtime.placement import checked_key
 from hetsched.runtime.program import kernel_key
-from hetsched.runtime.sizes import checked_global, checked_local
 
 Submit = Callable[[str, object, Callable[[Sequence[int]], Work], int], ClusterFuture]
 

@@ -13,11 +13,11 @@ import numpy as np
 from hetsched.cluster.jobs import unpacked
 from hetsched.cluster.plugin import NAME
 from hetsched.core.values import Work
+from hetsched.execution.call import Call
 from hetsched.history.records import Shape
 from hetsched.kernel.source import Source
-from hetsched.runtime.call import Call
+from hetsched.memory.operands import aligned_copy
 from hetsched.runtime.future import JobFuture
-from hetsched.runtime.operands import aligned_copy
 from hetsched.runtime.runtime import Runtime
 
 
@@ -151,8 +151,8 @@ def _run(runtime: Runtime, payload: bytes, work: Work, inputs: Sequence[Any]) ->
     else:
         job = _submit(runtime, call, work, values)
         value = job.result()
-    assert job.device is not None and job.started is not None and job._grant is not None
-    costs = job._grant.costs
+    assert job.device is not None and job.started is not None and job._task.placed is not None
+    costs = job._task.placed.costs
     variant = costs[job.device.id].option.variant if costs else ""
     lesson = Shape(work, variant, job.device.key, 1, [job.kernel_seconds or 0.0], time.time())
     return Outcome(value, job, lesson, submitted - began + time.perf_counter() - job.started)

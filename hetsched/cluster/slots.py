@@ -6,14 +6,13 @@ with small results travel several to a task, since Dask's own work for a task ta
 
 import asyncio
 import math
+import weakref
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hetsched.cluster.jobs import ClusterJob
+from hetsched.cluster.jobs import ClusterFuture, ClusterJob
+from hetsched.cluster.remote import Description
 from hetsched.core.values import Device
-
-if TYPE_CHECKING:
-    from hetsched.cluster.members import Member
 
 SMALL_BYTES = 1 << 16
 _PARCEL_JOBS = 256
@@ -64,3 +63,12 @@ class Slot:
         """Infinite if that takes the end of a parcel."""
         queued = sum(max(parcel.seconds, lead / 2) for parcel in self.sent[1:])
         return math.inf if self.held_back or queued >= lead else self.left(now) - lead
+
+
+@dataclass(eq=False)
+class Member:
+    address: str
+    description: Description
+    slots: list[Slot] = field(default_factory=list)
+    taught: set[str] = field(default_factory=set)
+    results: weakref.WeakSet[ClusterFuture] = field(default_factory=weakref.WeakSet)

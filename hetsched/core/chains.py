@@ -2,13 +2,17 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from hetsched.core.jobs import Job
 from hetsched.core.values import Option, Work
 
 LOOKAHEAD = 32
-_NEGLIGIBLE_SECONDS = 30e-6
+"""Later jobs that are weighed. More would move data for smaller gains, and cost more to find."""
+SWITCH_SECONDS = 100e-6
+"""What a chain loses by changing device, copies aside: the host must first see its last job end."""
+_SIZES_PRICED = 8
+"""So many of their sizes stand for all, since each takes a prediction for each device."""
 
 
 def following(job: Job) -> Iterator[Work]:
@@ -24,21 +28,26 @@ def following(job: Job) -> Iterator[Work]:
                 ahead.append(later)
 
 
-def with_sequel(
+def with_lookahead(
     options: Sequence[Option],
-    sequel: Iterable[Work],
+    later: Iterable[Work],
     seconds: Callable[[Work, str], float],
-    moving: Callable[[str, str], float],
+    copying: Mapping[str, float],
 ) -> tuple[Option, ...]:
-    """Charge each option what the sequel loses by starting with the data on that device.
+    """Charge each option what the later work loses by starting with the data on that device.
 
-    The sequel either stays and runs slower, or moves on; `moving` is that move's time.
+    That work either stays and runs slower, or moves on. `copying` is each device's time to take
+    or give the data.
     """
     ids = [option.device for option in options]
-    if max(moving(a, b) for a in ids for b in ids) < _NEGLIGIBLE_SECONDS:
-        return tuple(options)
-    works = Counter(sequel)
-    totals = {id: sum(n * seconds(work, id) for work, n in works.items()) for id in ids}
+
+    def moving(source: str, target: str) -> float:
+        return (copying[source] + copying[target] + SWITCH_SECONDS) * (source != target)
+
+    counts = Counter(later)
+    works = list(counts.items())[:: len(counts) // _SIZES_PRICED + 1]
+    scale = counts.total() / max(sum(n for _, n in works), 1)
+    totals = {id: scale * sum(n * seconds(work, id) for work, n in works) for id in ids}
     least = min(totals.values())
     losses = (min(totals[to] + moving(id, to) for to in ids) - least for id in ids)
     # Rounded, so that equal jobs still form a group.

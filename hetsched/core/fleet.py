@@ -65,7 +65,18 @@ class Fleet(Scheduler):
         self.pools: dict[str, list[Device]] = {}
         self._pools: dict[str, _Pool] = {}
         self._pool_of: dict[str, str] = {}
+        self._running: dict[str, Grant] = {}
         super().__init__([], policy, pricer)
+
+    @property
+    def running(self) -> dict[str, Grant]:
+        return self._running
+
+    def can_start(self, job: Job, device: str, now: float) -> bool:
+        return True  # no job is pipelined, so a pool that is free has an idle member
+
+    def _update_free(self) -> bool:
+        return bool(self._free)
 
     def add_device(self, device: Device, now: float) -> None:
         self.change_devices([device], [], now)
@@ -95,11 +106,11 @@ class Fleet(Scheduler):
         self.view.sizes = {id: len(own) for id, own in self.pools.items() if len(own) > 1}
         super()._rebuild()
 
-    def _mark_free_devices(self) -> None:
+    def _reset_devices(self) -> None:
         self._pools = {id: _Pool(members) for id, members in self.pools.items()}
         for member, grant in self.running.items():
             if member in self._pool_of:
-                end = grant.time + grant.costs[member].seconds
+                end = grant.time + grant.costs[member].busy_seconds
                 self._pools[self._pool_of[member]].take(member, grant.time, end)
         self._free.clear()
         self.view.held.clear()
@@ -127,12 +138,11 @@ class Fleet(Scheduler):
             costs = {**costs, member.id: cost}
             del costs[device.id]
         job.grant = self.running[member.id] = Grant(job, member, now, why, costs)
-        pool.take(member.id, now, now + cost.seconds)
+        pool.take(member.id, now, now + cost.busy_seconds)
         self._show(device.id)
-        self._turn += 1
         return job.grant
 
-    def _release(self, job: Job) -> None:
+    def _vacate(self, job: Job, now: float) -> None:
         grant, job.grant = job.grant, None
         if grant is not None and grant.device is not None:
             del self.running[grant.device.id]

@@ -4,61 +4,75 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hetsched.core.values import Cost, Demand, Device, Work, format_seconds
+from hetsched.core.values import Cost, Demand, Device, Option, Work, format_seconds
+
+SEVERAL = "*"
 
 
 class Job:
     """A unit of work. Drivers subclass it and answer `demand`."""
 
-    __slots__ = (
-        "blockers",
-        "cancelled",
-        "done",
-        "followers",
-        "grant",
-        "group",
-        "id",
-        "inside",
-        "memory",
-        "near",
-        "owner",
-        "priority",
-        "token",
-        "turn",
-        "work",
-    )
-
+    # Defaults live on the class, which makes a launch cheaper.
     work: Work
     """Set before the job asks for a device."""
+    owner = ""
+    memory = 0
+    """Bytes to book on its device."""
+    inside = ""
+    """A device that its submitter holds already, through another scheduler."""
+    token = ""
+    """Marks the processes that inherit its grant."""
+    near: Sequence[str] = ()
+    """Members of a pool that it prefers, since its data is there."""
+    allowed: Sequence[str] = ()
+    """Ids of the devices that its submitter allows. A pipelined job's must be hashable."""
+    pipelined = False
+    """It can share its device's queue. Any other job has the device to itself."""
+    eager = False
+    """It can be put in a queue behind its predecessors, before they have ended."""
+
+    # The rest is the scheduler's to change.
+    blockers = 0
+    """Unfinished jobs that this one comes after."""
+    unqueued = 0
+    """Those of them that are not enqueued yet."""
+    behind = ""
+    """The device on which the others are enqueued; `SEVERAL` if there is more than one."""
+    slack = 0.0
+    """Seconds of that device's queue that come after the last of them."""
+    mark = 0.0
+    """That queue's `total` at the last of them; once granted, its own queue's at itself."""
+    released = False
+    """It no longer waits for its predecessors to let it ask for a device."""
+    enqueued_on = ""
+    seconds = 0.0
+    """What it counts for in its device's queue."""
+    followers: Sequence["Job"] = ()
+    group: "Group | None" = None
+    """Set while the job waits for a device."""
+    turn = 0
+    """How many grants had been made when the job became ready."""
+    grant: "Grant | None" = None
+    """Set while the job has its place."""
+    cancelled = False
+    done = False
 
     def __init__(self, id: int, priority: int = 0, owner: str = "") -> None:
         self.id = id
         self.priority = priority
         """Higher goes first."""
         self.owner = owner
-        self.memory = 0
-        """Bytes to book on its device."""
-        self.inside = ""
-        """A device that its submitter holds already, through another scheduler."""
-        self.token = ""
-        """Marks the processes that inherit its grant."""
-        self.near: Sequence[str] = ()
-        """Members of a pool that it prefers, since its data is there."""
-        # The rest is the scheduler's to change.
-        self.blockers = 0
-        """Unfinished jobs that this one comes after."""
-        self.followers: list[Job] = []
-        self.group: Group | None = None
-        """Set while the job waits for a device."""
-        self.turn = 0
-        """How many grants had been made when the job became ready."""
-        self.grant: Grant | None = None
-        """Set while the job runs."""
-        self.cancelled = False
-        self.done = False
+
+    def present_options(self) -> tuple[Option, ...]:
+        """For a job that is at home somewhere: its demand's options, without looking ahead."""
+        raise NotImplementedError
+
+    def is_at_home(self, device: str) -> bool:
+        """Whether a pipelined job can start on the device as things are, with nothing to copy."""
+        return False
 
     def demand(self) -> Demand | None:
-        """Say what the job needs, once all that it comes after has ended.
+        """Say what the job needs, once all that it comes after has ended or is enqueued.
 
         None means that it needs no device and is granted at once. A demand without
         options parks the job until `Scheduler.refresh`.
@@ -93,7 +107,7 @@ class Group:
 
 
 class Grant(NamedTuple):
-    """A decision: `job` holds `device` from `time` until it is finished or handed back."""
+    """A decision: `job` has a place in the queue of `device` until it ends or is handed back."""
 
     job: Job
     device: Device | None

@@ -7,16 +7,23 @@ from typing import NamedTuple
 from hetsched.core.jobs import Group, Job
 from hetsched.core.values import Device
 
+BUDGET_SECONDS = 0.01
+"""What the built-in policies grant with a choice. More saves planning, and lets a chain of launches
+keep others waiting for longer."""
 OVERRUN_SHARE = 0.5
 """A job past its predicted end is expected to need this share of its elapsed time again."""
 
 
 class Choice(NamedTuple):
-    """Start `job` on `device` now."""
+    """Put `job` in the queue of `device`."""
 
     job: Job
     device: Device
     why: str = "chosen by the policy"
+
+
+class Trial(Choice):
+    """A choice that is made in order to learn, and so stands for no later job."""
 
 
 class View:
@@ -41,6 +48,11 @@ class View:
         busy, ends = self.committed[device]
         return max((ends - busy * self.now) / self.sizes[device], self.wait(device))
 
+    def start(self, job: Job, device: str) -> float:
+        """Seconds until the job could start there: its predecessors may still be in a queue."""
+        wait = self.wait(device)
+        return max(wait, self.wait(job.behind) - job.slack) if job.blockers else wait
+
     def wait(self, device: str) -> float:
         """Seconds until the device is expected to be free."""
         if device not in self.held:
@@ -60,6 +72,9 @@ class Policy:
     """Whether the scheduler may overrule the policy for a job that is being starved."""
     needs_kind = ""
     """A kind of device without which the policy makes no sense."""
+    budget_seconds = 0.0
+    """A choice also stands for this much time of later launches of its kernel: those that follow it
+    on its device, and those that come while nothing waits."""
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -72,8 +87,11 @@ class Policy:
     def leave(self, job: Job, group: Group) -> None:
         """`job` has left `group` for another reason than this policy's own choice."""
 
+    def reused(self, group: Group, device: str, seconds: float) -> None:
+        """So much of the group's kernel has gone to `device` under the budget of a choice."""
+
     def choose(self, free: Sequence[Device]) -> Choice | None:
-        """Pick a job for one of the `free` devices, or None to leave them all idle.
+        """Pick a job for one of the `free` devices, whose queues have room, or None to wait.
 
         Called again after each choice. If nothing is running and the policy declines,
         the scheduler starts the oldest job itself.
@@ -120,7 +138,9 @@ class QueuePolicy(Policy):
 
     def finish_time(self, group: Group, device: str) -> float:
         """Seconds until one more job of `group` would end at the back of that queue."""
-        return self.backlog(device) + group.seconds[device]
+        return (
+            max(self.backlog(device), self.view.start(group.first, device)) + group.seconds[device]
+        )
 
     def queued(self, device: str) -> int:
         """Jobs that are running on the device or committed to it."""
@@ -159,8 +179,9 @@ class QueuePolicy(Policy):
 
     def _commit(self, job: Job, group: Group) -> None:
         device, why = self.place(group)
-        self._queues[device][job] = (group.seconds[device], why)
-        self._queued_seconds[device] += group.seconds[device]
+        seconds = group.costs[device].busy_seconds
+        self._queues[device][job] = (seconds, why)
+        self._queued_seconds[device] += seconds
 
     def _dequeue(self, job: Job, device: str) -> str:
         seconds, why = self._queues[device].pop(job)

@@ -5,9 +5,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
 from hetsched.core.backlog import Backlog
-from hetsched.core.jobs import Grant, Group, Job
-from hetsched.core.policy import Choice, Policy, View
-from hetsched.core.values import Cost, Demand, Device, Pricer
+from hetsched.core.chains import SWITCH_SECONDS
+from hetsched.core.jobs import SEVERAL, Grant, Group, Job
+from hetsched.core.policy import Choice, Policy, Trial, View
+from hetsched.core.queues import DeviceQueue
+from hetsched.core.reuse import Costs, Decisions
+from hetsched.core.values import Demand, Device, Option, Pricer
 from hetsched.errors import UsageError
 
 PATIENCE = 64
@@ -18,16 +21,18 @@ AGED_SHARE = 8
 LEVELS_ASKED = 16
 """Priority levels, from the top, that are offered a free device."""
 
+_new = tuple.__new__  # skips a named tuple's argument parsing
+
 
 class Scheduler:
-    """Grants devices to jobs.
+    """Grants jobs their places in the devices' queues.
 
-    Report events with `submit`, `finish`, `hand_back`, `cancel`, `refresh`, `add_device`
-    and `remove_device`, then call `decide`. Call it also when `wake_at` comes.
+    Report events with `submit`, `enqueued`, `finish`, `hand_back`, `cancel`, `refresh`,
+    `add_device` and `remove_device`, then call `decide`. Call it also when `wake_at` comes.
 
-    Every job is granted and finished exactly once, after all those it follows. That
-    includes cancelled jobs, which get a grant without a device, so that what follows
-    them still waits for what came before them.
+    Every job is granted and finished exactly once. It is granted after all those that it follows
+    have ended, or behind them on their device. That includes cancelled jobs, which get a grant
+    without a device, so that what follows them still waits for what came before them.
     """
 
     def __init__(
@@ -36,7 +41,9 @@ class Scheduler:
         self.view = View()
         self.wake_at: float | None = None
         """When to call `decide` if nothing else happens first."""
-        self.running: dict[str, Grant] = {}
+        self.queues: dict[str, DeviceQueue] = {}
+        """Those of removed devices stay, for the jobs that are still in them."""
+        self.decisions = Decisions(self._prices_of)
         self.favoured: Job | None = None
         """A job that is owed its turn. It goes next, unless one of higher priority waits."""
         self.changes: dict[Job, Demand | None] = {}
@@ -45,55 +52,89 @@ class Scheduler:
         self._make_policy = policy
         self._pricer = pricer
         self._priced_revision = pricer.revision
-        self._rivals: dict[str, list[str]] = {}
-        """For each device: those it shares hardware with, itself included."""
         self._free: dict[str, Device] = {}
-        """Longest idle first."""
+        """Those whose queues have room, longest idle first."""
+        self._changed: dict[DeviceQueue, None] = {}
+        """Queues that `_free` and the view may be wrong about."""
+        self._followed: dict[DeviceQueue, None] = {}
         self._levels: dict[int, Backlog] = {}
         self._priorities: list[int] = []
         self._waiting: OrderedDict[Job, Demand] = OrderedDict()
+        self._promised: dict[Job, tuple[Choice, Costs, float]] = {}
+        """Chosen, but waiting for a predecessor elsewhere, or for the hardware to drain."""
         self._parked: dict[Job, None] = {}
-        self._deviceless: list[Job] = []
+        self._granted: list[Grant] = []
         self._turn = 0
         self._last_aged_turn = 0
         self._peak_backlog = 0
         self.view.devices.update((device.id, device) for device in devices)
         self._rebuild()
 
+    @property
+    def running(self) -> dict[str, Grant]:
+        """The oldest grant of each device that has any."""
+        return {id: queue.grants[0] for id, queue in self.queues.items() if queue.grants}
+
     # Events
 
     def submit(self, job: Job, after: Iterable[Job], now: float) -> None:
-        """A job has arrived. It may start once every job in `after` has finished."""
+        """A job has arrived. It comes after every job in `after`."""
         self.view.now = now
         for earlier in after:
             if not earlier.done:
-                earlier.followers.append(job)
+                if isinstance(earlier.followers, list):
+                    earlier.followers.append(job)
+                else:
+                    earlier.followers = [job]
                 job.blockers += 1
+                if earlier.enqueued_on:
+                    _put_behind(job, earlier)
+                else:
+                    job.unqueued += 1
         if not job.blockers:
-            job.turn = self._turn
-            self._admit(job)
+            self._release(job, now)
+        elif not job.unqueued:
+            self._line_up(job, now)
+
+    def enqueued(self, job: Job, now: float) -> None:
+        """A pipelined job is with its driver. It can no longer be handed back."""
+        assert job.grant is not None and job.grant.device is not None
+        job.enqueued_on = job.grant.device.id
+        for follower in job.followers:
+            _put_behind(follower, job)
+            follower.unqueued -= 1
+            if not follower.unqueued:
+                self._line_up(follower, now)
 
     def finish(self, job: Job, now: float) -> None:
         """A granted job has ended, well or badly."""
         self.view.now = now
-        self._release(job)
+        self._vacate(job, now)
         job.done = True
-        if job.followers:
-            followers, job.followers = job.followers, []
-            for follower in followers:
-                follower.blockers -= 1
-                if not follower.blockers:
-                    follower.turn = self._turn
-                    self._admit(follower)
+        followers, job.followers = job.followers, ()
+        for follower in followers:
+            follower.blockers -= 1
+            if not job.enqueued_on:
+                follower.unqueued -= 1
+            if follower.released:
+                continue
+            if not follower.blockers:
+                if (queue := self.queues.get(follower.behind)) is not None:
+                    queue.followers.pop(follower, None)
+                self._release(follower, now)
+            elif not follower.unqueued and not job.enqueued_on:
+                self._line_up(follower, now)
 
     def hand_back(self, job: Job, now: float) -> None:
-        """A granted job gives up its device and waits again, with a fresh demand."""
+        """A granted job gives up its place and waits again, with a fresh demand."""
         self.view.now = now
-        self._release(job)
-        self._admit(job)
+        self._vacate(job, now)
+        job.released = not job.blockers
+        if job.released:
+            self._admit(job)
 
     def cancel(self, job: Job, now: float) -> None:
-        """The job no longer wants a device. This does not stop one that is running."""
+        """The job no longer wants a device. This does not stop one that is granted."""
         job.cancelled = True
         self.refresh(job, now)
 
@@ -102,6 +143,8 @@ class Scheduler:
         self.view.now = now
         if job.group is not None:
             self._withdraw(job, job.group, chosen=False)
+        elif job in self._promised:
+            self._take_promise(job)
         elif job in self._parked:
             del self._parked[job]
             if self._diverted:
@@ -116,7 +159,7 @@ class Scheduler:
         self._rebuild()
 
     def remove_device(self, id: str, now: float) -> None:
-        """The device takes no more jobs. One that is running there must still be finished."""
+        """The device takes no more jobs. Those in its queue must still be finished."""
         self.view.now = now
         del self.view.devices[id]
         self._rebuild()
@@ -129,41 +172,103 @@ class Scheduler:
         self._diverted, self.changes = diverted, {}
         self._rebuild()
 
-    def is_free(self, device: str) -> bool:
-        return device in self._free
+    def can_start(self, job: Job, device: str, now: float) -> bool:
+        queue = self.queues[device]
+        if (job.blockers and job.behind != device) or any(q.grants for q in queue.rivals):
+            return False
+        return queue.has_room(now) if job.pipelined else not queue.grants
 
-    def assign(self, job: Job, device: str, why: str, costs: dict[str, Cost]) -> Grant:
-        """Start a diverted job on a free device."""
+    def assign(self, job: Job, device: str, why: str, costs: Costs, budget: float) -> Grant:
+        """Start a diverted job on a device where it can."""
         del self._parked[job]
-        return self._occupy(job, self._free[device], why, costs)
+        return self._begin(Choice(job, self.view.devices[device], why), costs, budget)
 
     # Decisions
 
     def decide(self, now: float) -> list[Grant]:
-        """Return the jobs that start now."""
-        view = self.view
-        view.now = now
-        grants: list[Grant] = []
-        if self._deviceless:
-            for job in self._deviceless:
-                job.grant = Grant(job, None, now, "needs no device", {})
-                grants.append(job.grant)
-            self._deviceless = []
+        """Return the jobs that have been given a place."""
         if self.wake_at is not None:
             if now >= self.wake_at:
-                view.revision += 1
+                self.view.revision += 1
             self.wake_at = None
-        while self._waiting and self._free:
-            if self._priced_revision != self._pricer.revision:
-                self._reprice()
-            grant = self._next_grant()
-            if grant is None:
-                self.wake_at = self._next_overrun()
-                break
-            grants.append(grant)
+        if self._followed or self._waiting or self._promised:
+            self._place(now)
+        grants, self._granted = self._granted, []
         return grants
 
-    def _next_grant(self) -> Grant | None:
+    def _place(self, now: float) -> None:
+        self.view.now = now
+        for job, (choice, *_) in list(self._promised.items()):
+            if self.can_start(job, choice.device.id, now):
+                self._granted.append(self._begin(*self._take_promise(job)))
+        for queue in list(self._followed):
+            while queue.followers and queue.has_room(now):
+                job = next(iter(queue.followers))
+                del queue.followers[job]
+                self._release(job, now)
+            if not queue.followers:
+                del self._followed[queue]
+        moments = []
+        while self._waiting and self._update_free():
+            if self._priced_revision != self._pricer.revision:
+                self._reprice()
+            if not self._choose():
+                moments.append(self._next_overrun())
+                break
+        queues = self._changed if self._waiting or self._promised else self._followed
+        moments += [queue.room_at(now) for queue in queues]
+        self.wake_at = min(filter(None, moments), default=None)
+
+    def _line_up(self, job: Job, now: float) -> None:
+        """All that the job follows is enqueued, so it may go behind them once there is room."""
+        if job.eager and job.behind != SEVERAL:
+            queue = self.queues[job.behind]
+            if not queue.followers and queue.has_room(now):
+                self._release(job, now)
+            else:
+                queue.followers[job] = self._followed[queue] = None
+
+    def _release(self, job: Job, now: float) -> None:
+        job.released = True
+        if not (job.pipelined and self._reuse(job, now)):
+            job.turn = self._turn
+            self._admit(job)
+
+    def _reuse(self, job: Job, now: float) -> bool:
+        """Grant the job its place by an earlier decision, if that one's premises hold."""
+        if job.blockers:
+            if self._waiting and self._outranked(job):
+                return False
+        elif self._waiting or self._parked:
+            return False
+        own = self.decisions.of_kernel(job.work.kernel)
+        decision = own and own.get(job.behind if job.blockers else "")
+        if not decision or decision.budget <= 0 or decision.priority != job.priority:
+            return False
+        queue = decision.queue
+        id = queue.device.id
+        if job.cancelled or not job.is_at_home(id) or (self._promised and self._is_draining(queue)):
+            return False
+        costs = decision.prices.get((job.work, job.allowed)) or self.decisions.costs(decision, job)
+        if not costs or (seconds := (cost := costs[id]).busy_seconds) > decision.budget:
+            return False
+        if not job.blockers:
+            # A job that is worth a switch should not queue up while another device may be idle.
+            if queue.grants and (seconds > SWITCH_SECONDS or not queue.has_room(now)):
+                return False
+            for rival in queue.rivals:
+                if rival.grants:
+                    return False
+        decision.budget -= seconds
+        decision.spent += seconds
+        job.grant = grant = _new(Grant, (job, queue.device, now, decision.why, costs))
+        queue.add(grant, cost)
+        self._changed[queue] = None
+        self._granted.append(grant)
+        return True
+
+    def _choose(self) -> bool:
+        """Ask the policies for one choice, and say whether there was any."""
         free = list(self._free.values())
         oldest = next(iter(self._waiting))
         owed, why = self.favoured, "its client had had less than its share"
@@ -178,15 +283,15 @@ class Scheduler:
                     self._last_aged_turn = self._turn
                 return self._start(Choice(owed, device, why), chosen=False)
             # Keep its hardware from being taken piece by piece.
-            free = [d for d in free if d.id not in self._rivals[device.id]]
+            free = [d for d in free if not d.resources & device.resources]
             if not free:
-                return None
+                return False
         for priority in self._priorities[: -LEVELS_ASKED - 1 : -1]:
             level = self._levels[priority]
             if level.size and (choice := level.policy.choose(free)) is not None:
                 return self._start(choice, chosen=True)
-        if self.running:
-            return None
+        if self._promised or self.running:
+            return False
         choice = Choice(oldest, self._best_device(oldest), "nothing else was running")
         return self._start(choice, chosen=False)
 
@@ -206,27 +311,52 @@ class Scheduler:
         self._price(job.group)
         return self.view.devices[job.group.best]
 
-    def _start(self, choice: Choice, chosen: bool) -> Grant:
-        job, device, why = choice
+    def _start(self, choice: Choice, chosen: bool) -> bool:
+        job, device, _ = choice
         group = job.group
         if group is None or device.id not in self._free or device.id not in group.costs:
             raise UsageError(
                 f"The policy chose job {job.id} for {device.id}. It must choose a waiting job "
                 "and a free device that is in that job's group.seconds."
             )
-        grant = self._occupy(job, device, why, group.costs)
+        policy = self._levels[job.priority].policy
+        budget = policy.budget_seconds if chosen and not isinstance(choice, Trial) else 0.0
         self._withdraw(job, group, chosen)
-        return grant
+        if self.can_start(job, device.id, self.view.now):
+            self._granted.append(self._begin(choice, group.costs, budget))
+        else:
+            self._promised[job] = choice, group.costs, budget
+            queue = self.queues[device.id]
+            queue.promised += group.costs[device.id].busy_seconds
+            self._changed[queue] = None
+        return True
 
-    def _occupy(self, job: Job, device: Device, why: str, costs: dict[str, Cost]) -> Grant:
-        now = self.view.now
-        job.grant = self.running[device.id] = Grant(job, device, now, why, costs)
-        span = (now, now + costs[device.id].seconds)
-        held = self.view.held
-        for id in self._rivals[device.id]:
-            if self._free.pop(id, None) is not None or held[id][1] < span[1]:
-                held[id] = span
+    def _take_promise(self, job: Job) -> tuple[Choice, Costs, float]:
+        choice, costs, _ = promise = self._promised.pop(job)
+        queue = self.queues[choice.device.id]
+        left = queue.promised - costs[choice.device.id].busy_seconds
+        queue.promised, self._changed[queue] = left if left > 1e-12 else 0.0, None
+        return promise
+
+    def _is_draining(self, queue: DeviceQueue) -> bool:
+        """Whether a chosen job waits for nothing but this queue's hardware."""
+        return any(
+            not job.blockers and choice.device.resources & queue.device.resources
+            for job, (choice, *_) in self._promised.items()
+        )
+
+    def _begin(self, choice: Choice, costs: Costs, budget: float) -> Grant:
+        job, device, why = choice
         self._turn += 1
+        if job.pipelined:
+            self.decisions.make(job, self.queues[device.id], why, costs, budget)
+        return self._occupy(job, device, why, costs)
+
+    def _occupy(self, job: Job, device: Device, why: str, costs: Costs) -> Grant:
+        job.grant = Grant(job, device, self.view.now, why, costs)
+        queue = self.queues[device.id]
+        queue.add(job.grant, costs[device.id])
+        self._changed[queue] = None
         return job.grant
 
     def _next_overrun(self) -> float | None:
@@ -238,10 +368,17 @@ class Scheduler:
     # Bookkeeping
 
     def _admit(self, job: Job) -> None:
-        demand = None if job.cancelled else job.demand()
+        demand = None if job.cancelled or (job.blockers and self._diverted) else job.demand()
         if demand is None:
-            self._deviceless.append(job)
+            if job.blockers:
+                job.released = False
+            else:
+                job.grant = _new(Grant, (job, None, self.view.now, "needs no device", {}))
+                self._granted.append(job.grant)
             return
+        if job.blockers:
+            job.slack = self.queues[job.behind].total - job.mark
+            demand = Demand(demand.work, tuple(_leaving(o, job.behind) for o in demand.options))
         for option in demand.options:
             if option.device in self.view.devices:
                 break
@@ -259,6 +396,9 @@ class Scheduler:
         if len(self._waiting) > self._peak_backlog:
             self._peak_backlog = len(self._waiting)
         level.add(job, demand)
+        for id, seconds in self.decisions.take_spent(demand.work.kernel) if job.pipelined else ():
+            if job.group is not None and job.group.active:
+                level.policy.reused(job.group, id, seconds)
 
     def _withdraw(self, job: Job, group: Group, chosen: bool) -> None:
         del self._waiting[job]
@@ -270,51 +410,57 @@ class Scheduler:
             del self._levels[job.priority]
             del self._priorities[bisect.bisect_left(self._priorities, job.priority)]
 
-    def _release(self, job: Job) -> None:
+    def _vacate(self, job: Job, now: float) -> None:
         grant, job.grant = job.grant, None
-        if grant is None or grant.device is None:
-            return
-        own = grant.device.id
-        del self.running[own]
-        if own not in self._rivals:
-            self._mark_free_devices()
-            return
-        for id in self._rivals[own]:
-            if not self.running or not self._shut_out(self.view.devices[id]):
-                self._free[id] = self.view.devices[id]
-                del self.view.held[id]
+        if grant is not None and grant.device is not None:
+            queue = self.queues[grant.device.id]
+            queue.remove(grant, now)
+            self._changed[queue] = None
 
-    def _shut_out(self, device: Device) -> Grant | None:
-        """The grant, if any, that holds some of the device's hardware."""
-        if len(self._rivals[device.id]) == 1 and self.running.keys() <= self._rivals.keys():
-            return self.running.get(device.id)
-        for grant in self.running.values():
-            if grant.device is not None and grant.device.resources & device.resources:
-                return grant
-        return None
+    def update_view(self, now: float) -> View:
+        """For readers other than the policy."""
+        self.view.now = now
+        self._update_free()
+        return self.view
 
-    def _mark_free_devices(self) -> None:
-        self._free.clear()
-        self.view.held.clear()
-        for id, device in self.view.devices.items():
-            grant = self._shut_out(device)
-            if grant is None or grant.device is None:
-                self._free[id] = device
+    def _update_free(self) -> bool:
+        """Say whether any device is free."""
+        changed, view = self._changed, self.view
+        # A pipelined job's queue gains room as time passes, so it stays among the changed.
+        self._changed = {q: None for q in changed if q.grants and q.grants[-1].job.pipelined}
+        # A device comes last among its rivals, so that they take turns at being offered.
+        for queue in {each: None for q in changed for each in (*q.rivals, q)}:
+            if (id := queue.device.id) not in view.devices:
+                continue
+            busy = [q for q in (queue, *queue.rivals) if q.grants]
+            if all(q.is_open(view.now) for q in busy) and not self._is_draining(queue):
+                self._free[id] = queue.device
             else:
-                self.view.held[id] = (grant.time, grant.time + grant.costs[grant.device.id].seconds)
+                self._free.pop(id, None)
+            spans = [(q.since + q.seconds, q.since) for q in busy]
+            if spans or queue.promised:
+                end, start = max(spans, default=(view.now, view.now))
+                view.held[id] = start, end + queue.promised
+            else:
+                view.held.pop(id, None)
+        return bool(self._free)
+
+    def _reset_devices(self) -> None:
+        for id, device in self.view.devices.items():
+            self.queues.setdefault(id, DeviceQueue(device)).device = device
+        for queue in (queues := self.queues.values()):
+            own = queue.device.resources
+            queue.rivals = [q for q in queues if q is not queue and q.device.resources & own]
+        self._free = dict(self.view.devices)
+        self.view.held.clear()
+        self._changed = dict.fromkeys(queues)
 
     def _rebuild(self) -> None:
         """Start the policies afresh for a changed set of devices."""
-        devices = self.view.devices
-        self._rivals = {
-            id: [other for other, d in devices.items() if d.resources & device.resources]
-            for id, device in devices.items()
-        }
-        # A device comes last among its rivals, so that they take turns at being offered.
-        for id, rivals in self._rivals.items():
-            rivals.sort(key=id.__eq__)
-        self._mark_free_devices()
-        jobs = [*self._waiting, *self._parked]
+        self._reset_devices()
+        self.decisions.revoke()
+        promised = [self._take_promise(job)[0].job for job in list(self._promised)]
+        jobs = [*promised, *self._waiting, *self._parked]
         if self._diverted:
             self.changes = dict.fromkeys(jobs)
         self._waiting.clear()
@@ -325,16 +471,23 @@ class Scheduler:
             job.group = None
             self._admit(job)
 
+    def prices(self, demand: Demand) -> Costs:
+        """The cheapest option on each device."""
+        costs: Costs = {}
+        for option in demand.options:
+            if (device := self.view.devices.get(option.device)) is not None:
+                cost = self._pricer.price(demand.work, device, option)
+                if device.id not in costs or cost.seconds < costs[device.id].seconds:
+                    costs[device.id] = cost
+        return costs
+
+    def _prices_of(self, job: Job) -> Costs:
+        return self.prices(Demand(job.work, job.present_options()))
+
     def _price(self, group: Group) -> None:
         if group.revision == self._pricer.revision:
             return
-        costs: dict[str, Cost] = {}
-        for option in group.demand.options:
-            if (device := self.view.devices.get(option.device)) is not None:
-                cost = self._pricer.price(group.demand.work, device, option)
-                if device.id not in costs or cost.seconds < costs[device.id].seconds:
-                    costs[device.id] = cost
-        group.costs = costs
+        costs = group.costs = self.prices(group.demand)
         group.seconds = {id: cost.seconds for id, cost in costs.items()}
         group.best = min(group.seconds, key=group.seconds.__getitem__)
         group.revision = self._pricer.revision
@@ -345,3 +498,15 @@ class Scheduler:
         for priority in self._priorities[-LEVELS_ASKED:]:
             for group in self._levels[priority].policy.groups:
                 self._price(group)
+
+
+def _put_behind(job: Job, earlier: Job) -> None:
+    job.behind = earlier.enqueued_on if job.behind in ("", earlier.enqueued_on) else SEVERAL
+    if earlier.mark > job.mark:
+        job.mark = earlier.mark
+
+
+def _leaving(option: Option, device: str) -> Option:
+    if option.device == device:
+        return option
+    return option._replace(later_seconds=option.later_seconds + SWITCH_SECONDS)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """Something that runs one job at a time."""
+    """Something that runs jobs one after another."""
 
     id: str
     name: str
@@ -90,10 +90,7 @@ class Cost(NamedTuple):
 
     option: Option
     seconds: float
-    """How long the device would be held: the prediction plus the launch overhead.
-
-    With the option's `later_seconds`, since the decision is answerable for those too.
-    """
+    """What the choice costs: the prediction, the launch overhead and `option.later_seconds`."""
     prediction: Prediction
     samples: int
     """Runs of this very work on this device."""
@@ -101,6 +98,11 @@ class Cost(NamedTuple):
     """Runs of its kernel there, at any size."""
     transfer_seconds: float = 0.0
     """The part of the prediction that is copies."""
+
+    @property
+    def busy_seconds(self) -> float:
+        """How long the device would be held."""
+        return self[1] - self[0][3]
 
 
 class Pricer(Protocol):

@@ -1,1 +1,1 @@
-"""The scheduler behind one request, grant and release interface: in process, or over a socket."""
+"""The daemon: one scheduler for all of a machine's processes, behind a socket."""

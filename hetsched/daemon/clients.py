@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
 
+from hetsched.broker import protocol
 from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Option
-from hetsched.daemon import protocol
 
 _REMEMBERED_JOBS = 4096
 """A job that follows an older one than these is recorded as following nothing."""
@@ -25,6 +25,8 @@ class Client:
     """The daemon's id for each of the client's."""
     tickets: dict[int, "Ticket"] = field(default_factory=dict)
     waiting: dict["Ticket", None] = field(default_factory=dict)
+    resident: dict[str, int] = field(default_factory=dict)
+    """By the daemon's ids: the bytes that it keeps on each device between jobs."""
     served: float = 0.0
     """Device seconds, on a scale shared by all that compete."""
     suspended: bool = False

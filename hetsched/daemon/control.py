@@ -11,9 +11,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from hetsched.daemon import protocol
-from hetsched.daemon.address import SUPPORTED, Address
-from hetsched.daemon.connection import Connection
+from hetsched.broker import protocol
+from hetsched.broker.address import SUPPORTED, Address
+from hetsched.broker.connection import Connection
 from hetsched.errors import DaemonError
 
 START_SECONDS = 120.0

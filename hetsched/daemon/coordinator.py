@@ -9,16 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
+from hetsched.broker import processes, protocol
+from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Option, Work
-from hetsched.daemon import processes, protocol
 from hetsched.daemon.clients import Client, Ticket
-from hetsched.daemon.local import LocalBroker
 from hetsched.errors import DaemonError
 from hetsched.history.summary import device_label
 from hetsched.predict.priors import Prior
 
+LEASE_SECONDS = 0.02
+"""A client may fill a grant with short jobs for so long. Longer saves round trips, and makes every
+other client wait as long."""
 FAIR_SLACK = 1.0
 """A client that is so many device seconds behind another that still waits goes next."""
 STOPPED_SECONDS = 1.0
@@ -63,6 +66,9 @@ class Coordinator:
     def handle(self, client: Client, message: protocol.Message) -> None:
         if client.suspended:
             self._suspend(client, False)
+        if isinstance(message, protocol.Release | protocol.Ping) and message.resident is not None:
+            known = message.resident.keys() & client.devices.keys()
+            client.resident = {client.devices[id]: message.resident[id] for id in known}
         if isinstance(message, protocol.Request):
             self._request(client, message)
         elif isinstance(message, protocol.Release):
@@ -164,27 +170,36 @@ class Coordinator:
         ticket = Ticket(next(self._ids), client, request, now)
         self._check(ticket.work)
         options = []
-        for way in request.options or map(protocol.Way, client.devices):
-            if (id := client.devices.get(way.device)) is None:
+        for spec in request.options or map(protocol.OptionSpec, client.devices):
+            if (id := client.devices.get(spec.device)) is None:
                 raise DaemonError(
-                    f"the device {way.device!r} is not one of {', '.join(client.devices)}"
+                    f"the device {spec.device!r} is not one of {', '.join(client.devices)}"
                 )
             if request.running or request.memory <= (devices[id].global_mem_size or request.memory):
-                options.append(Option(id, way.move_bytes, way.variant, way.later_seconds))
-                ticket.names[id] = way.device
-            if way.expected and ticket.work not in self.broker.predictor.priors.sizes(
+                options.append(Option(id, spec.move_bytes, spec.variant, spec.later_seconds))
+                ticket.names[id] = spec.device
+            if spec.expected and ticket.work not in self.broker.predictor.priors.sizes(
                 ticket.work.kernel, devices[id].key
             ):
-                self.broker.expect(ticket.work, devices[id].key, Prior(*way.expected))
+                self.broker.expect(ticket.work, devices[id].key, Prior(*spec.expected))
         if not options:
             return client.send(
                 protocol.Refused(request.id, f"No device has {request.memory:,} bytes of memory.")
             )
-        ticket.options = tuple(options)
+        # Others' arrays may stay for ever, so where none has room the job takes its chance.
+        roomy = [o for o in options if request.memory <= self._room(o.device, client)]
+        ticket.options = tuple(roomy or options)
         client.tickets[request.id] = ticket
         client.waiting[ticket] = None
         self._note_competing(client)
         self.scheduler.submit(ticket, (), now)
+
+    def resident(self, device: str, apart_from: Client | None = None) -> int:
+        return sum(c.resident.get(device, 0) for c in self.clients if c is not apart_from)
+
+    def _room(self, device: str, client: Client) -> float:
+        total = self.scheduler.view.devices[device].global_mem_size or math.inf
+        return total - self.resident(device, client)
 
     def _check(self, work: Work) -> None:
         """Fetch a new kernel's history. Its sizes must all have the same parts, to be fitted."""
@@ -210,7 +225,12 @@ class Coordinator:
             predictions = {ticket.names[id]: cost.prediction for id, cost in grant.costs.items()}
             client.send(
                 protocol.Grant(
-                    ticket.request.id, ticket.names[device], ticket.variant, grant.why, predictions
+                    ticket.request.id,
+                    ticket.names[device],
+                    ticket.variant,
+                    grant.why,
+                    predictions,
+                    LEASE_SECONDS,
                 )
             )
 

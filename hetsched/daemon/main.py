@@ -10,9 +10,9 @@ import warnings
 
 import msgspec
 
+from hetsched.broker import processes, protocol
+from hetsched.broker.address import Address
 from hetsched.core.values import Device
-from hetsched.daemon import processes, protocol
-from hetsched.daemon.address import Address
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.server import Server, log
 from hetsched.daemon.survey import WARNING

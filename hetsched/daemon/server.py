@@ -12,8 +12,8 @@ from time import perf_counter
 
 import msgspec
 
-from hetsched.daemon import processes, protocol
-from hetsched.daemon.address import Address, peer_of
+from hetsched.broker import processes, protocol
+from hetsched.broker.address import Address, peer_of
 from hetsched.daemon.clients import Client
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.status import snapshot

@@ -13,11 +13,10 @@ MAX_LISTED = 200
 
 def snapshot(coordinator: Coordinator) -> dict[str, Any]:
     scheduler = coordinator.scheduler
-    view, now = scheduler.view, perf_counter()
-    view.now = now
+    view, grants = scheduler.update_view(now := perf_counter()), scheduler.running
     devices = []
     for id, device in view.devices.items():
-        grant = scheduler.running.get(id)
+        grant = grants.get(id)
         job = grant.job if grant else None
         running = None
         if grant is not None and isinstance(job, Ticket):
@@ -31,6 +30,7 @@ def snapshot(coordinator: Coordinator) -> dict[str, Any]:
             {"id": id, "kind": device.kind, "name": device.name, "cores": device.cores}
             | {"state": "busy" if grant else "shut out" if id in view.held else "free"}
             | {"booked_bytes": job.memory if job else 0, "job": running}
+            | {"resident_bytes": coordinator.resident(id)}
         )
     clients = list(coordinator.clients)
     return {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from hetsched.daemon.protocol import Access
+from hetsched.broker.protocol import Access
 from hetsched.errors import HetschedError
 
 WARNING = "hetsched warning: "

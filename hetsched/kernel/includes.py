@@ -135,8 +135,6 @@ class Gatherer:
         self, kind: str, words: str, origin: Origin, folder: Path, parents: tuple[Path, ...]
     ) -> None:
         """Gather each header that `words` can name, under the definitions that name it."""
-        from hetsched.kernel.preprocess import expand_words  # loads pcpp
-
         macros = self._macros_behind(words)
         self.header_macros.update(macros)
         choices = [[None, *self._definitions[name]] for name in macros]
@@ -149,7 +147,7 @@ class Gatherer:
         for choice in itertools.product(*choices):
             chosen = dict(zip(macros, choice, strict=True))
             made = [self._definitions[name][at] for name, at in chosen.items() if at is not None]
-            header = expand_words(words, made)
+            header = _expanded(words, made)
             # Drivers strip the quotes from `-DH="v.h"`.
             header = header if _HEADER_NAME.match(header) else f'"{header}"'
             if self._find(header, folder):
@@ -187,6 +185,14 @@ class Gatherer:
         candidates = (base / _bare(header) for base in (folder, *self._folders))
         found = (path.resolve() for path in candidates if path.is_file())
         return next((path for path in found if path not in skip), None)
+
+
+def _expanded(words: str, macros: Sequence[str]) -> str:
+    """`macros` are given as they would follow `#define`."""
+    from pcpp import Preprocessor  # slow to load, and few programs need it here
+
+    (preprocessor := Preprocessor()).parse("".join(f"#define {m}\n" for m in macros) + f"{words}\n")
+    return "".join(token.value for token in iter(preprocessor.token, None)).strip()
 
 
 def _bare(header: str) -> str:

@@ -1,7 +1,7 @@
 """Macro expansion with pcpp. libclang's tokens and ranges are unusable inside macros."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,13 +68,6 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
     asked = expander.asked - expander.defined - macros.keys() - _EVERYWHERE.keys()
     varying = frozenset(filter(_DEVICE_MACRO.fullmatch, asked))
     return Expanded(text, varying, tuple(expander.errors), expander.guessed)
-
-
-def expand_words(words: str, macros: Iterable[str]) -> str:
-    """One line's text under these macros, each given as it would follow `#define`."""
-    expander = _Expander(Source((words,), ("<header>:1",), ()))
-    expander.parse("".join(f"#define {macro}\n" for macro in macros) + f"{words}\n", "<header>")
-    return expander.render().strip()
 
 
 class _Expander(Preprocessor):  # type: ignore[misc]

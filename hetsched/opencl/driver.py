@@ -1,6 +1,7 @@
 """One device's context: memory, builds and launches. Failures come out as `DriverError`."""
 
 import contextlib
+import math
 import os
 import re
 import threading
@@ -21,6 +22,7 @@ from hetsched.opencl.probe import Verdict
 from hetsched.opencl.values import ImageLayout, Memory, Sampler, sampler_modes
 
 _LONGEST_QUEUE = 256
+"""Launches of a series between waits. Drivers slow down when thousands are queued."""
 _CACHES_ITS_OWN_BUILDS = ("pocl", "nvidia", "oclgrind")
 _READS_A_FILE = re.compile(r"#\s*(include|import|embed)|__has_include")
 _COUNTING = "kernel void k(global int *a) { for (int i = 0; i < 99; i++) atomic_inc(a); }"
@@ -32,7 +34,7 @@ _JOB_SPECIFIC = frozenset(
 )
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _START, _END = cl.profiling_info.START, cl.profiling_info.END
-_yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
+_set_arg_bytes, _event_status = raw.set_arg_bytes, raw.event_status
 
 Event = cl.Event
 
@@ -50,6 +52,8 @@ class Kernel:
         self.local_bytes: int = ask(info.LOCAL_MEM_SIZE, device)
         self.required_group: tuple[int, ...] = tuple(ask(info.COMPILE_WORK_GROUP_SIZE, device))
         self.arity: int = handle.num_args
+        self.local_sizes: dict[int, int] = {}
+        """Of the `local` arguments, as last set."""
 
 
 class Driver:
@@ -74,9 +78,6 @@ class Driver:
         self._samplers: dict[Sampler, cl.Sampler] = {}
         self._counting: cl.Kernel | None = None
         self._checking = threading.Lock()
-        self._enqueued_at: dict[int, float] = {}
-        """By event, on a device whose own clock tells nothing."""
-        self._last_end = 0.0
 
     def open(self) -> None:
         """Make its context and queues, unless they are there."""
@@ -93,8 +94,11 @@ class Driver:
                 self.context = cl.Context([self._handle])
                 profiling = cl.command_queue_properties.PROFILING_ENABLE
                 self.queue = cl.CommandQueue(self.context, properties=profiling)
-                # Copies have their own queue, so that they need not wait for a running kernel.
-                self._copies = cl.CommandQueue(self.context)
+                # Copies overlap kernels only from other queues. Blocking ones have a fourth, so
+                # that they do not stand behind a download that waits for a kernel.
+                self._uploads, self._downloads, self._copies = (
+                    cl.CommandQueue(self.context, properties=profiling) for _ in range(3)
+                )
                 if self.pinned and self.device.vendor != "pocl":
                     self._count(4096)  # more work-groups than it has threads
             for thread in threads:
@@ -129,7 +133,7 @@ class Driver:
         with self._checked("reading its properties"):
             return 4 * int(self._handle.native_vector_width_float)
 
-    # Memory. Every copy blocks: a pending copy's event waits in its destructor, with the GIL.
+    # Memory
 
     def wrap(self, host: np.ndarray) -> Memory:
         """A buffer that is this very host memory. Only for `in_place` devices."""
@@ -148,21 +152,82 @@ class Driver:
             return cl.create_image(self.context, flags, format, layout.shape)
 
     def upload(self, memory: Memory, host: np.ndarray, layout: ImageLayout | None) -> None:
-        self._copy("copying to the device", memory, host, layout)
+        self._copy(self._copies, memory, host, layout, is_blocking=True)
 
     def download(self, host: np.ndarray, memory: Memory, layout: ImageLayout | None) -> None:
-        self._copy("copying from the device", host, memory, layout)
+        self._copy(self._copies, host, memory, layout, is_blocking=True)
 
-    def download_part(self, host: np.ndarray, memory: Memory, offset: int) -> None:
-        self._copy("copying from the device", host, memory, None, src_offset=offset)
+    def download_part(
+        self,
+        host: np.ndarray,
+        memory: Any,
+        layout: ImageLayout | None,
+        offset: int,
+        after: Event | None,
+    ) -> None:
+        if after is not None:
+            # If that failed, its job has said so, and the bytes are marked as unusable.
+            with contextlib.suppress(DriverError):
+                self.wait(after)
+        if layout is None:
+            self._copy(self._copies, host, memory, None, is_blocking=True, src_offset=offset)
+            return
+        with self._checked("copying from the device"):
+            whole = np.empty(math.prod(layout.shape) * memory.element_size, np.uint8)
+        self.download(whole, memory, layout)
+        host[:] = whole[offset : offset + host.nbytes]
+
+    # Keep the event of a copy that has been started until it has ended: it holds the host memory,
+    # and its destructor would wait with the interpreter's lock held.
+
+    def start_upload(
+        self, memory: Memory, host: np.ndarray, layout: ImageLayout | None, offset: int
+    ) -> Event:
+        # Host memory that a CPU device works on in place may be written by the kernels before it.
+        queue = self.queue if self.in_place else self._uploads
+        at = {} if layout else {"dst_offset": offset}
+        return self._copy(queue, memory, host, layout, is_blocking=False, **at)
+
+    def start_download(
+        self,
+        host: np.ndarray,
+        memory: Memory,
+        layout: ImageLayout | None,
+        after: Event,
+        offset: int,
+    ) -> Event:
+        self.flush()
+        at = {} if layout else {"src_offset": offset}
+        return self._copy(
+            self._downloads, host, memory, layout, is_blocking=False, wait_for=[after], **at
+        )
+
+    def start_copy(
+        self,
+        to: Memory,
+        to_offset: int,
+        source: Memory,
+        offset: int,
+        nbytes: int,
+        after: list[Event],
+    ) -> Event:
+        """In order with the kernels."""
+        at = {"dst_offset": to_offset, "src_offset": offset, "byte_count": nbytes}
+        return self._copy(self.queue, to, source, None, wait_for=after, **at)
 
     def _copy(
-        self, doing: str, to: Any, source: Any, layout: ImageLayout | None, **at: Any
-    ) -> None:
+        self, queue: cl.CommandQueue, to: Any, source: Any, layout: ImageLayout | None, **how: Any
+    ) -> Event:
         if layout is not None:
-            at = {"origin": (0,) * len(layout.shape), "region": layout.shape}
-        with self._checked(doing):
-            cl.enqueue_copy(self._copies, to, source, is_blocking=True, **at)
+            how |= {"origin": (0,) * len(layout.shape), "region": layout.shape}
+        try:
+            event: Event = cl.enqueue_copy(queue, to, source, **how)
+        except cl.Error as error:
+            direction = "from" if isinstance(to, np.ndarray) else "to"
+            raise self._error(f"copying {direction} the device", error) from error
+        with contextlib.suppress(cl.Error):  # waiting flushes too
+            queue.flush()
+        return event
 
     def sampler(self, sampler: Sampler) -> cl.Sampler:
         if sampler not in self._samplers:
@@ -261,60 +326,54 @@ class Driver:
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
         offset: tuple[int, ...] | None,
+        after: Sequence[Event] | None = None,
     ) -> Event:
         """Start a kernel. Scalars are given as bytes. If this fails, nothing has run."""
-        handle = kernel.handle
+        handle: Any = kernel.handle
         try:
             for position, arg in enumerate(args):
                 if type(arg) is bytes:
-                    raw.set_arg_bytes(handle, position, arg)
-                else:
+                    _set_arg_bytes(handle, position, arg)
+                elif type(arg) is not cl.LocalMemory:
                     handle.set_arg(position, arg)
-            event = cl.enqueue_nd_range_kernel(self.queue, handle, global_size, local_size, offset)
+                elif kernel.local_sizes.get(position) != arg.size:
+                    # PyOpenCL finds this kind of argument by catching C++ exceptions.
+                    handle.set_arg(position, arg)
+                    kernel.local_sizes[position] = arg.size
+            return cl.enqueue_nd_range_kernel(
+                self.queue, handle, global_size, local_size, offset, after
+            )
         except cl.Error as error:
             raise self._error("launching the kernel", error) from error
-        if not self.timer_scale:
-            self._enqueued_at[event.int_ptr] = perf_counter()
-        return event
 
-    def watch(self, event: Event, patience: float) -> float | None:
-        """Like `wait`, but without sleeping. None if the kernel has not ended well in time."""
-        deadline = perf_counter() + patience
+    def flush(self) -> None:
         try:
             self.queue.flush()
-            while (status := raw.event_status(event, _STATUS)) > 0:
-                if perf_counter() > deadline:
-                    return None
-                _yield_core()
         except cl.Error:
-            return None
-        return None if status else self._duration(event)
+            return  # waiting flushes too, and reports what is wrong
 
-    def wait(self, event: Event) -> float:
-        """Wait for a kernel. Return its seconds by the device's clock, or 0 if it has none."""
+    @staticmethod
+    def status(event: Event) -> int:
+        """Above zero while the command is to end, and below zero if it has failed."""
+        try:
+            return _event_status(event, _STATUS)
+        except cl.Error as error:
+            return raw.status_of(error) or -1
+
+    def failure(self, status: int) -> DriverError:
+        name = raw.status_name(status)
+        return DriverError(
+            f"{self.device.id} failed while running the kernel: {name}", self.device.id
+        )
+
+    def wait(self, event: Event) -> None:
         try:
             event.wait()
         except cl.Error as error:
-            # It may still be running, on host memory that is about to be freed.
-            with contextlib.suppress(cl.Error):
-                self.queue.finish()
             raise self._error("running the kernel", error) from error
-        return self._duration(event)
 
-    def wait_for_all(self, events: Sequence[Event], times: list[float]) -> None:
-        """Add each kernel's seconds to `times`, up to the first that failed."""
-        for event in events:
-            times.append(self.wait(event))
-
-    def _duration(self, event: Any) -> float:
-        """Call as soon as the kernel has ended."""
-        if not self.timer_scale:
-            now = perf_counter()
-            start, self._last_end = (
-                max(self._enqueued_at.pop(event.int_ptr, now), self._last_end),
-                now,
-            )
-            return now - start
+    def duration(self, event: Any) -> float:
+        """Of a command that has ended, by the device's clock; 0 if that has nothing to tell."""
         try:
             nanoseconds: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
         except cl.Error:
@@ -323,7 +382,8 @@ class Driver:
 
     def finish(self) -> None:
         with self._checked("finishing the queue"):
-            self.queue.finish()
+            for queue in (self._uploads, self.queue, self._downloads):
+                queue.finish()
 
     @contextlib.contextmanager
     def _checked(self, doing: str) -> Iterator[None]:
@@ -353,14 +413,23 @@ class Series:
         args: Sequence[Any],
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
+        after: Sequence[Event] | None = None,
     ) -> Event:
         if len(self._events) >= _LONGEST_QUEUE:
             self.wait()
-        self._events.append(self._driver.launch(kernel, args, global_size, local_size, None))
+        if not self._events:
+            self._began = perf_counter()
+        after = None if self.started else after
+        self._events.append(self._driver.launch(kernel, args, global_size, local_size, None, after))
         self.started = True
         return self._events[-1]
 
     def wait(self) -> float:
         events, self._events = self._events, []
-        self._seconds += sum(map(self._driver.wait, events))
+        for event in reversed(events):
+            self._driver.wait(event)
+        if self._driver.timer_scale:
+            self._seconds += sum(map(self._driver.duration, events))
+        elif events:
+            self._seconds += perf_counter() - self._began
         return self._seconds

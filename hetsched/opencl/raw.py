@@ -38,6 +38,10 @@ def status_of(error: Exception) -> int | None:
     return getattr(error, "code", None) if from_driver else None
 
 
+def status_name(status: int) -> str:
+    return str(_internals.status_code.to_string(status, "status %d"))
+
+
 def may_pass(error: Exception) -> bool:
     """Whether this is how drivers say that a device is full, or is another's for now."""
     return status_of(error) in _SHORTAGES

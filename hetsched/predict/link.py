@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from statistics import median
 
 WINDOW = 32
+_QUEUED_SECONDS = 1e-7
 _USUAL_LATENCY = 20e-6
 _USUAL_SECONDS_PER_BYTE = 1 / 6e9
 
@@ -68,6 +69,8 @@ class Overhead:
         self.seconds = seconds
 
     def add(self, seconds: float) -> None:
+        if seconds < _QUEUED_SECONDS:
+            return  # it ran right behind another launch, which hides the overhead
         if not self.seconds:
             self.seconds = min(max(seconds, 0.0), 50e-6)
         else:

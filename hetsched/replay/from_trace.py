@@ -10,7 +10,7 @@ from hetsched.core.records import Use
 from hetsched.core.values import Device, Option
 from hetsched.predict.link import Link
 from hetsched.predict.predictor import Predictor
-from hetsched.replay.residence import Residence
+from hetsched.replay.arrays import Arrays
 from hetsched.replay.trace import Trace, TraceJob
 from hetsched.replay.workload import (
     MIN_SECONDS,
@@ -134,11 +134,11 @@ def _late_devices(group: Sequence[TraceJob], began: float, first_start: float) -
 
 
 def _recorded(jobs: Sequence[TraceJob], machines: dict[str, Machine]) -> dict[int, Recorded]:
-    residence, result = Residence(), {}
+    arrays, result = Arrays(), {}
     for job in sorted(jobs, key=lambda job: job.start):
         uses, machine = [Use._make(use) for use in job.arrays], machines[job.device]
-        unexplained = job.moved_bytes - residence.bytes_to_move(uses, machine)
-        residence.ran(uses, machine)
+        unexplained = job.moved_bytes - arrays.bytes_to_move(uses, machine)
+        arrays.ran(uses, machine)
         times = (_kernel_seconds(job), job.transfer_seconds, _overhead(job))
         result[job.id] = Recorded(job.device, *times, job.moved_bytes, unexplained)
     return result

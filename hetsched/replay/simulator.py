@@ -13,7 +13,7 @@ from hetsched.core.policy import Policy
 from hetsched.core.scheduler import Scheduler
 from hetsched.core.values import Demand, Option, Pricer, Work
 from hetsched.predict.predictor import Predictor
-from hetsched.replay.residence import Residence
+from hetsched.replay.arrays import Arrays
 from hetsched.replay.scenario import DrawnPhase, overhead
 from hetsched.replay.workload import JobSpec, Machine, is_fleet
 
@@ -35,28 +35,37 @@ class Placed(NamedTuple):
 
 
 class _Job(Job):
-    __slots__ = ("arrival", "seconds", "simulator", "spec")
-
     def __init__(
         self, simulator: "Simulator", id: int, spec: JobSpec, seconds: dict[str, float]
     ) -> None:
         super().__init__(id, spec.priority)
         self.simulator = simulator
         self.spec, self.work = spec, spec.timing.work
-        self.seconds = seconds
+        self.times = seconds
+        # Kernel launches share a queue, as they do live. Functions and programs do not.
+        self.pipelined = self.eager = simulator.has_queues and bool(self.work.global_size)
+        self.allowed = tuple(seconds)
         self.arrival = 0.0
 
+    def present_options(self) -> tuple[Option, ...]:
+        return tuple(
+            Option(id, self.simulator.bytes_to_move(self.spec, machine))
+            for id, machine in self.simulator.offered()
+            if machine.device.key in self.times
+        )
+
+    def is_at_home(self, device: str) -> bool:
+        machine = self.simulator.machines[device]
+        return machine.device.key in self.times and not self.simulator.bytes_to_move(
+            self.spec, machine
+        )
+
     def demand(self) -> Demand:
-        simulator = self.simulator
-        options = [
-            Option(id, simulator.bytes_to_move(self.spec, machine))
-            for id, machine in simulator.offered()
-            if machine.device.key in self.seconds
-        ]
+        options = self.present_options()
         written = sum(use.nbytes for use in self.spec.uses if use.array and use.written)
         if written and len(options) > 1:
-            return Demand(self.work, simulator.with_sequel(self, options, written))
-        return Demand(self.work, tuple(options))
+            options = self.simulator.with_lookahead(self, options, written)
+        return Demand(self.work, options)
 
 
 class Simulator:
@@ -73,10 +82,12 @@ class Simulator:
         self.schedule: list[Placed] = []
         self.now = 0.0
         devices = [machine.device for machine in machines]
-        self._scheduler = (Fleet if is_fleet(machines) else Scheduler)(devices, policy, pricer)
+        self.has_queues = not is_fleet(machines)
+        self._scheduler = (Scheduler if self.has_queues else Fleet)(devices, policy, pricer)
+        self._free_at = dict.fromkeys(self.machines, 0.0)
         self._pricer, self._learner = pricer, learner
         self._in_place = {m.device.key: m.in_place for m in machines}
-        self._residence = Residence()
+        self._arrays = Arrays()
         self._ids = itertools.count()
         self._batch = -1
         self._running: list[tuple[float, int, _Job, Machine, int, float]] = []
@@ -85,7 +96,7 @@ class Simulator:
         """Return the batch's makespan."""
         began = self.now
         self._batch += 1
-        self._residence = Residence()
+        self._arrays = Arrays()
         for drawn in phases:
             self.now += drawn.phase.pause
             self._run_phase(drawn)
@@ -100,19 +111,21 @@ class Simulator:
     def bytes_to_move(self, spec: JobSpec, machine: Machine) -> int:
         if not spec.uses:
             return 0
-        nbytes = self._residence.bytes_to_move(spec.uses, machine)
+        nbytes = self._arrays.bytes_to_move(spec.uses, machine)
         if spec.recorded is not None and self._in_place.get(spec.recorded.key) == machine.in_place:
             nbytes += spec.recorded.unexplained_bytes
         return max(nbytes, 0)
 
-    def with_sequel(self, job: _Job, options: Sequence[Option], nbytes: int) -> tuple[Option, ...]:
+    def with_lookahead(
+        self, job: _Job, options: Sequence[Option], nbytes: int
+    ) -> tuple[Option, ...]:
         machines = self.machines
         copying = {id: m.transfer_seconds(nbytes * (not m.in_place)) for id, m in self.offered()}
-        return chains.with_sequel(
+        return chains.with_lookahead(
             options,
             chains.following(job),
             lambda work, id: self._pricer.price(work, machines[id].device, Option(id)).seconds,
-            lambda source, target: (copying[source] + copying[target]) * (source != target),
+            copying,
         )
 
     def _run_phase(self, drawn: DrawnPhase) -> None:
@@ -146,8 +159,11 @@ class Simulator:
                 else:
                     subject.arrival = now
                     scheduler.submit(subject, [jobs[i] for i in subject.spec.after], now)
-            for grant in scheduler.decide(now):
-                self._start(grant)
+            while grants := scheduler.decide(now):
+                for grant in grants:
+                    self._start(grant)
+                if not any(grant.job.pipelined for grant in grants):
+                    break
         for _, subject in events:
             if isinstance(subject, Machine):
                 scheduler.add_device(subject.device, self.now)
@@ -160,10 +176,15 @@ class Simulator:
         copies = machine.transfer_seconds(moved)
         if recorded is not None and (recorded.key, recorded.moved_bytes) == (device.key, moved):
             copies = recorded.transfer_seconds
-        self._residence.ran(spec.uses, machine)
-        seconds = job.seconds[device.key] + copies
-        end = self.now + seconds + overhead(spec, machine)
+        self._arrays.ran(spec.uses, machine)
+        seconds = job.times[device.key] + copies
+        # Behind another launch, its copies overlap that one's kernel.
+        start = max(self.now, self._free_at[device.id])
+        ready = max(self.now + copies, start)
+        end = self._free_at[device.id] = ready + job.times[device.key] + overhead(spec, machine)
         heapq.heappush(self._running, (end, job.id, job, machine, moved, copies))
+        if job.pipelined:
+            self._scheduler.enqueued(job, self.now)
         predicted = grant.costs[device.id].prediction.seconds
         measured = device.key not in spec.timing.predicted
         self.schedule.append(
@@ -172,7 +193,7 @@ class Simulator:
                 self._batch,
                 device.id,
                 job.arrival,
-                self.now,
+                start,
                 end,
                 seconds,
                 predicted,
@@ -183,6 +204,6 @@ class Simulator:
     def _finish(self, job: _Job, machine: Machine, moved: int, copies: float) -> None:
         if self._learner is not None:
             key = machine.device.key
-            self._learner.observe(job.spec.timing.work, key, "", job.seconds[key])
+            self._learner.observe(job.spec.timing.work, key, "", job.times[key])
             self._learner.observe_costs(key, moved, copies, overhead(job.spec, machine))
         self._scheduler.finish(job, self.now)

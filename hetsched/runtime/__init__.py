@@ -1,1 +1,1 @@
-"""The public `Runtime`: programs, arrays, dependencies, and a worker thread per device."""
+"""The public face: the runtime, programs, argument binding, futures and leases."""

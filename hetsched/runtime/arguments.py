@@ -6,47 +6,23 @@ from typing import Any
 import numpy as np
 
 from hetsched.errors import ArgumentError
+from hetsched.execution.bound import EMPTY, Bound
 from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.types import Image, Opaque, Pointer, Scalar, Vector
+from hetsched.memory import dtypes, scalars
+from hetsched.memory.array import Array, Owner, to_numpy
+from hetsched.memory.operands import Borrowed, Managed, Operand
+from hetsched.memory.scalars import shown
+from hetsched.opencl.advice import advice
 from hetsched.opencl.values import ImageLayout, LocalMemory, as_sampler, is_pyopencl_array
-from hetsched.runtime import dtypes, images, scalars
-from hetsched.runtime.array import Array, to_numpy
-from hetsched.runtime.engine import Engine
-from hetsched.runtime.habits import advice
-from hetsched.runtime.operands import Borrowed, Managed, Operand
-from hetsched.runtime.scalars import shown
-
-EMPTY = object()
-"""Stands among the values for an array without elements."""
-
-
-class Bound:
-    """One launch's arguments."""
-
-    # Defaults live on the class, which makes a launch cheaper.
-    borrowed: Sequence[Borrowed] = ()
-    foreign: Sequence[tuple[Any, np.ndarray]] = ()
-    """PyOpenCL arrays that the kernel writes, each with the copy that it really works on."""
-    plain = True
-    """There are no images, samplers, empty arrays or local memory."""
-    local_bytes = 0
-    nbytes = 0
-    largest = 0
-    trips: tuple[float, ...] = ()
-    scalars: tuple[float, ...] = ()
-
-    def __init__(self, values: list[Any]) -> None:
-        self.values = values
-        """For the driver. Those of `operands` are filled in on the chosen device."""
-        self.operands: list[tuple[int, Operand]] = []
-        self.managed: list[Managed] = []
+from hetsched.runtime import images
 
 
 class Signature:
     """Binds arguments for one kernel. What can be worked out once is done here."""
 
-    def __init__(self, engine: Engine, info: KernelInfo) -> None:
-        self._engine = engine
+    def __init__(self, owner: Owner, info: KernelInfo) -> None:
+        self._owner = owner
         self._info = info
         self._where = [
             f"{info.name}'s argument {i + 1}, '{param.type} {param.name}',"
@@ -67,7 +43,6 @@ class Signature:
         self._trips = [i for i, p in params if p.steers == "loop"]
         self._branches = [i for i, p in params if p.steers == "branch"]
         self.steered = bool(self._trips or self._branches)
-        self.arity = len(params)
 
     def steering(self, args: Sequence[Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The scalars that reach loops' conditions, and those that reach only branches."""
@@ -88,8 +63,8 @@ class Signature:
                 f"{info.name} takes {len(info.params)} arguments ({names}) after the global and "
                 f"local sizes, but {len(args)} were given."
             )
-        values = list(args)
-        bound = Bound(values)
+        bound = Bound(args)
+        values, nbytes, whole = bound.values, 0, True
         for i, pack in self.packers:
             values[i] = pack(args[i])
         for i, param, passed in self.memory:
@@ -97,21 +72,22 @@ class Signature:
             if (
                 type(value) is Array
                 and value.dtype in passed
-                and value._engine is self._engine
+                and value._owner is self._owner
                 and value.size
             ):
-                use = Managed(param.name, value, value._storage, value._region, param.written)
+                use = value._written if param.written else value._read
                 bound.managed.append(use)
                 bound.operands.append((i, use))
+                whole = whole and use.storage.slices is None
             elif value is not None or isinstance(param.type, Image):
                 self._bind_memory(bound, i, param, passed)
+                whole = False
             if value is not None:
-                bound.nbytes += value.nbytes
-                if value.nbytes > bound.largest:
-                    bound.largest = value.nbytes
+                nbytes += value.nbytes
+        bound.nbytes = nbytes
         for i, param in self.special:
             self._bind_special(bound, i, param)
-        if len(bound.operands) > 1:
+        if not whole and len(bound.operands) > 1:
             self._check_aliases(bound)
         if self.steered:
             bound.trips, bound.scalars = self.steering(args)
@@ -142,11 +118,11 @@ class Signature:
             bound.values[i], bound.plain = EMPTY, False
             return
         if isinstance(value, Array):
-            if value._engine is not self._engine:
+            if value._owner is not self._owner:
                 raise ArgumentError(
                     f"{where} was given an array of another Runtime. Pass its get()."
                 )
-            use = Managed(param.name, value, value._storage, value._region, param.written, layout)
+            use = Managed(value._storage, value._region, param.written, layout)
             bound.managed.append(use)
         elif param.written and not value.flags.writeable:
             raise ArgumentError(
@@ -208,14 +184,17 @@ class Signature:
         """The same view twice is one buffer. An input that overlaps an output is copied."""
         if not bound.borrowed and len({use.storage for use in bound.managed}) == len(bound.managed):
             return
+        params = self._info.params
         for at, (position, second) in enumerate(bound.operands):
-            for _, first in bound.operands[:at]:
+            for earlier, (other, first) in enumerate(bound.operands[:at]):
                 if isinstance(first, Managed) and isinstance(second, Managed):
                     a, b = first.region, second.region
                     same = a is b and first.layout == second.layout
                     overlap = first.storage is second.storage and a.lo < b.hi and b.lo < a.hi
                     if overlap and not same and first.written != second.written:
-                        (second if first.written else first).private = True
+                        i, read = (at, second) if first.written else (earlier, first)
+                        copy = Managed(read.storage, read.region, False, read.layout, private=True)
+                        bound.operands[i] = (bound.operands[i][0], copy)
                 elif isinstance(first, Borrowed) and isinstance(second, Borrowed):
                     overlap = first.overlaps(second)
                     same = overlap and first.same_view(second) and first.layout == second.layout
@@ -229,7 +208,7 @@ class Signature:
                     continue
                 if overlap and not same and first.written and second.written:
                     raise ArgumentError(
-                        f"{self._info.name} may write both '{first.name}' and "
-                        f"'{second.name}', which "
+                        f"{self._info.name} may write both '{params[other].name}' and "
+                        f"'{params[position].name}', which "
                         "overlap without being the same view. Pass one array and an offset."
                     )

@@ -10,20 +10,21 @@ import numpy as np
 
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UnknownKernelError, UsageError
+from hetsched.execution.launch import Launch
+from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
 from hetsched.kernel.analysis import read_valid_program
 from hetsched.kernel.counting import Memory, Subject, count_launch
 from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.types import Image, Opaque, Pointer
+from hetsched.memory import dtypes, scalars
 from hetsched.predict import catalogue
 from hetsched.predict.explanation import Explanation, explain_counts
 from hetsched.predict.profiles import Profile
-from hetsched.runtime import dtypes, scalars
 from hetsched.runtime.future import JobFuture
-from hetsched.runtime.sizes import checked_global, checked_local
 
 if TYPE_CHECKING:
-    from hetsched.runtime.analyst import KernelAnalysis
+    from hetsched.profiling.analyst import KernelAnalysis
 
 _Target = str | os.PathLike[str] | Device | None
 
@@ -64,13 +65,13 @@ def explain(
 
 
 def _explain_job(job: JobFuture, device: _Target, model: str, home: Home) -> Explanation:
-    if job._launch is None:
+    if not isinstance(launch := job._task, Launch) or launch.analysis is None:
         raise UsageError(f"{job.name} is not a kernel launch, so it has no source to explain.")
     job.result()
     assert job.device is not None
-    analysis: KernelAnalysis
-    analysis, grid, work, values = job._launch
-    counts = analysis.counts_of_finished(grid, work, values, job.device.id)
+    analysis: KernelAnalysis = launch.analysis
+    values = [value for value in launch.values if type(value) is bytes]
+    counts = analysis.counts_of_finished(launch.grid, launch.work, values, job.device.id)
     profile = (
         analysis.analyst.profile(job.device.id) if device is None else find_profile(device, home)
     )
@@ -94,7 +95,7 @@ def find_profile(device: _Target, home: Home = None) -> Profile:
     if name.strip().lower() in catalogue.shipped_names():
         return catalogue.shipped(name.strip().lower())
     from hetsched.opencl import discovery  # only now is OpenCL needed
-    from hetsched.runtime.profiles import profile_of
+    from hetsched.profiling.profiles import profile_of
 
     folder = host_folder(home)
     try:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from hetsched.errors import UsageError
+from hetsched.execution.launch import Launch
+from hetsched.execution.sizes import checked_global
 from hetsched.history.store import Store
 from hetsched.kernel.counting import Memory, Subject
-from hetsched.runtime.analyst import KernelAnalysis
-from hetsched.runtime.launch import Launch
-from hetsched.runtime.sizes import checked_global
+from hetsched.profiling.analyst import KernelAnalysis
+from hetsched.routines.tuning import LaunchTuner
 from hetsched.runtime.tuned import Tuned, scalars_of
-from hetsched.runtime.tuning import LaunchTuner
 from hetsched.tuning.bench import Buffer
 from hetsched.tuning.kernel_space import KINDS, KernelSpace, Request
 from hetsched.variants.forms import Shape
@@ -60,7 +60,7 @@ def kernel_tuner(
         space = KernelSpace(
             Subject(analysis.program, launch.name, *shape, tuple(map(_described, args))),
             replace(request, alternatives=others),
-            launch.engine.stations[id].device,
+            launch.context.devices[id].device,
             analysis.analyst.profile(id),
         )
         if len(space.forms) < 2:

@@ -7,14 +7,15 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from hetsched.daemon.protocol import named_kernel
+from hetsched.broker.protocol import named_kernel
 from hetsched.errors import ArgumentError, DeviceError, UsageError
+from hetsched.execution.call import Call, users_turn
+from hetsched.execution.context import holding
+from hetsched.execution.placement import checked_key, checked_priority
 from hetsched.opencl import cores
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
-from hetsched.runtime.call import Call, users_turn
-from hetsched.runtime.engine import holding
-from hetsched.runtime.placement import checked_key, checked_priority
+from hetsched.runtime.future import JobFuture
 from hetsched.runtime.runtime import Runtime
 
 _T = TypeVar("_T")
@@ -50,16 +51,16 @@ def lease(
                 f"{outer.name}. A lease blocks its thread: give each its own, with "
                 "asyncio.to_thread."
             )
-        held = outer.future.device.id
-        if held not in allowed or held not in engine.stations:
+        held = outer.placed.device.id
+        if held not in allowed or held not in engine.devices:
             raise UsageError(
                 f"The lease {name} asks for {' or '.join(allowed)} inside {outer.name}, which "
                 f"holds {held}."
             )
-        yield engine.stations[held].driver.queue
-        engine.stations[held].driver.finish()
+        yield engine.devices[held].driver.queue
+        engine.devices[held].driver.finish()
         return
-    roomy = tuple(id for id in allowed if memory <= engine.stations[id].device.global_mem_size)
+    roomy = tuple(id for id in allowed if memory <= engine.devices[id].device.global_mem_size)
     if not roomy:
         raise DeviceError(f"No device has the {memory:,} bytes of memory that {name} asks for.")
     block = _Block(rt, checked_key(name), checked_priority(priority))
@@ -86,7 +87,7 @@ class _Block(Call):
 
     def __init__(self, rt: Runtime, name: str, priority: int) -> None:
         super().__init__(rt._engine, self._hold, None, (), {}, (), priority)
-        self.name = self.future.name = name
+        self.name = name
         self._runtime = rt
         self._granted, self._left = threading.Event(), threading.Event()
         self._completed = False
@@ -99,7 +100,7 @@ class _Block(Call):
 
     @contextlib.contextmanager
     def entered(self, allowed: tuple[str, ...]) -> Iterator[Any]:
-        engine, future = self.engine, self.future
+        engine, future = self.engine, JobFuture(self.engine, self)
         held, token = holding.device, _lexical.set(self)
         future.add_done_callback(lambda _: self._granted.set())
         try:
@@ -108,10 +109,10 @@ class _Block(Call):
             if future.done() or future.device is None:
                 future.result()
             assert future.device is not None
-            driver = engine.stations[future.device.id].driver
+            driver = engine.devices[future.device.id].driver
             engine.thread.outer, holding.device = self, future.device.id
             # Intel's runtime also works on the thread that waits for it.
-            with cores.pinned(driver.pinned), users_turn(engine.stations[driver.device.id]):
+            with cores.pinned(driver.pinned), users_turn(engine.devices[driver.device.id]):
                 yield driver.queue
             self._completed = True
         finally:

@@ -8,8 +8,8 @@ import traceback
 from typing import Any
 
 from hetsched.core.values import Device
+from hetsched.execution.engine import Engine
 from hetsched.opencl.discovery import FORKED
-from hetsched.runtime.engine import Engine
 
 _open: dict[Engine, Any] = {}
 """Each with its `Runtime`."""
@@ -29,7 +29,7 @@ def current_runtime() -> Any:
 def held_device() -> Device | None:
     """The device of the lease or the submitted function that this thread is inside."""
     outers = (engine.thread.outer for engine in list(_open))
-    return next((outer.future.device for outer in outers if outer is not None), None)
+    return next((outer.placed.device for outer in outers if outer is not None), None)
 
 
 def close(engine: Engine) -> BaseException | None:

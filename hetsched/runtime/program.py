@@ -1,5 +1,6 @@
 """A program and its kernels, as the caller sees them."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,30 +8,30 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from cachetools import FIFOCache
 
-from hetsched.core.jobs import Grant
 from hetsched.core.values import Prediction, Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
+from hetsched.execution.builds import Builds
+from hetsched.execution.engine import Engine
+from hetsched.execution.grid import Grid, arguments_misfit
+from hetsched.execution.launch import Launch
+from hetsched.execution.placement import Placement, checked_key, checked_priority
+from hetsched.execution.tasks import HostTask
+from hetsched.execution.verify import VerifiedLaunch
 from hetsched.history.store import Store
 from hetsched.kernel.info import KernelInfo, ProgramInfo
+from hetsched.opencl.advice import instead_of, missing_attribute
 from hetsched.opencl.selectors import Selection
-from hetsched.runtime.analyst import Analyst, KernelAnalysis
+from hetsched.profiling.analyst import Analyst, KernelAnalysis
 from hetsched.runtime.arguments import Signature
-from hetsched.runtime.builds import Builds
-from hetsched.runtime.engine import Engine
-from hetsched.runtime.express import Express
-from hetsched.runtime.future import JobFuture
-from hetsched.runtime.grid import Grid, arguments_misfit
-from hetsched.runtime.habits import instead_of, missing_attribute
-from hetsched.runtime.launch import Launch
-from hetsched.runtime.placement import Placement, checked_key, checked_priority
-from hetsched.runtime.tasks import HostTask
-from hetsched.runtime.verify import VerifiedLaunch
+from hetsched.runtime.future import JobFuture, submitted
 
 if TYPE_CHECKING:
+    from hetsched.routines.tuning import LaunchTuner, Tuning
     from hetsched.runtime.tuned import Tuned
-    from hetsched.runtime.tuning import LaunchTuner, Tuning
 
-_CACHED_GRIDS = 256
+_CACHED_GRIDS = 1024
+"""For each kernel. A factorisation launches a few hundred sizes in turn."""
+_new = tuple.__new__  # skips a named tuple's argument parsing
 
 
 class Program:
@@ -81,7 +82,7 @@ def kernel_key(digest: str, name: str) -> str:
 
 def _ask_the_drivers(engine: Engine, builds: Builds, info: ProgramInfo) -> None:
     """Our parser rejects the source, but a vendor's compiler may know better."""
-    builds.start(ids := [id for id in engine.stations if id not in engine.set_aside])
+    builds.start(ids := [id for id in engine.devices if id not in engine.set_aside])
     if all(isinstance(builds.wait(id), BuildError) for id in ids):
         found = "".join(f"{error}\n" for error in info.errors[:5])
         logs = str(builds.failure(ids)).removeprefix("The program does not compile. ")
@@ -110,12 +111,12 @@ class Kernel:
         self._builds = builds
         self._info = info
         self._key = kernel_key(digest, info.name)
-        self._signature = Signature(engine, info)
+        self._signature = Signature(engine.host, info)
         self._verified: set[str] | None = set() if verify else None
-        self._suits_express = Express.suits(self._signature) and not verify
         self._tuned: Tuned | None = None
+        self._grid = functools.lru_cache(_CACHED_GRIDS)(self._new_grid)
         self._grids: FIFOCache[Any, Grid] = FIFOCache(_CACHED_GRIDS)
-        self._smallest_buffer_limit = min(s.max_buffer for s in engine.stations.values())
+        self._smallest_buffer_limit = min(s.max_buffer for s in engine.devices.values())
 
     def __call__(
         self,
@@ -135,28 +136,15 @@ class Kernel:
         """
         if unknown:
             raise self._unknown_keywords(unknown)
-        grid = self._grid(global_size, local_size, global_offset)
-        express, placement = grid.express, self._placement
-        if (
-            express is not None
-            and key is None
-            and priority == 0
-            and express.selected == placement.select(device)
-            and placement.permits(express.device)
-            and self._engine.thread.outer is None
-        ):
-            quick: JobFuture | None = express.launch(args, self._launch)
-            if quick is not None:
-                return quick
-        task = self._launch(grid, args, device, priority, key)
-        if not grid.items:
-            return self._engine.submit(HostTask(self._engine, self.name, [], lambda: None))
-        if self._analysis.wanted and self._engine.thread.outer is None:
+        engine = self._engine
+        task = self._launch(global_size, local_size, global_offset, args, device, priority, key)
+        if not task.grid.items:
+            return submitted(engine, HostTask(engine, self.name, [], lambda: None))
+        if self._analysis.wanted and engine.thread.outer is None:
             self._analysis.consider(task, asked=False)
         foreign = task.bound.foreign
-        if self._suits_express and key is None and not task.borrowed:
-            task.when_tiny, task.tiny = self._open_express, grid.was_tiny
-        future = self._engine.submit(task)
+        engine.submit(task)
+        future = JobFuture(engine, task)
         # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
         for array, copy in foreign:
             future.result()
@@ -172,7 +160,7 @@ class Kernel:
         key: object = None,
     ) -> dict[str, Prediction]:
         """For each device that can take it, this launch's time with its data where it is now."""
-        task = self._launch(self._grid(global_size, local_size, global_offset), args, key=key)
+        task = self._launch(global_size, local_size, global_offset, args, None, 0, key)
         if self._analysis.wanted:
             self._analysis.consider(task, asked=True)
         engine = self._engine
@@ -182,10 +170,10 @@ class Kernel:
             ]
             return {
                 id: engine.broker.price(
-                    task.work, engine.stations[id].device, task.option(id)
+                    task.work, engine.devices[id].device, task.option(id)
                 ).prediction
                 for id in able
-                if id not in task.ways.get(id, task).builds.results or task.fits(id)
+                if id not in task.variants.get(id, task).builds.results or task.fits(id)
             }
 
     def tune(
@@ -209,7 +197,7 @@ class Kernel:
             shape: A function from a dict of the macros to the global and local size.
             search: What else to vary, among `"local"`, `"coarsen"` and `"stage"`.
         """
-        from hetsched.runtime import tuning
+        from hetsched.routines import tuning
 
         with tuning.timed_progress(budget_seconds) as step:
             tuner = self._tuner((global_size, local_size, *args), device, key, space)
@@ -229,7 +217,7 @@ class Kernel:
 
         Returns, for each device, the variants with the `n` from which each is the best.
         """
-        from hetsched.runtime import tuning
+        from hetsched.routines import tuning
 
         with tuning.timed_progress(budget_seconds) as step:
             return tuning.tune_range(
@@ -274,8 +262,7 @@ class Kernel:
         from hetsched.runtime.kernel_tuning import checked_request, kernel_tuner
 
         global_size, local_size, *args = call
-        self._grids.clear()  # and with them any standing decision for the old form
-        launch = self._launch(self._grid(global_size, local_size, None), args, device, 0, key)
+        launch = self._launch(global_size, local_size, None, args, device, 0, key)
         store = Store(self._builds.cache.parent)
         return kernel_tuner(
             launch, self._analysis, self._variants(), checked_request(self.name, **space), store
@@ -290,70 +277,56 @@ class Kernel:
         def __getattr__(self, name: str) -> NoReturn:
             raise missing_attribute("A kernel", name)
 
-    def _open_express(self, launch: Launch, grant: Grant) -> None:
-        launch.grid.express = Express(launch, grant, self._signature, self._analysis)
-
     def _launch(
         self,
-        grid: Grid,
+        global_size: Any,
+        local_size: Any,
+        offset: Any,
         args: Sequence[Any],
-        device: Selection = None,
-        priority: int = 0,
-        key: object = None,
+        device: Selection,
+        priority: int,
+        key: object,
     ) -> Launch:
         engine = self._engine
+        if engine.refusal:
+            raise UsageError(engine.refusal)
+        try:
+            # A function's answer may change, so it is asked at every launch.
+            grid = None if callable(local_size) else self._grid(global_size, local_size, offset)
+        except TypeError:  # a list cannot be a key; a wrong size is refused again below
+            grid = None
+        grid = grid or self._new_grid(global_size, local_size, offset)
         bound = self._signature.bind(args)
         label = "" if key is None else checked_key(key)
-        work = Work(
-            self._key,
-            self.name,
-            grid.items,
-            bound.nbytes,
-            bound.trips,
-            bound.scalars,
-            grid.global_size,
-            grid.shared_local,
-            label,
-        )
-        priority = priority if priority == 0 else checked_priority(priority)
+        sizes = (bound.nbytes, bound.trips, bound.scalars, grid.global_size, grid.shared_local)
+        work = _new(Work, (self._key, self.name, grid.items, *sizes, label))
         if self._verified is None:
-            task = Launch(engine, self._info, self._builds, grid, bound, work, priority)
+            task = Launch(engine, self._info, self._builds, grid, bound, work)
         else:
-            task = VerifiedLaunch(engine, self._info, self._builds, grid, bound, work, priority)
+            task = VerifiedLaunch(engine, self._info, self._builds, grid, bound, work)
             task.verified = self._verified
-        task.left_out = grid.left_out
-        task.future._launch = (
-            self._analysis,
-            grid,
-            work,
-            [v for v in bound.values if type(v) is bytes],
-        )
+        if priority != 0:
+            task.priority = checked_priority(priority)
+        task.left_out, task.analysis = grid.left_out, self._analysis
         self._placement.restrict(task, self._placement.select(device))
         if bound.nbytes > self._smallest_buffer_limit or not bound.plain:
-            for station in engine.stations.values():
-                if why := arguments_misfit(station, bound):
-                    task.leave_out(station.id, why)
+            for target in engine.devices.values():
+                if why := arguments_misfit(target, bound):
+                    task.leave_out(target.id, why)
         if task.left_out and all(id in task.left_out for id in task.allowed):
             raise task.no_device()
         if self._tuned is not None and self._verified is None and grid.items:
-            task.ways = self._tuned.ways_for(task)
+            task.variants = self._tuned.variants_for(task)
         return task
 
-    def _grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
-        if self._engine.refusal:
-            raise UsageError(self._engine.refusal)
-        try:
-            return self._grids[global_size, local_size, offset]
-        except (KeyError, TypeError):
-            pass
-        stations = list(self._engine.stations.values())
-        grid = Grid(self._info, stations, global_size, local_size, offset)
-        # A function's answer may change, so it is asked at every launch.
-        local = (
-            tuple(grid.local_sizes.items()) if callable(local_size) else grid.shared_local or None
+    def _new_grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
+        """Sizes that are spelled differently share one, with what is known of its builds."""
+        grid = Grid(
+            self._info, list(self._engine.devices.values()), global_size, local_size, offset
         )
+        same = (grid.global_size, tuple(grid.local_sizes.items()), grid.shared_local, grid.offset)
         with self._engine.lock:
-            return self._grids.setdefault((grid.global_size, local, grid.offset), grid)
+            return self._grids.setdefault(same, grid)
 
     def _unknown_keywords(self, unknown: dict[str, Any]) -> ArgumentError:
         name = next(iter(unknown))

@@ -4,7 +4,6 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,34 +11,37 @@ import numpy as np
 import numpy.typing as npt
 from cachetools import LRUCache
 
+from hetsched.broker.link import Link
+from hetsched.broker.processes import GRANT_VARIABLE
+from hetsched.broker.shared import SharedBroker
 from hetsched.core.policy import Policy
 from hetsched.core.values import Device
-from hetsched.daemon.link import Link
-from hetsched.daemon.processes import GRANT_VARIABLE
-from hetsched.daemon.shared import SharedBroker
 from hetsched.errors import ArgumentError, DeviceError, HetschedError, UsageError
+from hetsched.execution.call import Call
+from hetsched.execution.engine import Engine
+from hetsched.execution.host import HostAccess
+from hetsched.execution.placement import Placement, checked_key, checked_priority
 from hetsched.home import FileCache, Home, host_folder
 from hetsched.kernel import branches
 from hetsched.kernel.cache import cached_program
 from hetsched.kernel.source import Source, load_source
+from hetsched.memory.array import Array, array_of, new_array, zeros
+from hetsched.memory.device import OpenDevice
 from hetsched.opencl import discovery
 from hetsched.opencl.driver import Driver
 from hetsched.opencl.selectors import Selection
+from hetsched.profiling.analyst import Analyst
 from hetsched.runtime import lifetime
-from hetsched.runtime.analyst import Analyst
-from hetsched.runtime.array import Array, array_of, new_array
-from hetsched.runtime.call import Call
-from hetsched.runtime.engine import Engine
-from hetsched.runtime.future import JobFuture
+from hetsched.runtime.arguments import Signature
+from hetsched.runtime.future import JobFuture, submitted
 from hetsched.runtime.images import CHANNEL_ORDERS
-from hetsched.runtime.placement import Placement, checked_key, checked_priority
 from hetsched.runtime.program import Program
-from hetsched.runtime.station import Station
 
 if TYPE_CHECKING:
-    from hetsched.runtime.loops import Loops
-    from hetsched.runtime.stencil import Stencil
-    from hetsched.runtime.stream import Stream
+    from hetsched.routines.loops import Loops
+    from hetsched.routines.routine import Launcher
+    from hetsched.routines.stencil import Stencil
+    from hetsched.routines.stream import Stream
 
 _CACHED_PROGRAMS = 128
 
@@ -84,8 +86,8 @@ class Runtime:
                 undo.callback(link.close)
             drivers = self._open_drivers(devices, link, held)
             self._drivers, every = drivers, tuple(driver.device for driver in drivers)
-            stations = [Station(driver, device_memory, zero_copy) for driver in drivers]
-            in_place = [station.id for station in stations if station.in_place]
+            targets = [OpenDevice(driver, device_memory, zero_copy) for driver in drivers]
+            in_place = [target.id for target in targets if target.in_place]
             broker = SharedBroker(every, policy, self._folder, in_place, link)
             undo.pop_all()
         self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES") or granted)
@@ -93,7 +95,9 @@ class Runtime:
         self._placement = Placement(every)
         self._programs: LRUCache[Source, Program] = LRUCache(_CACHED_PROGRAMS)
         self._reading = threading.Lock()
-        engine = self._engine = Engine(stations, broker, snapshot_bytes)
+        engine = self._engine = Engine(targets, broker, snapshot_bytes)
+        self._host = engine.host = HostAccess(engine)
+        broker.resident = lambda: {d.id: d.used for d in targets if d.used}
         self._analyst = Analyst(engine, self._folder)
         engine.when_stopped.append(self._analyst.close)
         broker.start(engine.lock, lambda: engine.tell(broker.wake))
@@ -155,42 +159,49 @@ class Runtime:
         function: str | None = None,
     ) -> "Loops":
         """A C99 function of affine loop nests, from text or a `Path`. Call it as C would."""
-        from hetsched.runtime.loops import Loops
+        from hetsched.routines.loops import Loops
 
-        return Loops(*self._for_routines(), load_source(source, options or ""), function)
+        return Loops(self._for_routines(), load_source(source, options or ""), function)
 
     def stream(self) -> "Stream":
         """An empty pipeline, as in `rt.stream().map("x * x").reduce("a + b", 0)`."""
-        from hetsched.runtime.stream import Stream
+        from hetsched.routines.stream import Stream
 
-        return Stream(*self._for_routines())
+        return Stream(self._for_routines())
 
     def stencil(self, formula: str | Sequence[str], boundary: str = "fixed") -> "Stencil":
         """A stencil such as `"u[i] = 0.5 * (u[i-1] + u[i+1])"`, or several in a row.
 
         `boundary` is `fixed`, `periodic`, `clamp` or `zero`. Call it as `stencil(u, steps=8)`.
         """
-        from hetsched.runtime.stencil import Stencil
+        from hetsched.routines.stencil import Stencil
 
-        return Stencil(*self._for_routines(), formula, boundary)
+        return Stencil(self._for_routines(), formula, boundary)
 
-    def _for_routines(self) -> tuple[Analyst, Placement, Path]:
+    def _for_routines(self) -> "Launcher":
+        from hetsched.routines.routine import Launcher
+
         self._check_open()
-        return self._analyst, self._placement, self._folder / "builds"
+        return Launcher(
+            self._engine,
+            self._placement,
+            self._folder / "builds",
+            self._analyst.profile,
+            lambda info, args: Signature(self._host, info).bind(args),
+            lambda task: submitted(self._engine, task),
+        )
 
     def array(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
         """A managed copy of `values`."""
-        return array_of(self._engine, values, dtype)
+        return array_of(self._host, values, dtype)
 
     def empty(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """A managed array whose contents are undefined until something writes them."""
-        return new_array(self._engine, shape, dtype)
+        return new_array(self._host, shape, dtype)
 
     def zeros(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float64) -> Array:
         """A managed array of zeros."""
-        array = new_array(self._engine, shape, dtype)
-        array.fill(np.zeros((), array.dtype))
-        return array
+        return zeros(self._host, shape, dtype)
 
     def image(self, values: npt.ArrayLike, order: str | None = None) -> Array:
         """A managed copy of `values` for `image2d_t` and `image3d_t` arguments.
@@ -238,8 +249,7 @@ class Runtime:
         )
         if wants_host and not any(d.kind == "cpu" for d in self._placement.devices):
             host = discovery.plain_cpu()
-            with engine.lock:
-                engine.add_device(host)
+            engine.add_device(host)
             allowed += (host.id,)
         return self._submit_call(task, allowed)
 
@@ -249,7 +259,7 @@ class Runtime:
         if shapes := engine.broker.read_history([task.work.kernel]):
             with engine.lock:
                 engine.broker.restore(shapes)
-        return engine.submit(task)
+        return submitted(engine, task)
 
     def pinned(self, device: Selection = None) -> contextlib.AbstractContextManager[None]:
         """Keep all jobs submitted in the block, by this thread or task, on one device."""

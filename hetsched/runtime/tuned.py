@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, cachedmethod
 
 from hetsched.errors import HetschedError
+from hetsched.execution.builds import Builds
+from hetsched.execution.engine import Engine
+from hetsched.execution.grid import Grid
+from hetsched.execution.launch import Launch, Variant
+from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.history.tunings import Trial
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.types import Scalar
-from hetsched.runtime.builds import Builds
-from hetsched.runtime.engine import Engine
-from hetsched.runtime.grid import Grid
-from hetsched.runtime.launch import Launch, Way
-from hetsched.runtime.scalars import struct_code
-from hetsched.runtime.sizes import checked_global, checked_local
-from hetsched.tuning.selection import Selector
+from hetsched.memory.scalars import struct_code
+from hetsched.routines.trials import Trials
 from hetsched.tuning.space import Candidate
 from hetsched.variants.forms import Form, Shape
+from hetsched.variants.making import program_of
 from hetsched.variants.rewriting import minds_its_group
 
 _REMEMBERED = 256
@@ -54,25 +55,6 @@ def scalars_of(launch: Launch) -> dict[str, float]:
     }
 
 
-class Trials:
-    """What the tuner has measured of one kernel or routine."""
-
-    def __init__(self) -> None:
-        self.trials: dict[tuple[object, ...], Trial] = {}
-        self._selectors: dict[str, Selector] = {}
-
-    def learn(self, trials: Iterable[Trial]) -> None:
-        self.trials.update((trial[:3], trial) for trial in trials)
-        self._selectors = {}
-
-    def selector(self, key: str) -> Selector:
-        if (selector := self._selectors.get(key)) is None:
-            selector = self._selectors[key] = Selector(
-                t for t in list(self.trials.values()) if t.device == key
-            )
-        return selector
-
-
 class Tuned(Trials):
     def __init__(
         self, engine: Engine, program: ProgramInfo, name: str, builds: Builds, cache: Path
@@ -81,33 +63,33 @@ class Tuned(Trials):
         self._engine, self._program, self._name, self._cache = engine, program, name, cache
         self.alternatives: dict[str, Alternative] = {}
         self._builds: dict[str, Builds] = {program.digest: builds}
-        self._ways: LRUCache[object, dict[str, Way]] = LRUCache(_REMEMBERED)
+        self._variants: LRUCache[object, dict[str, Variant]] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
         self._has_constraints = False
 
     def learn(self, trials: Iterable[Trial]) -> None:
         super().learn(trials := list(trials))
         self._has_constraints |= any(trial.constraints for trial in trials)
-        self._ways = LRUCache(_REMEMBERED)
+        self._variants = LRUCache(_REMEMBERED)
 
-    def ways_for(self, launch: Launch) -> dict[str, Way]:
+    def variants_for(self, launch: Launch) -> dict[str, Variant]:
         """By device id, where that is not the kernel as written."""
         if launch.grid.offset is not None:
             return {}
         scalars = scalars_of(launch) if self._has_constraints else {}
-        return self._all_ways(launch, scalars)
+        return self._all_variants(launch, scalars)
 
     @cachedmethod(
-        lambda self: self._ways,
+        lambda self: self._variants,
         lambda _, launch, scalars: (launch.work, launch.grid, *scalars.values()),
         lambda self: self._lock,
     )
-    def _all_ways(self, launch: Launch, scalars: dict[str, float]) -> dict[str, Way]:
-        found = {id: self._way(launch, id, scalars) for id in self._engine.stations}
+    def _all_variants(self, launch: Launch, scalars: dict[str, float]) -> dict[str, Variant]:
+        found = {id: self._way(launch, id, scalars) for id in self._engine.devices}
         return {id: way for id, way in found.items() if way is not None}
 
-    def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Way | None:
-        station, module = self._engine.stations[id], self._program.module
+    def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Variant | None:
+        target, module = self._engine.devices[id], self._program.module
         shape = Shape(launch.grid.global_size, launch.grid.local_sizes[id] or ())
         minds = minds_its_group(module, module.kernels[self._name])
 
@@ -118,7 +100,7 @@ class Tuned(Trials):
                 )
             return form.shape(shape, minds) is not None
 
-        form = self.selector(station.device.key).choose(launch.work, scalars, usable)
+        form = self.selector(target.device.key).choose(launch.work, scalars, usable)
         if form == Form() or id in launch.left_out:
             return None
         with contextlib.suppress(HetschedError):
@@ -127,7 +109,7 @@ class Tuned(Trials):
                 assert candidate is not None
             else:
                 candidate = Candidate(
-                    form.program(self._program, self._name),
+                    program_of(form, self._program, self._name),
                     self._name,
                     form.shape(shape, minds) or shape,
                 )
@@ -136,10 +118,10 @@ class Tuned(Trials):
                 self._builds[program.digest] = Builds(
                     self._engine, program.source, program.kernels, self._cache
                 )
-            grid = Grid(launch.info, [station], global_size, local_size or None, None)
+            grid = Grid(launch.info, [target], global_size, local_size or None, None)
             return (
                 None
                 if grid.left_out
-                else Way(str(form)[:250], kernel, self._builds[program.digest], grid)
+                else Variant(str(form)[:250], kernel, self._builds[program.digest], grid)
             )
         return None

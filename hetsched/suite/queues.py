@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from hetsched import HetschedError, Runtime
+from hetsched.broker.address import Address
 from hetsched.daemon import control
-from hetsched.daemon.address import Address
 from hetsched.home import host_folder
 from hetsched.suite.cases import Case
 

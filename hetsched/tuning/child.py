@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from hetsched.errors import HetschedError
+from hetsched.memory.matching import difference
 from hetsched.opencl import cores, discovery
 from hetsched.opencl.alignment import aligned_bytes
 from hetsched.opencl.driver import Kernel, Series
 from hetsched.opencl.values import ImageLayout, LocalMemory, Memory, Sampler
 from hetsched.tuning.bench import Buffer, Order, Setup
-from hetsched.tuning.matching import difference
 
 _ENOUGH_SECONDS = 0.05
 _MOST_RUNS = 9

@@ -18,6 +18,7 @@ from hetsched.predict.profiles import GpuProfile, Profile
 from hetsched.tuning.space import MAX_FORMS, Candidate
 from hetsched.variants import formulas
 from hetsched.variants.forms import SPREAD, Form, Shape, Sizes
+from hetsched.variants.making import program_of
 from hetsched.variants.rewriting import minds_its_group
 
 KINDS = ("local", "coarsen", "stage")
@@ -125,13 +126,13 @@ class KernelSpace:
         shape, subject = form.shape(self._launch, self.minds_group), self._subject
         if shape is None:
             raise VariantError(f"The form {form} does not divide this launch.")
-        program = form.program(subject.program, subject.kernel)
+        program = program_of(form, subject.program, subject.kernel)
         theirs, ours = (p.kernels.get(subject.kernel) for p in (program, subject.program))
         if not program.errors and (
             theirs is None or ours is None or not theirs.takes_the_arguments_of(ours)
         ):
             raise VariantError(f"With {form}, the kernel takes other arguments.")
-        module = Form(form.macros).program(subject.program, subject.kernel).module
+        module = program_of(Form(form.macros), subject.program, subject.kernel).module
         reshaped = form.factors or (form.local is not None and self._request.shape is None)
         if (
             reshaped
@@ -218,7 +219,7 @@ class KernelSpace:
 
     def _possible(self, form: Form) -> bool:
         try:
-            form.program(self._subject.program, self._subject.kernel)
+            program_of(form, self._subject.program, self._subject.kernel)
         except VariantError as error:
             self.refusals = list(dict.fromkeys([*self.refusals, str(error)]))
             return False

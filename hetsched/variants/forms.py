@@ -1,15 +1,9 @@
 """One form of a kernel: how its source is made, and how a launch's shape carries over to it."""
 
-import functools
-from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, NamedTuple
 
 import msgspec
-
-from hetsched.errors import VariantError
-from hetsched.kernel.info import ProgramInfo
-from hetsched.kernel.source import Source, load_source
 
 MAX_FACTOR = 64
 SPREAD = 0
@@ -99,32 +93,3 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
         if any(part.denominator != 1 for part in parts):
             return None
         return Shape(tuple(map(int, whole)), tuple(map(int, groups)))
-
-    def program(self, original: ProgramInfo, kernel: str) -> ProgramInfo:
-        """Raises `VariantError` if the kernel has no such form."""
-        return _made(self.code, original.source, kernel)
-
-
-@functools.lru_cache(maxsize=128)
-def _made(form: Form, source: Source, kernel: str) -> ProgramInfo:
-    # The history imports this module, and these load libclang.
-    from hetsched.kernel.analysis import read_program
-    from hetsched.variants.coarsening import coarsened
-    from hetsched.variants.staging import staged
-
-    if fixed := source.header_macros.intersection(name for name, _ in form.macros):
-        raise VariantError(f"The macro {min(fixed)} names a header, so it cannot be tuned.")
-    names = {f"-D{name}" for name, _ in form.macros}
-    options = [word for word in source.options if word.partition("=")[0] not in names]
-    options += [f"-D{name}={value}" for name, value in form.macros]
-    program = read_program(replace(source, options=tuple(options)))
-    flags = [word for word in options if not word.startswith(("-D", "-I", "-U"))]
-    for dim, factor in enumerate(form.factors):
-        if factor > 1:
-            text = coarsened(program, kernel, factor, dim, 1 if dim else form.stride)
-            program = read_program(load_source(text, flags))
-    if form.tile:
-        program = read_program(
-            load_source(staged(program, kernel, form.local or (), form.tile), flags)
-        )
-    return program

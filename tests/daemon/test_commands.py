@@ -15,10 +15,10 @@ from support import PATIENCE, cli, python, tool
 from support import device as table_device
 
 from hetsched import HetschedError
+from hetsched.commands.batch_file import read_batch
+from hetsched.commands.identity import Command
 from hetsched.core.values import Option
 from hetsched.predict.predictor import Predictor
-from hetsched.runtime.commands.batch_file import read_batch
-from hetsched.runtime.commands.identity import Command
 
 RUN = "from hetsched.cli import main; main()"
 SEES = """

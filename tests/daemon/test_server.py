@@ -9,7 +9,7 @@ import pytest
 from daemon_support import until
 from support import cli, python
 
-from hetsched.daemon import protocol
+from hetsched.broker import protocol
 
 
 def test_start_status_stop_under_a_long_home(home, idle_daemon):

@@ -163,7 +163,7 @@ def test_twin_cards_stay_apart_whichever_of_them_a_process_sees(gpus):
         only_second = {"CUDA_VISIBLE_DEVICES": "1"}
         assert cli(run[0], *run[3:], env=only_second).stdout == "1\n"
         holds = """
-            import hetsched, hetsched.daemon.control as control, hetsched.daemon.address as address
+            import hetsched, hetsched.daemon.control as control, hetsched.broker.address as address
             with hetsched.lease("held"):
                 status = control.status(address.Address(hetsched.home.host_folder()))
                 print(*[device["id"] for device in status["devices"] if device["job"]])

@@ -10,8 +10,8 @@ from hetsched.opencl.hardware import registers_in
 from hetsched.predict import catalogue, correction, models
 from hetsched.predict.models import gpuperf, hong_kim
 from hetsched.predict.occupancy import occupancy
-from hetsched.runtime.calibration import SOURCE, fitted_profile, probes
-from hetsched.runtime.profiles import gpu_profile
+from hetsched.profiling.calibration import SOURCE, fitted_profile, probes
+from hetsched.profiling.profiles import gpu_profile
 
 KERNELS = Path(__file__).parents[2] / "benchmarks/gpu_kernels.cl"
 PAPER = hong_kim.Machine(1.0, 80, 16, 420, 10, 4)

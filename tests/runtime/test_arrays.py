@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import KERNELS, PATIENCE, blocked
 
 import hetsched
+from hetsched.core.spans import Marks, SpanIndex
 from hetsched.opencl.driver import Driver
-from hetsched.runtime.spans import Marks, SpanIndex
 
 
 def test_set_fill_get_and_slices(rt, prog):
@@ -53,9 +53,11 @@ def test_get_waits_only_for_its_own_array_or_slice(rt, prog):
 
 
 def test_contents_that_were_never_set_are_never_uploaded(open_runtime, monkeypatch):
-    rt, sizes, upload = open_runtime(zero_copy=False), [], Driver.upload
+    rt, sizes, upload = open_runtime(zero_copy=False), [], Driver.start_upload
     monkeypatch.setattr(
-        Driver, "upload", lambda s, m, host, i: (sizes.append(host.nbytes), upload(s, m, host, i))
+        Driver,
+        "start_upload",
+        lambda s, m, host, *r: (sizes.append(host.nbytes), upload(s, m, host, *r))[1],
     )
     out = rt.empty(1000, np.uint32)
     for half in (out[:500], out[500:]):
@@ -79,12 +81,12 @@ def test_memory_is_released_when_dropped_even_if_the_future_is_kept(open_runtime
     job = rt.program(KERNELS).mix_in((1000,), None, y, a, 1)
     rt.wait()
     rt.submit(lambda queue: None, device=job.device).result()
-    station, alive = rt._engine.stations[job.device.id], weakref.ref(y)
-    assert station.used == 4000
+    target, alive = rt._engine.devices[job.device.id], weakref.ref(y)
+    assert target.used == 4000
     gc.disable()
     try:
         del a, y
-        assert station.used == 0 and alive() is None
+        assert target.used == 0 and alive() is None
     finally:
         gc.enable()
 
@@ -100,7 +102,7 @@ def test_a_working_set_of_three_times_the_memory(open_runtime):
         rt.program(KERNELS).mix_in((size,), None, arrays[i], arrays[j], step, device=device)
         model[i] = model[i] * 3 + model[j] + step
     assert all(np.array_equal(a.get(), x) for a, x in zip(arrays, model, strict=True))
-    assert all(0 <= s.used <= s.capacity for s in rt._engine.stations.values())
+    assert all(0 <= s.used <= s.capacity for s in rt._engine.devices.values())
 
 
 def test_an_input_may_be_refilled_at_once_and_after_its_writer_ends(rt, prog):

@@ -80,11 +80,11 @@ def test_a_managed_array_moves_only_when_another_device_needs_it(open_runtime):
 
 def test_only_what_the_kernel_may_write_is_copied_back(open_runtime, monkeypatch):
     rt, sizes = open_runtime(zero_copy=False), []
-    download = driver.Driver.download
+    download = driver.Driver.start_download
     monkeypatch.setattr(
         driver.Driver,
-        "download",
-        lambda s, host, *r: (sizes.append(host.nbytes), download(s, host, *r)),
+        "start_download",
+        lambda s, host, *r: (sizes.append(host.nbytes), download(s, host, *r))[1],
     )
     rt.program(KERNELS).copy((4,), None, zeros(4), zeros(100)).result()
     assert sizes == [16]
@@ -207,7 +207,7 @@ def test_a_required_work_group_size_is_used_or_named(rt):
 
 @pytest.mark.parametrize("nanoseconds", [0, -5, 2**63])
 def test_impossible_timestamps_stay_out_of_the_history(open_runtime, monkeypatch, nanoseconds):
-    monkeypatch.setattr(driver.Driver, "_duration", lambda _, event: nanoseconds * 1e-9)
+    monkeypatch.setattr(driver.Driver, "duration", lambda _, event: nanoseconds * 1e-9)
     with open_runtime() as rt:
         job = rt.program(KERNELS).bump((4,), None, zeros())
     assert 0 < job.seconds < PATIENCE

@@ -76,10 +76,10 @@ def test_each_database_call_fails_in_turn(open_runtime, home, monkeypatch):
 def test_memory_reported_short_at_launch_is_freed_by_eviction(open_runtime, monkeypatch):
     rt, launch = open_runtime(zero_copy=False), Driver.launch
     first, bump = rt.devices[0], rt.program(KERNELS).bump
-    station = rt._engine.stations[first.id]
+    target = rt._engine.devices[first.id]
 
     def tight(self, *args):
-        if station.used > 5000:
+        if target.used > 5000:
             raise DriverError("MEM_OBJECT_ALLOCATION_FAILURE", first.id)
         return launch(self, *args)
 

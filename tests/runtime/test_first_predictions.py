@@ -6,7 +6,7 @@ from support import KERNELS
 
 import hetsched
 from hetsched.kernel import counting
-from hetsched.runtime import learning
+from hetsched.profiling import learning
 
 
 def spin(rt, rounds):

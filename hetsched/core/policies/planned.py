@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hetsched.core.jobs import Group, Job
 from hetsched.core.policies.trials import Trials, expected_seconds
-from hetsched.core.policy import Choice, Policy, View
+from hetsched.core.policy import BUDGET_SECONDS, Choice, Policy, View
 from hetsched.core.values import Device
 
 REPLAN_SHARE = 8
@@ -69,6 +69,7 @@ class PlannedPolicy(Policy):
     """Keeps a plan, renews it as jobs come, end or overrun, and makes trials on the side."""
 
     ages = True
+    budget_seconds = BUDGET_SECONDS
     off_fastest = ""
     """The reason given when a job is planned for another device than its fastest."""
     arrivals_are_news = False
@@ -111,6 +112,9 @@ class PlannedPolicy(Policy):
         if not self.view.sizes:
             self._lifetime = 0
 
+    def reused(self, group: Group, device: str, seconds: float) -> None:
+        self._trials.charge(group, device, seconds)
+
     def choose(self, free: Sequence[Device]) -> Choice | None:
         if self._waiting == 1:
             choice = self._choose_alone(next(iter(self.groups)), free)
@@ -119,16 +123,17 @@ class PlannedPolicy(Policy):
         if choice is not None:
             self._waiting -= 1
             self._age += 1
-            self._trials.charge(choice)
+            group, id = choice.job.group, choice.device.id
+            assert group is not None
+            self._trials.charge(group, id, group.costs[id].busy_seconds)
         return choice
 
     def _choose_alone(self, group: Group, free: Sequence[Device]) -> Choice | None:
         """With one job there is nothing to plan: it goes where it ends soonest."""
         self._lifetime = 0
-        wait = self.view.wait
-        end, best = math.inf, ""
+        end, best, job = math.inf, "", group.first
         for id, cost in group.costs.items():
-            if (finish := wait(id) + expected_seconds(cost)) < end:
+            if (finish := self.view.start(job, id) + expected_seconds(cost)) < end:
                 end, best = finish, id
         if len(group.costs) > 1 and (trial := self._trials.alone(group, best, end, free)):
             return trial
@@ -189,7 +194,10 @@ class PlannedPolicy(Policy):
         plan = self.plan(seconds, [len(group.jobs) for group in groups], ready)
         for i, (lane, entries) in enumerate(zip(self._lanes, plan, strict=True)):
             lane.shares = deque(
-                _Share(groups[g], offers[g][i][1], seconds[g][i], n) for g, n in entries
+                _Share(
+                    groups[g], device := offers[g][i][1], _busy(groups[g], device, seconds[g][i]), n
+                )
+                for g, n in entries
             )
             lane.seconds = sum(share.seconds * share.count for share in lane.shares)
             lane.unused = not entries
@@ -206,9 +214,15 @@ class PlannedPolicy(Policy):
             ends = [self._end(lane) + lane.offer(group)[0] for lane in self._lanes]
             lane = self._lanes[ends.index(min(ends))]
             seconds, device = lane.offer(group)
+            seconds = _busy(group, device, seconds)
             lane.shares.append(_Share(group, device, seconds, 1))
             lane.seconds += seconds
         self._unplanned.clear()
 
     def _end(self, lane: _Lane) -> float:
         return self.view.load(lane.devices[0].id) + lane.seconds / lane.size
+
+
+def _busy(group: Group, device: Device, seconds: float) -> float:
+    """A planned time without what it is charged for the work that follows."""
+    return seconds - group.costs[device.id].option.later_seconds

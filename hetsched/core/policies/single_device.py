@@ -4,12 +4,14 @@ A job that cannot run on the favoured devices still runs, on its own best one.
 """
 
 from hetsched.core.jobs import Group, Job
-from hetsched.core.policy import QueuePolicy, View
+from hetsched.core.policy import BUDGET_SECONDS, QueuePolicy, View
 
 _ELSEWHERE = "the policy's device cannot run it"
 
 
 class _KindOnly(QueuePolicy):
+    budget_seconds = BUDGET_SECONDS
+
     def place(self, group: Group) -> tuple[str, str]:
         ids = [id for id in group.seconds if self.view.devices[id].kind == self.needs_kind]
         if not ids:
@@ -32,6 +34,8 @@ class CpuOnly(_KindOnly):
 
 class FastestOnly(QueuePolicy):
     """Everything runs on the device with the least predicted total for the jobs seen so far."""
+
+    budget_seconds = BUDGET_SECONDS
 
     def __init__(self, view: View) -> None:
         super().__init__(view)

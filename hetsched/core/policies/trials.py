@@ -11,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from cachetools import FIFOCache
 
 from hetsched.core.jobs import Group
-from hetsched.core.policy import Choice, View
+from hetsched.core.policy import Choice, Trial, View
 from hetsched.core.values import Cost, Device
 
 _Z90 = 1.645
 _MAX_PATIENCE = 50.0
+"""A kernel has run for so many times a trial's loss before it is made: 2% goes to learning."""
+_LEAST_PRICE = 1e-3
+"""However short the kernel, checking its time elsewhere drains a queue and takes two decisions."""
 _REMEMBERED_KERNELS = 4096
 _WHY = "a trial, since too little is known about it here"
 
@@ -32,10 +35,10 @@ def expected_seconds(cost: Cost) -> float:
 
 
 def _labelled_alike(groups: Sequence[Group]) -> list[Group]:
-    """Those that only a label tells from another, so that each may be quite other work."""
+    """Those that only a label or an integer tells from another, so each may be quite other work."""
     sizes: dict[tuple[str, float], list[Group]] = {}
     for group in groups:
-        if (work := group.demand.work).label:
+        if (work := group.demand.work).label or (work.scalars and not work.global_size):
             sizes.setdefault((work.kernel, work.items), []).append(group)
     return [group for alike in sizes.values() if len(alike) > 1 for group in alike]
 
@@ -49,16 +52,12 @@ class Trials:
         """By kernel and device: seconds given to other devices since this one last ran it."""
         self._candidates: dict[str, list[Group]] = {}
 
-    def charge(self, choice: Choice) -> None:
-        """Note that a job has been started."""
-        group = choice.job.group
-        assert group is not None
-        kernel = group.demand.work.kernel
-        spent = self._spent.setdefault(kernel, {})
-        seconds = group.seconds[choice.device.id]
+    def charge(self, group: Group, device: str, seconds: float) -> None:
+        """Note that work of the group's kernel has been started."""
+        spent = self._spent.setdefault(group.demand.work.kernel, {})
         for id in group.seconds:
             spent[id] = spent.get(id, 0.0) + seconds
-        spent[choice.device.id] = 0.0
+        spent[device] = 0.0
 
     def alone(self, group: Group, best: str, end: float, free: Sequence[Device]) -> Choice | None:
         """A trial for a lone job that would otherwise end on `best` in `end` seconds."""
@@ -66,9 +65,10 @@ class Trials:
             if device.id != best and device.id in group.costs:
                 if self._view.sizes and group.costs[device.id].samples:
                     continue
-                loss = expected_seconds(group.costs[device.id]) - end
+                start = self._view.start(group.first, device.id)
+                loss = start + expected_seconds(group.costs[device.id]) - end
                 if self._affordable(group, device.id, loss, 0.0):
-                    return Choice(group.first, device, _WHY)
+                    return Trial(group.first, device, _WHY)
         return None
 
     def survey(self, groups: Sequence[Group], span: float, worth: Mapping[str, float]) -> None:
@@ -106,7 +106,7 @@ class Trials:
             while candidates:
                 group = candidates.pop()
                 if group.active:
-                    return Choice(group.first, device, _WHY)
+                    return Trial(group.first, device, _WHY)
         return None
 
     def _affordable(self, group: Group, device: str, loss: float, ahead: float) -> bool:
@@ -115,7 +115,8 @@ class Trials:
         stake = spent.get(device, 0.0) if spent else 0.0
         if cost.samples:
             # A measured time is checked ever more rarely as it is confirmed.
-            return stake > min(4.0 * cost.samples**2, _MAX_PATIENCE) * max(loss, cost.seconds)
+            price = max(loss, cost.seconds, _LEAST_PRICE if cost.samples > 2 else 0.0)
+            return stake > min(4.0 * cost.samples**2, _MAX_PATIENCE) * price
         best = group.costs[group.best]
         if cost.prediction.low > best.seconds:
             return stake > _MAX_PATIENCE * loss

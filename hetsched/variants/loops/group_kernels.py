@@ -12,6 +12,7 @@ from hetsched.variants.loops.dependence import Reduction, reductions
 from hetsched.variants.loops.schedule import Nest
 from hetsched.variants.loops.tree import Access, Loop, accesses_of
 from hetsched.variants.loops.writing import Names, Writer, folded, identity
+from hetsched.variants.making import program_of
 from hetsched.variants.plans import BARRIER
 from hetsched.variants.printing import braced
 
@@ -65,7 +66,7 @@ def tiled(writer: Writer, nest: Nest, name: str, header: str, form: Form) -> str
     """Coarsened and staged by `form`. It has no bounds check, so it is for whole tiles only."""
     counters, _ = _counters(writer, nest, _ids(nest))
     text = header + writer.kernel(name, nest, count_params(nest), counters + _point(writer, nest))
-    program = form.program(read_program(load_source(text)), name)
+    program = program_of(form, read_program(load_source(text)), name)
     return program.text[program.module.kernels[name].extent[0] :].decode()
 
 

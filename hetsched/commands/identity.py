@@ -1,0 +1,104 @@
+"""What a command's times are filed under, and how large its input is."""
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+import shutil
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from hetsched.broker.protocol import named_kernel
+from hetsched.core.values import Work
+from hetsched.errors import CommandError
+
+_INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|julia|Rscript|java|[a-z]{0,2}sh)[\d.]*")
+_MAX_NUMBERS = 16
+_MAX_HASHED_BYTES = 4 << 20
+_FILE_NAME = re.compile(r"[^\s;]*(/[^\s;]*|\w\.[A-Za-z]\w{0,7})")
+
+
+class Command:
+    """Numbers among the arguments may be sizes. Files count by their size, not their name."""
+
+    def __init__(self, argv: Sequence[str], size: float | None = None) -> None:
+        if not argv or any("\0" in word for word in argv):
+            raise CommandError("There is no command to run. Give one after --.", 2)
+        if size is not None and not 0 <= size < 2**63:
+            raise CommandError(f"--size must be a number of at least zero, not {size}.", 2)
+        if (found := shutil.which(argv[0])) is None:
+            if "/" in argv[0] and Path(argv[0]).exists():
+                raise CommandError(f"Cannot run {argv[0]}: it is not an executable file.", 126)
+            raise CommandError(f"Cannot find the program {argv[0]}.", 127)
+        self.argv, self._size, self._folder = list(argv), size, Path.cwd()
+        self.name = Path(argv[0]).name
+        self._numbers: list[float] = []
+        self._files: dict[int, Path] = {}
+        words, wants_script = [_digest(Path(found))], bool(_INTERPRETER.fullmatch(self.name))
+        for position, word in enumerate(argv[1:], 1):
+            flag, _, value = word.rpartition("=")
+            if wants_script and _is_file(word):
+                self.name, wants_script = Path(word).name, False
+                words.append(_digest(Path(word)))
+            elif (number := _number(value)) is not None and len(self._numbers) < _MAX_NUMBERS:
+                self._numbers.append(number)
+                words.append(f"{flag}=#")
+            elif argv[position - 1] not in ("-m", "-c") and (
+                _FILE_NAME.fullmatch(value) or _is_file(value)
+            ):
+                self._files[position] = Path(value)
+                words.append(f"{flag}=file")
+            else:
+                wants_script &= word not in ("-m", "-c")
+                words.append(word)
+        self.name = self.name.encode(errors="backslashreplace").decode()[:200]
+        self.kernel = named_kernel("\0".join(words))
+        self._before = {position: _stat(path) for position, path in self._files.items()}
+
+    def work(self, outputs: Collection[int]) -> Work:
+        """`outputs` are the positions of the arguments that name files which it writes."""
+        inputs = sum(
+            size for position, (size, _) in self._before.items() if position not in outputs
+        )
+        size = (
+            self._size
+            if self._size is not None
+            else inputs or max(map(abs, self._numbers), default=1)
+        )
+        return Work(self.kernel, self.name, min(float(size), 2.0**62), scalars=tuple(self._numbers))
+
+    def exactly(self, outputs: Collection[int]) -> str:
+        """Equal for runs of the same words, in the same folder, on the same inputs."""
+        inputs = [state for at, state in self._before.items() if at not in outputs and any(state)]
+        return named_kernel(repr((self.argv, self._folder, inputs)))
+
+    def written(self) -> set[int]:
+        """The positions of the files that have changed since the command was read."""
+        return {at for at, path in self._files.items() if _stat(path) != self._before[at]}
+
+
+def _number(word: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        return value if math.isfinite(value := float(word)) and word.isascii() else None
+    return None
+
+
+def _is_file(word: str) -> bool:
+    return os.path.isfile(word)  # noqa: PTH113 (Path's raises on a word that is too long)
+
+
+def _stat(path: Path) -> tuple[int, int]:
+    if not _is_file(str(path)):
+        return 0, 0
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _digest(path: Path) -> str:
+    """Changes when the program does, so that stale timings are left behind."""
+    size, modified = _stat(path)
+    with contextlib.suppress(OSError):
+        if size <= _MAX_HASHED_BYTES:
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+    return f"{path.resolve()} {size} {modified}"

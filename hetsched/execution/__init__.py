@@ -1,0 +1,1 @@
+"""Takes tasks from submission to their end: order, device queues and completions."""

@@ -1,0 +1,105 @@
+"""A launch's global and local sizes, and which devices can take them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hetsched.execution.bound import Bound
+from hetsched.execution.sizes import Sizes, checked_global, checked_local, checked_offset
+from hetsched.kernel.info import KernelInfo
+from hetsched.memory.device import OpenDevice
+from hetsched.opencl.driver import Kernel
+
+
+class Grid:
+    """Checked once, then reused by every launch of the kernel with the same sizes."""
+
+    def __init__(
+        self,
+        info: KernelInfo,
+        targets: Sequence[OpenDevice],
+        global_size: Any,
+        local_size: Any,
+        offset: Any,
+    ) -> None:
+        name = info.name
+        self.global_size = checked_global(name, global_size)
+        self.items = float(math.prod(self.global_size))
+        self.offset = checked_offset(name, offset, self.global_size)
+        fixed = None if callable(local_size) else checked_local(name, local_size, self.global_size)
+        self.shared_local: Sizes = fixed or ()
+        self.local_sizes: dict[str, Sizes | None] = {}
+        self.left_out: dict[str, str] = {}
+        for target in targets:
+            local = fixed
+            if callable(local_size):
+                local = checked_local(name, local_size(target.device), self.global_size)
+            self.local_sizes[target.id] = local
+            if why := _misfit(info, target, local):
+                self.left_out[target.id] = why
+        self.launched_on: set[str] = set()
+        self.fitting: dict[str, Kernel] = {}
+        """The built kernel on each device where it has been found to take this grid."""
+
+    def kernel_misfit(self, target: OpenDevice, kernel: Kernel) -> str:
+        """Why the kernel, as this device built it, cannot take the grid; empty if it can."""
+        local = self.local_sizes[target.id]
+        if any(kernel.required_group):
+            required = kernel.required_group[: len(self.global_size)]
+            if local not in (None, required) or math.prod(required) != math.prod(
+                kernel.required_group
+            ):
+                return f"the kernel requires the local size {kernel.required_group}"
+            if any(g % n for g, n in zip(self.global_size, required, strict=True)):
+                return (
+                    f"the kernel's required local size {required} does not divide the global size"
+                )
+            local = self.local_sizes[target.id] = required
+        if local is not None and math.prod(local) > kernel.max_group:
+            return (
+                f"the local size {local} is over this kernel's work-group limit of "
+                f"{kernel.max_group} there"
+            )
+        if kernel.local_bytes > target.driver.facts.local_memory:
+            return _local_memory_short(kernel.local_bytes, target)
+        return ""
+
+
+def arguments_misfit(target: OpenDevice, bound: Bound, scratch: Sequence[int] = ()) -> str:
+    """Why the device cannot hold these arguments; empty if it can."""
+    sizes = {getattr(use, "region", use): bound.array(i, use).nbytes for i, use in bound.operands}
+    if (largest := max([0, *sizes.values(), *scratch])) > target.max_buffer:
+        return (
+            f"an array of {largest:,} bytes is over its limit of {target.max_buffer:,} per buffer"
+        )
+    if (total := sum(sizes.values()) + sum(scratch)) > target.capacity:
+        return f"the arrays take {total:,} bytes together, and it has room for {target.capacity:,}"
+    facts = target.driver.facts
+    if bound.local_bytes > facts.local_memory:
+        return _local_memory_short(bound.local_bytes, target)
+    for _, use in bound.operands:
+        if use.layout is not None:
+            limits = facts.max_image[2:] if len(use.layout.shape) == 3 else facts.max_image[:2]
+            if not any(limits):
+                return "it does not support images"
+            if any(size > limit for size, limit in zip(use.layout.shape, limits, strict=False)):
+                return f"an image of {use.layout.shape} pixels is over its limit of {limits}"
+    return ""
+
+
+def _local_memory_short(needed: int, target: OpenDevice) -> str:
+    return (
+        f"the kernel needs {needed:,} bytes of local memory, and it has "
+        f"{target.driver.facts.local_memory:,}"
+    )
+
+
+def _misfit(info: KernelInfo, target: OpenDevice, local: Sizes | None) -> str:
+    facts = target.driver.facts
+    if info.needs_doubles and not facts.doubles:
+        return "it has no double precision"
+    if local is not None and math.prod(local) > facts.max_group:
+        return f"the local size {local} is over its work-group limit of {facts.max_group}"
+    if local is not None and any(n > m for n, m in zip(local, facts.max_item_sizes, strict=False)):
+        return f"the local size {local} is over its limits per dimension, {facts.max_item_sizes}"
+    return ""

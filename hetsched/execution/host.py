@@ -1,0 +1,51 @@
+"""`get`, `set` and `fill`, ordered like launches."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hetsched.execution import ordering
+from hetsched.execution.engine import Engine
+from hetsched.execution.tasks import HostTask, Task
+from hetsched.memory.operands import Borrowed, Managed
+
+
+class HostAccess:
+    """What a managed array asks of its runtime."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.check_open = engine.check_open
+
+    def read(self, use: Managed, out: np.ndarray | None, action: Callable[[], None]) -> None:
+        """`action` reads the array, and writes `out` if that is the caller's."""
+        engine = self._engine
+        # With its writers over, this thread can do it at once, and no other has to be woken.
+        for writer in self._conflicts(use) if engine.thread.outer is None else ():
+            engine.wait_for(writer)
+        task = HostTask(engine, "get", [use] if use.nbytes else [], action)
+        if out is not None and use.nbytes:
+            task.borrowed = [Borrowed("out", out, written=True)]
+        engine.complete(task)
+
+    def write(self, use: Managed, values: np.ndarray, action: Callable[[np.ndarray], None]) -> None:
+        """`action` is given `values` as they are now, and replaces the array's contents."""
+        engine, uses = self._engine, [use] if use.nbytes else []
+        if not uses or not (self._conflicts(use) or engine.snapshots.has_writes()):
+            engine.complete(HostTask(engine, "set", uses, lambda: action(values)))
+            return
+        source = Borrowed("values", values, written=False)
+        task = HostTask(engine, "set", uses, lambda: action(source.value))
+        task.borrowed = [source]
+        engine.submit(task)
+
+    def has_writes(self) -> bool:
+        """Whether a job may still write to, or has failed to write to, some NumPy array."""
+        return self._engine.snapshots.has_writes()
+
+    def _conflicts(self, use: Managed) -> dict[Task, None]:
+        self.check_open()
+        found: dict[Task, None] = {}
+        with self._engine.lock:
+            ordering.conflicts([use], found)
+        return found

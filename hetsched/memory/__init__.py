@@ -1,0 +1,1 @@
+"""Arrays, their copies on devices, and the snapshots of NumPy inputs."""

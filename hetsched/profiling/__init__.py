@@ -1,0 +1,1 @@
+"""What is known of this machine's devices: profiles, calibration and the doctor."""

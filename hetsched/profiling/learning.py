@@ -1,0 +1,107 @@
+"""One device's analytic model, with the correction that the history has taught it.
+
+Training runs in a child process: importing scikit-learn would hold the interpreter's lock
+for about a second, and launches with it.
+"""
+
+import contextlib
+import math
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from time import monotonic
+
+import msgspec
+
+from hetsched.core.values import Device
+from hetsched.history.recorder import FLUSH_SECONDS, Recorder
+from hetsched.home import write_atomically
+from hetsched.predict import correction
+from hetsched.predict.catalogue import stamp
+from hetsched.predict.correction import Correction, Example, Sketch
+from hetsched.predict.priors import Prior
+from hetsched.predict.profiles import Profile
+from hetsched.profiling.profiles import profile_path
+
+WORTH_WAITING_AFTER = 5.0
+"""A runtime that was open for fewer seconds does not make `close` wait for training."""
+_RETRAIN_GROWTH = 1.25
+_TRAINING_TIMEOUT = 30.0
+
+
+class Learner:
+    def __init__(self, device: Device, profile: Profile, folder: Path, recorder: Recorder) -> None:
+        self.key, self.profile = device.key, profile
+        self._recorder = recorder
+        self._path = profile_path(folder, device).with_suffix(f".{stamp(profile)}.json")
+        self._correction: Correction | None = None
+        self._usual_error = 0.0
+        self._born = monotonic()
+        self._refreshed = -math.inf
+        self._child: subprocess.Popen[bytes] | None = None
+        self._thread: threading.Thread | None = None
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            self._correction = msgspec.json.decode(self._path.read_bytes(), type=Correction)
+
+    def prior(self, sketch: Sketch) -> Prior:
+        estimate = correction.estimate(sketch, self.profile)
+        if self._correction is None:
+            error, sigma = self._usual_error, correction.model_sigma(self.profile)
+        else:
+            error, sigma = self._correction(estimate.features)
+        basis = "the analytic model" + (", corrected by other kernels" if error else "")
+        return Prior(
+            estimate.seconds * math.exp(error), correction.with_doubts(sigma, sketch.doubts), basis
+        )
+
+    def refresh(self, force: bool = False) -> None:
+        """Look at the history again, and start training if it has grown enough."""
+        if not force and monotonic() - self._refreshed < FLUSH_SECONDS:
+            return
+        self._refreshed = monotonic()
+        examples = [
+            Example(s.work.kernel, correction.estimate(s.sketch, self.profile), seconds)
+            for s, seconds in self._recorder.measured_sketches(self.key, correction.MAX_EXAMPLES)
+        ]
+        self._usual_error = correction.usual_error(examples)
+        kernels = {example.kernel for example in examples}
+        known = set(self._correction.kernels if self._correction else ())
+        grown = len(kernels | known) >= max(_RETRAIN_GROWTH * len(known), correction.MIN_KERNELS)
+        if grown and not (self._thread and self._thread.is_alive()):
+            with contextlib.suppress(OSError):
+                self._child = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "hetsched.profiling.trainer"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+                self._thread = threading.Thread(
+                    target=self._collect,
+                    args=(self._child, examples),
+                    name="hetsched-training",
+                    daemon=True,
+                )
+                self._thread.start()
+
+    def finish_training(self) -> None:
+        self._wait(_TRAINING_TIMEOUT)
+        self.refresh(force=True)
+        self._wait(_TRAINING_TIMEOUT)
+
+    def close(self) -> None:
+        if self._refreshed > 0 and monotonic() - self._born > WORTH_WAITING_AFTER:
+            self.finish_training()
+        self._wait(0.0)
+
+    def _wait(self, seconds: float) -> None:
+        if self._child is not None and self._thread is not None:
+            self._thread.join(seconds)
+            self._child.kill()
+            self._thread.join()
+
+    def _collect(self, child: subprocess.Popen[bytes], examples: list[Example]) -> None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            output, _ = child.communicate(msgspec.json.encode(examples))
+            self._correction = msgspec.json.decode(output, type=Correction)
+            write_atomically(self._path, output)

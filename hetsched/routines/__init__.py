@@ -1,0 +1,1 @@
+"""Loops, streams and stencils as callables, and tuning a launch."""
