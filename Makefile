@@ -20,7 +20,7 @@ test: setup .venv/tools
 # Needs Mesa's OpenCL driver (mesa-opencl-icd). It calls itself a GPU, and has no doubles.
 test-rusticl: setup .venv/tools
 	RUSTICL_ENABLE=llvmpipe RUSTICL_DEVICE_TYPE=gpu TEST_DEVICE=rusticl \
-	  $(BIN)/pytest -q -n 2 --dist loadgroup tests/runtime
+	  $(BIN)/pytest -q -n 2 --dist loadgroup tests/runtime tests/execution tests/memory
 
 bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py $(WITH)

@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Array": "runtime.array",
+    "Array": "memory.array",
     "Choice": "core.policy",
     "Device": "core.values",
     "JobFuture": "runtime.future",

@@ -3,12 +3,16 @@ import dataclasses
 import json
 import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import KERNELS, cli
+from daemon_support import Daemon, Raw
+from support import KERNELS, cli, python_command, validated
 
 import hetsched
+from hetsched.history.summary import device_label
 from hetsched.home import host_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -72,7 +76,7 @@ def open_runtime(drivers, monkeypatch):
     from hetsched.opencl import discovery
 
     monkeypatch.setattr(discovery, "open_drivers", lambda *_: drivers)
-    with contextlib.ExitStack() as stack:
+    with validated(), contextlib.ExitStack() as stack:
         yield lambda **options: stack.enter_context(hetsched.Runtime(**options))
 
 
@@ -94,6 +98,46 @@ def limit(drivers, monkeypatch):
         monkeypatch.setattr(drivers[0], "facts", dataclasses.replace(drivers[0].facts, **facts))
 
     return change
+
+
+@pytest.fixture
+def idle_daemon(home, drivers):
+    """Not started yet."""
+    real = [driver.device for driver in drivers if driver.device.id != "second"]
+    daemon = Daemon(home, ",".join(device_label(device.key) for device in real))
+    yield daemon
+    daemon.stop()
+
+
+@pytest.fixture
+def daemon(idle_daemon):
+    return idle_daemon.start()
+
+
+@pytest.fixture
+def connect(idle_daemon):
+    clients = []
+    yield lambda **options: clients.append(Raw(idle_daemon.address, **options)) or clients[-1]
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture
+def spawn():
+    """Starts scripts with pipes, and ends them afterwards."""
+    processes = []
+
+    def start(code, *args):
+        env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        processes.append(subprocess.Popen(python_command(code, *args), env=env, text=True, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        with process:
+            process.stdin.close()
 
 
 def pytest_addoption(parser):

@@ -9,11 +9,14 @@ import sys
 import textwrap
 import threading
 import urllib.parse
+from unittest import mock
 
 import pytest
 
 from hetsched.core.jobs import Job
 from hetsched.core.values import Cost, Demand, Device, Option, Prediction, Work
+from hetsched.execution.context import Context
+from hetsched.execution.validation import validate
 
 KERNELS = """
 kernel void saxpy(global float *y, global float *x, float a) {
@@ -76,6 +79,43 @@ def blocked(rt, *arrays, devices=None):
         yield
     finally:
         gate.set()
+
+
+class _ValidatingLock:
+    """Every event of an engine happens under its lock, so this validates as that is let go."""
+
+    def __init__(self, engine, faults):
+        self.engine, self.faults, self.lock, self.depth = engine, faults, threading.RLock(), 0
+
+    def __enter__(self):
+        self.lock.acquire()
+        self.depth += 1
+
+    def __exit__(self, error, *_):
+        try:
+            # Validating takes time in proportion to the backlog.
+            if self.depth == 1 and error is None and len(self.engine.pending) < 200:
+                validate(self.engine)
+        except AssertionError as fault:
+            self.faults.append(fault)
+        finally:
+            self.depth -= 1
+            self.lock.release()
+
+
+@contextlib.contextmanager
+def validated():
+    """Engines made in the block are validated after every event."""
+    faults, make = [], Context.__init__
+
+    def make_validating(engine, *args):
+        make(engine, *args)
+        engine.lock = _ValidatingLock(engine, faults)
+
+    with mock.patch.object(Context, "__init__", make_validating):
+        yield
+    if faults:
+        raise faults[0]
 
 
 def device(id, kind="cpu", resources=None, model=""):

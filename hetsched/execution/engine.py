@@ -63,6 +63,10 @@ class Engine(Context):
         self._health = Health(self, self.call_back)
         self._alarm = Alarm(self._alarm_time, lambda: self.feed(self._ask(self.broker.wake)))
 
+    @property
+    def is_recovering(self) -> bool:
+        return self._deferred is not None
+
     # Submitting
 
     def submit(self, task: Task) -> None:

@@ -2,10 +2,13 @@
 
 import contextlib
 import random
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import KERNELS, PATIENCE, blocked
+from fake_gpu import with_fake_gpus
+from support import KERNELS, PATIENCE, blocked, validated
 
 import hetsched
 
@@ -36,8 +39,35 @@ def window(rng, length, strided=False):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_launch_graphs_over_numpy_and_managed_arrays(rt, prog, seed):
-    rng = random.Random(seed)
+def test_launch_graphs_over_numpy_and_managed_arrays(rt, seed):
+    launch_graph(rt, seed)
+
+
+def test_launch_graphs_from_four_threads(rt, seed):
+    in_threads(launch_graph, rt, 4, seed)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@with_fake_gpus(cards=2, jitter_seconds=3e-4, byte_seconds=1e-8)
+def test_random_programs_on_simulated_gpus_whose_commands_end_in_shuffled_order(
+    gpus, threads, seed
+):
+    warnings.filterwarnings("ignore", "Non-empty compiler output")
+    for options in ({}, {"device_memory": 20 * SIZE}):
+        with validated(), hetsched.Runtime("gpu", **options) as rt:
+            for program in (launch_graph, stateful):
+                in_threads(program, rt, threads, seed)
+    assert all(card.launches > 100 for card in gpus.cards[:2])
+
+
+def in_threads(program, rt, threads, seed):
+    """Each thread has arrays of its own."""
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda i: program(rt, threads * seed + i, threads == 1), range(threads)))
+
+
+def launch_graph(rt, seed, _alone=True):
+    rng, prog = random.Random(seed), rt.program(KERNELS)
     pool = [fresh(rng, rt.array) for _ in range(3)] + [fresh(rng, np.copy) for _ in range(3)]
     for step in range(200):
         length = rng.choice([1, 16, 32, 64, SIZE])
@@ -64,12 +94,21 @@ def double(queue, y):
 )
 @pytest.mark.parametrize("seed", range(8))
 def test_stateful_with_views_refills_cancellations_and_failures(open_runtime, options, seed):
-    rt, rng = open_runtime(**options), random.Random(seed)
+    stateful(open_runtime(**options), seed)
+
+
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
+def test_stateful_from_four_threads(rt, seed):
+    in_threads(stateful, rt, 4, seed)
+
+
+def stateful(rt, seed, alone=True):
+    rng = random.Random(seed)
     mix_in, pool = rt.program(KERNELS).mix_in, [fresh(rng, rt.array) for _ in range(4)]
     refilled, fates = np.zeros(SIZE, np.uint32), []
     for _ in range(12):
         # With the devices held, jobs pile up and can be cancelled; without, they race the caller.
-        held = rng.random() < 0.5
+        held = rng.random() < 0.5 and alone
         with blocked(rt) if held else contextlib.nullcontext():
             for step in range(25):
                 length = rng.choice([1, 32, SIZE, SIZE])
