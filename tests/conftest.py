@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 from daemon_support import Daemon, Raw
+from hypothesis import settings
 from support import KERNELS, cli, python_command, validated
 
 import hetsched

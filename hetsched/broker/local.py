@@ -1,5 +1,6 @@
 """Request, grant, release: all that the runtime knows of scheduling and learning."""
 
+import operator
 import time
 import uuid
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,7 @@ _LEARN_EVERY, _SHORT_SECONDS, _KNOWN_SAMPLES = 13, 300e-6, 3
 Learning takes as long as a tiny launch. A prime, so that no cycle of kernels hides one of them."""
 _SURPRISE, _NOISE_SECONDS = 2.0, 20e-6
 """A run is news if it is off by that factor, and by more than this."""
+_KERNEL_SECONDS = operator.attrgetter("kernel_seconds")
 
 
 class LocalBroker:
@@ -53,7 +55,7 @@ class LocalBroker:
         self.wake_at: float | None = None
         """When to call `wake` if nothing else happens first."""
         self._known_kernels: set[str] = set()
-        self._unlearned = 0
+        self._until_sample = 0
         for key, copies in self.recorder.copies().items():
             self.predictor.links[key] = Link(copies)
 
@@ -71,20 +73,24 @@ class LocalBroker:
         self.scheduler.enqueued(job, now := perf_counter())
         return self._decide(now)
 
-    def finish(self, job: Job, now: float, run: Run | None) -> None:
+    def finish(self, job: Job, now: float, runs: Sequence[Run]) -> None:
         """Jobs end in batches, so this decides nothing: call `wake` after the last."""
         grant = job.grant
         self.scheduler.finish(job, now)
-        if run is not None and grant is not None and grant.device is not None:
-            self._unlearned += 1
-            if self._unlearned < _LEARN_EVERY and _is_routine(run, grant.costs[grant.device.id]):
-                self.record(run, grant.device.id)
-            else:
-                self._unlearned %= _LEARN_EVERY
-                self.learn(run, grant.device.id)
+        if not runs or grant is None or grant.device is None:
+            return
+        id = grant.device.id
+        sample = runs[self._until_sample :: _LEARN_EVERY]
+        self._until_sample = (self._until_sample - len(runs)) % _LEARN_EVERY
+        longest = max(runs, key=_KERNEL_SECONDS)
+        news = [] if _is_routine(runs[0], grant.costs[id].samples) else [runs[0]]
+        news += [] if longest is runs[0] or _is_routine(longest, _KNOWN_SAMPLES) else [longest]
+        for run in {run.job: run for run in (*news, *sample)}.values() if news else sample:
+            self.learn(run, id)
+        self.record(runs, id)
 
     def release(self, job: Job, now: float, run: Run | None) -> list[Grant]:
-        self.finish(job, now, run)
+        self.finish(job, now, [run] if run else [])
         return self._decide(now)
 
     def hand_back(self, job: Job) -> list[Grant]:
@@ -143,7 +149,6 @@ class LocalBroker:
         self.recorder.close()
 
     def learn(self, run: Run, device: str) -> None:
-        """Update the predictions by a run, and record it."""
         overhead = run.end - run.start - run.kernel_seconds - run.transfer_seconds
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         if (
@@ -151,16 +156,14 @@ class LocalBroker:
             < (run.kernel_seconds + _NOISE_SECONDS) / (run.predicted_seconds + _NOISE_SECONDS)
             < _SURPRISE
         ):
-            self.scheduler.decisions.doubt(run.work)
+            self.scheduler.decisions.doubt(run.work, device)
         if run.kernel_seconds:
             self.predictor.observe_costs(
                 run.device, run.moved_bytes, run.transfer_seconds, overhead
             )
-        self.record(run, device)
 
-    def record(self, run: Run, device: str) -> None:
-        """Store a run without learning from it."""
-        self.recorder.record(run)
+    def record(self, runs: Sequence[Run], device: str) -> None:
+        self.recorder.record(*runs)
 
     def _decide(self, now: float) -> list[Grant]:
         grants = self.scheduler.decide(now)
@@ -168,13 +171,10 @@ class LocalBroker:
         return grants
 
 
-def _is_routine(run: Run, cost: Cost) -> bool:
+def _is_routine(run: Run, samples: int) -> bool:
     """Short, well known, and as long as was expected."""
     seconds, expected = run.kernel_seconds, run.predicted_seconds
     near = expected / _SURPRISE - _NOISE_SECONDS < seconds < expected * _SURPRISE + _NOISE_SECONDS
     return (
-        near
-        and 0 < seconds < _SHORT_SECONDS
-        and cost.samples >= _KNOWN_SAMPLES
-        and not run.moved_bytes
+        near and 0 < seconds < _SHORT_SECONDS and samples >= _KNOWN_SAMPLES and not run.moved_bytes
     )

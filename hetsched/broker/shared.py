@@ -119,13 +119,13 @@ class SharedBroker(LocalBroker):
             self._expire(job.grant.device.id)
         return super().hand_back(job)
 
-    def record(self, run: Run, device: str) -> None:
+    def record(self, runs: Sequence[Run], device: str) -> None:
         if (lease := self._leases.get(device)) is None:
-            self.recorder.record(run)
+            self.recorder.record(*runs)
             return
-        lease.runs.append(run)
+        lease.runs += runs
         lease.used = self.scheduler.view.now
-        if not 0 < run.kernel_seconds + run.transfer_seconds < SHORT_SECONDS:
+        if not all(0 < run.kernel_seconds + run.transfer_seconds < SHORT_SECONDS for run in runs):
             self._expire(device)
 
     def add_device(self, device: Device) -> None:
@@ -294,8 +294,8 @@ class SharedBroker(LocalBroker):
                 self._connection.hang_up()  # the link's thread then sees it, and switches
 
     def _switch(self, connection: Connection | None) -> None:
-        for run in (run for lease in self._leases.values() for run in lease.runs):
-            self.recorder.record(run)
+        for lease in self._leases.values():
+            self.recorder.record(*lease.runs)
         self._forget()
         self._connection, self._outbox = connection, []
         self.scheduler.divert(connection is not None)

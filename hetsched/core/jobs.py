@@ -1,7 +1,8 @@
 """Jobs as the scheduler sees them, groups of equal jobs, and grants."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from hetsched.core.values import Cost, Demand, Device, Option, Work, format_seconds
@@ -9,59 +10,75 @@ from hetsched.core.values import Cost, Demand, Device, Option, Work, format_seco
 SEVERAL = "*"
 
 
-class Job:
-    """A unit of work. Drivers subclass it and answer `demand`."""
+class _Defaults:
+    """The fields of a job that few launches touch."""
 
-    # Defaults live on the class, which makes a launch cheaper.
-    work: Work
-    """Set before the job asks for a device."""
     owner = ""
     memory = 0
     """Bytes to book on its device."""
-    inside = ""
-    """A device that its submitter holds already, through another scheduler."""
     token = ""
     """Marks the processes that inherit its grant."""
     near: Sequence[str] = ()
     """Members of a pool that it prefers, since its data is there."""
-    allowed: Sequence[str] = ()
-    """Ids of the devices that its submitter allows. A pipelined job's must be hashable."""
-    pipelined = False
-    """It can share its device's queue. Any other job has the device to itself."""
-    eager = False
-    """It can be put in a queue behind its predecessors, before they have ended."""
-
-    # The rest is the scheduler's to change.
-    blockers = 0
-    """Unfinished jobs that this one comes after."""
-    unqueued = 0
-    """Those of them that are not enqueued yet."""
-    behind = ""
-    """The device on which the others are enqueued; `SEVERAL` if there is more than one."""
     slack = 0.0
-    """Seconds of that device's queue that come after the last of them."""
-    mark = 0.0
-    """That queue's `total` at the last of them; once granted, its own queue's at itself."""
-    released = False
-    """It no longer waits for its predecessors to let it ask for a device."""
-    enqueued_on = ""
-    seconds = 0.0
-    """What it counts for in its device's queue."""
-    followers: Sequence["Job"] = ()
+    """Seconds of its predecessors' queue that come after the last of them."""
     group: "Group | None" = None
     """Set while the job waits for a device."""
     turn = 0
     """How many grants had been made when the job became ready."""
-    grant: "Grant | None" = None
-    """Set while the job has its place."""
-    cancelled = False
-    done = False
 
-    def __init__(self, id: int, priority: int = 0, owner: str = "") -> None:
+
+@dataclass(slots=True, init=False, eq=False, repr=False)
+class Job(_Defaults):
+    """A unit of work. Drivers subclass it and answer `demand`."""
+
+    # What every launch reads has a slot, which is several times quicker than a class's default.
+    id: int
+    priority: int
+    """Higher goes first."""
+    work: Work
+    """Set before the job asks for a device."""
+    allowed: Sequence[str]
+    """Ids of the devices that its submitter allows."""
+    likeness: Hashable
+    """Equal for pipelined jobs with equal work and allowed devices, which share their prices."""
+    pipelined: bool
+    """It can share its device's queue. Any other job has the device to itself."""
+    eager: bool
+    """It can be put in a queue behind its predecessors, before they have ended."""
+    inside: str
+    """A device that its submitter holds already, through another scheduler."""
+
+    # The rest is the scheduler's to change.
+    blockers: int
+    """Unfinished jobs that this one comes after."""
+    unqueued: int
+    """Those of them that are not enqueued yet."""
+    behind: str
+    """The device on which the others are enqueued; `SEVERAL` if there is more than one."""
+    mark: float
+    """That queue's `total` at the last of them; once granted, its own queue's at itself."""
+    released: bool
+    """It no longer waits for its predecessors to let it ask for a device."""
+    enqueued_on: str
+    seconds: float
+    """What it counts for in its device's queue."""
+    followers: list["Job"]
+    grant: "Grant | None"
+    """Set while the job has its place."""
+    cancelled: bool
+    done: bool
+
+    def __init__(self, id: int, priority: int = 0) -> None:
         self.id = id
         self.priority = priority
-        """Higher goes first."""
-        self.owner = owner
+        self.allowed = ()
+        self.blockers = self.unqueued = 0
+        self.mark = self.seconds = 0.0
+        self.inside = self.behind = self.enqueued_on = ""
+        self.pipelined = self.eager = self.released = self.cancelled = self.done = False
+        self.followers = []
+        self.grant = None
 
     def present_options(self) -> tuple[Option, ...]:
         """For a job that is at home somewhere: its demand's options, without looking ahead."""

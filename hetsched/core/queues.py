@@ -1,6 +1,6 @@
 """One device's queue of granted jobs, in predicted time."""
 
-from collections import deque
+from collections import OrderedDict, deque
 
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.values import Cost, Device
@@ -8,6 +8,9 @@ from hetsched.core.values import Cost, Device
 DEPTH_SECONDS = 2e-3
 """Jobs are granted while less than this is queued. More would ride out longer pauses of the host,
 and make a late job of high priority, or a better plan, wait longer."""
+GRAIN_SECONDS = DEPTH_SECONDS / 3
+"""Short launches share a job up to this, and ends are looked for about so often. Less would cost
+the host more for each launch; much more would let the device run dry."""
 MAX_QUEUED = 128
 """However short they are predicted to be: it bounds the harm when they turn out long."""
 _EARLY_SHARE, _MOST_EARLY_SECONDS = 0.25, 0.02
@@ -20,7 +23,7 @@ _OVERDUE = 1.5
 
 class DeviceQueue:
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.id = device, device.id
         self.rivals: list[DeviceQueue] = []
         """The queues of the other devices on the same hardware."""
         self.grants: deque[Grant] = deque()
@@ -32,49 +35,48 @@ class DeviceQueue:
         """All seconds ever added, so that a job's distance from the tail can be told."""
         self.promised = 0.0
         """Seconds of the jobs that are chosen for it, and cannot be put in it yet."""
-        self.followers: dict[Job, None] = {}
+        self.followers: OrderedDict[Job, None] = OrderedDict()
         """Jobs whose predecessors are all enqueued here, in the order of their turns."""
         self._lead = 0.0
+        """How much may be left to do when the next job is let in."""
 
     def add(self, grant: Grant, cost: Cost) -> None:
-        job, seconds = grant.job, cost.busy_seconds
-        if not job.pipelined:
-            self._lead = -1.0
-        else:
-            copies = cost.transfer_seconds
-            if self.grants and copies:
-                # Its uploads and downloads each overlap another job's kernel.
-                seconds = max(seconds - copies, copies / 2)
-            if not cost.samples:
-                seconds += cost.prediction.high - cost.prediction.seconds
-            early = _EARLY_SHARE * seconds
-            self._lead = (
-                DEPTH_SECONDS
-                + copies
-                + (early if early < _MOST_EARLY_SECONDS else _MOST_EARLY_SECONDS)
-            )
-        if not self.grants:
-            self.since, self.seconds = grant.time, 0.0
-        self.grants.append(grant)
-        self.seconds += seconds
-        self.total += seconds
-        job.seconds, job.mark = seconds, self.total
+        job, seconds, copies = grant.job, cost.busy_seconds, cost.transfer_seconds
+        if job.pipelined and self.grants and copies:
+            # Its uploads and downloads each overlap another job's kernel.
+            seconds = max(seconds - copies, copies / 2)
+        if job.pipelined and not cost.samples:
+            seconds += cost.prediction.high - cost.prediction.seconds
+        self.append(job, grant, seconds, grant.time)
+        self._lead = self._lead + copies if job.pipelined else -1.0
 
-    def remove(self, grant: Grant, now: float) -> None:
+    def append(self, job: Job, grant: Grant, seconds: float, now: float) -> None:
+        """Add a job of known time that has nothing to copy."""
+        early = _EARLY_SHARE * seconds
+        self._lead = DEPTH_SECONDS + (early if early < _MOST_EARLY_SECONDS else _MOST_EARLY_SECONDS)
+        if self.grants:
+            self.seconds += seconds
+        else:
+            self.since, self.seconds = now, seconds
+        self.grants.append(grant)
+        job.mark = self.total = self.total + seconds
+        job.seconds = seconds
+
+    def remove(self, job: Job, grant: Grant, now: float) -> None:
         if self.grants[0] is grant:
             self.grants.popleft()
             self.since = now
         else:
             self.grants.remove(grant)
-        self.seconds -= grant.job.seconds
+        self.seconds -= job.seconds
 
     def has_room(self, now: float) -> bool:
-        if not (grants := self.grants):
-            return True
-        elapsed, first, lead = now - self.since, grants[0].job.seconds, self._lead
-        left = self.seconds - (elapsed if elapsed < first else first)
-        overdue = elapsed > _OVERDUE * self.seconds + lead
-        return left < lead and lead > 0 and len(grants) < MAX_QUEUED and not overdue
+        if not 0 < len(self.grants) < MAX_QUEUED:
+            return not self.grants
+        seconds, lead, elapsed = self.seconds, self._lead, now - self.since
+        if seconds >= lead and seconds - min(elapsed, self.grants[0].job.seconds) >= lead:
+            return False
+        return lead > 0.0 and elapsed < _OVERDUE * seconds + lead
 
     def is_open(self, now: float) -> bool:
         """To the policy. What follows the last job gets its turn first, once that is enqueued."""

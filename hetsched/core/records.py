@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from hetsched.core.values import Work
 
 
@@ -14,7 +16,8 @@ class Use(NamedTuple):
     written: bool
 
 
-class Run(NamedTuple):
+# The garbage collector would spend longer on these than a tiny launch takes.
+class Run(msgspec.Struct, frozen=True, gc=False):
     """One job on one device. Times are seconds; moments count from the process's start."""
 
     job: int

@@ -4,21 +4,23 @@ Planning a launch costs more than a short kernel takes. So a policy grants a bud
 its choice, and later launches of the kernel follow the choice until the budget is spent.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core.chains import SWITCH_SECONDS
 from hetsched.core.jobs import Job
 from hetsched.core.queues import DeviceQueue
 from hetsched.core.values import Cost, Work
 
-_KERNELS, _SIZES = 1024, 1024
-"""Decisions are kept for so many kernels, and prices for so many sizes of each."""
+_DECISIONS, _SIZES = 2048, 1024
+"""So many are kept, with prices for so many sizes each. More would only take memory."""
 _SETTLED_SAMPLES = 3
 """A price is kept once it rests on so many runs."""
 _TOLERATED_LOSS = 1.25
 """Another size follows the decision unless it takes this much longer there than on its best."""
 
 Costs = dict[str, Cost]
+Price = tuple[Costs, float, Work]
+"""Some work's costs, and the seconds that it counts for on the decision's device."""
 
 
 class Decision:
@@ -30,63 +32,65 @@ class Decision:
         self.queue = queue
         self.why, self.priority = "", 0
         self.budget = self.spent = 0.0
-        self.prices: dict[tuple[Work, object], Costs] = {}
-        """By work and the devices allowed; empty for work that does not suit the device."""
+        self.prices: dict[Hashable, Price] = {}
+        """By the jobs' likeness."""
 
 
 class Decisions:
     def __init__(self, price: Callable[[Job], Costs]) -> None:
         self._price = price
-        self._kernels: dict[str, dict[str, Decision]] = {}
-        """By kernel, then by device. The latest is also filed under an empty id."""
-        self.of_kernel = self._kernels.get
+        # Every launch reads this, so it is a plain dictionary, whose first entry is the stalest.
+        self._made: dict[tuple[str, str], Decision] = {}
+        self.of = self._made.get
+        """By kernel and device. A kernel's latest is also filed under an empty id."""
 
     def make(self, job: Job, queue: DeviceQueue, why: str, costs: Costs, budget: float) -> None:
-        # Every launch reads this, so it is a plain dictionary, whose first entry is the stalest.
-        own = self._kernels[job.work.kernel] = self._kernels.pop(job.work.kernel, {})
-        if len(self._kernels) > _KERNELS:
-            del self._kernels[next(iter(self._kernels))]
-        decision = own[""] = own.setdefault(queue.device.id, Decision(queue))
+        made, kernel = self._made, job.work.kernel
+        decision = made.pop((kernel, queue.id), None) or Decision(queue)
+        made.pop((kernel, ""), None)
+        made[kernel, ""] = made[kernel, queue.id] = decision
+        while len(made) > _DECISIONS:
+            del made[next(iter(made))]
         decision.why, decision.priority, decision.budget = why, job.priority, budget
-        decision.prices.pop((job.work, job.allowed), None)
-        if not costs[queue.device.id].option.move_bytes:
+        decision.prices.pop(job.likeness, None)
+        if not costs[queue.id].option.move_bytes:
             self._keep(decision, job, costs)
 
-    def costs(self, decision: Decision, job: Job) -> Costs:
-        """Work out the prices of a size that the decision has not seen."""
+    def price(self, decision: Decision, job: Job) -> Price | None:
+        """Of a size that the decision has not seen; None if it does not suit the device."""
         costs = self._price(job)
-        if (here := costs.get(decision.queue.device.id)) is None or not here.kernel_samples:
-            return {}
+        if (here := costs.get(decision.queue.id)) is None or not here.kernel_samples:
+            return None
         least = min(cost.busy_seconds for cost in costs.values())
         if here.busy_seconds > _TOLERATED_LOSS * least + SWITCH_SECONDS:
-            return {}
-        self._keep(decision, job, costs)
-        return costs
+            return None
+        return self._keep(decision, job, costs)
 
-    def take_spent(self, kernel: str) -> list[tuple[str, float]]:
-        """The seconds that have gone to each device unasked, since the last call."""
+    def take_spent(self, work: Work, devices: Iterable[str]) -> list[tuple[str, float]]:
+        """The seconds of a kernel that have gone to each device unasked, since the last call."""
         spent = []
-        for id, decision in (self._kernels.get(kernel) or {}).items():
-            if id and decision.spent:
+        for id in devices:
+            if (decision := self.of((work.kernel, id))) is not None and decision.spent:
                 spent.append((id, decision.spent))
                 decision.spent = 0.0
         return spent
 
-    def doubt(self, work: Work) -> None:
+    def doubt(self, work: Work, device: str) -> None:
         """A run took much more or less time than its price."""
-        for decision in (self._kernels.get(work.kernel) or {}).values():
-            for key in [key for key in decision.prices if key[0] == work]:
-                del decision.prices[key]
+        if (decision := self.of((work.kernel, device))) is not None:
+            decision.prices = {k: price for k, price in decision.prices.items() if price[2] != work}
 
     def revoke(self, device: str | None = None) -> None:
-        for own in self._kernels.values():
-            for id, decision in own.items():
-                if device in (None, id):
-                    decision.budget = 0.0
+        for decision in self._made.values():
+            if device in (None, decision.queue.id):
+                decision.budget = 0.0
 
-    def _keep(self, decision: Decision, job: Job, costs: Costs) -> None:
-        if (
-            costs[decision.queue.device.id].samples >= _SETTLED_SAMPLES
-            and len(decision.prices) < _SIZES
-        ):
-            decision.prices[job.work, job.allowed] = costs
+    def _keep(self, decision: Decision, job: Job, costs: Costs) -> Price:
+        here = costs[decision.queue.id]
+        doubt = 0.0 if here.samples else here.prediction.high - here.prediction.seconds
+        price = costs, here.busy_seconds + doubt, job.work
+        if here.samples >= _SETTLED_SAMPLES:
+            if len(decision.prices) >= _SIZES:
+                decision.prices.clear()
+            decision.prices[job.likeness] = price
+        return price

@@ -1,16 +1,17 @@
 """The state machine: events go in with their time, grants come out with their reason."""
 
 import bisect
+import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core.backlog import Backlog
 from hetsched.core.chains import SWITCH_SECONDS
 from hetsched.core.jobs import SEVERAL, Grant, Group, Job
 from hetsched.core.policy import Choice, Policy, Trial, View
-from hetsched.core.queues import DeviceQueue
+from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue
 from hetsched.core.reuse import Costs, Decisions
-from hetsched.core.values import Demand, Device, Option, Pricer
+from hetsched.core.values import Demand, Device, Option, Pricer, Work
 from hetsched.errors import UsageError
 
 PATIENCE = 64
@@ -82,10 +83,7 @@ class Scheduler:
         self.view.now = now
         for earlier in after:
             if not earlier.done:
-                if isinstance(earlier.followers, list):
-                    earlier.followers.append(job)
-                else:
-                    earlier.followers = [job]
+                earlier.followers.append(job)
                 job.blockers += 1
                 if earlier.enqueued_on:
                     _put_behind(job, earlier)
@@ -106,13 +104,32 @@ class Scheduler:
             if not follower.unqueued:
                 self._line_up(follower, now)
 
+    def extend(self, job: Job, work: Work, likeness: Hashable) -> Costs | None:
+        """Add work to an enqueued job, if a decision covers it and nothing else wants a turn."""
+        decision = self.decisions.of((work.kernel, job.enqueued_on))
+        if decision is None or self._waiting or self._parked or self._promised or self._followed:
+            return None
+        if (price := decision.prices.get(likeness)) is None or decision.priority != job.priority:
+            return None
+        costs, seconds, _ = price
+        queue = decision.queue
+        if seconds > decision.budget or job.seconds + seconds > GRAIN_SECONDS:
+            return None
+        if job.mark != queue.total:
+            return None  # another job has been put behind it
+        decision.budget -= seconds
+        decision.spent += seconds
+        job.seconds += seconds
+        queue.seconds += seconds
+        job.mark = queue.total = queue.total + seconds
+        return costs
+
     def finish(self, job: Job, now: float) -> None:
         """A granted job has ended, well or badly."""
         self.view.now = now
         self._vacate(job, now)
         job.done = True
-        followers, job.followers = job.followers, ()
-        for follower in followers:
+        for follower in job.followers:
             follower.blockers -= 1
             if not job.enqueued_on:
                 follower.unqueued -= 1
@@ -124,6 +141,7 @@ class Scheduler:
                 self._release(follower, now)
             elif not follower.unqueued and not job.enqueued_on:
                 self._line_up(follower, now)
+        job.followers.clear()
 
     def hand_back(self, job: Job, now: float) -> None:
         """A granted job gives up its place and waits again, with a fresh demand."""
@@ -198,26 +216,24 @@ class Scheduler:
 
     def _place(self, now: float) -> None:
         self.view.now = now
-        for job, (choice, *_) in list(self._promised.items()):
+        for job, (choice, *_) in list(self._promised.items()) if self._promised else ():
             if self.can_start(job, choice.device.id, now):
                 self._granted.append(self._begin(*self._take_promise(job)))
         for queue in list(self._followed):
-            while queue.followers and queue.has_room(now):
-                job = next(iter(queue.followers))
-                del queue.followers[job]
-                self._release(job, now)
-            if not queue.followers:
+            followers = queue.followers
+            while followers and queue.has_room(now):
+                self._release(followers.popitem(last=False)[0], now)
+            if not followers:
                 del self._followed[queue]
-        moments = []
         while self._waiting and self._update_free():
             if self._priced_revision != self._pricer.revision:
                 self._reprice()
             if not self._choose():
-                moments.append(self._next_overrun())
+                self.wake_at = self._next_overrun()
                 break
-        queues = self._changed if self._waiting or self._promised else self._followed
-        moments += [queue.room_at(now) for queue in queues]
-        self.wake_at = min(filter(None, moments), default=None)
+        for queue in self._changed if self._waiting or self._promised else self._followed:
+            if (at := queue.room_at(now)) and at < (self.wake_at or math.inf):
+                self.wake_at = at
 
     def _line_up(self, job: Job, now: float) -> None:
         """All that the job follows is enqueued, so it may go behind them once there is room."""
@@ -236,23 +252,22 @@ class Scheduler:
 
     def _reuse(self, job: Job, now: float) -> bool:
         """Grant the job its place by an earlier decision, if that one's premises hold."""
-        if job.blockers:
-            if self._waiting and self._outranked(job):
-                return False
-        elif self._waiting or self._parked:
+        behind = job.behind if job.blockers else ""
+        if (self._waiting or self._parked) and (not behind or self._outranked(job)):
             return False
-        own = self.decisions.of_kernel(job.work.kernel)
-        decision = own and own.get(job.behind if job.blockers else "")
-        if not decision or decision.budget <= 0 or decision.priority != job.priority:
+        decision = self.decisions.of((job.work.kernel, behind))
+        if decision is None or decision.budget <= 0.0 or decision.priority != job.priority:
             return False
         queue = decision.queue
-        id = queue.device.id
-        if job.cancelled or not job.is_at_home(id) or (self._promised and self._is_draining(queue)):
+        if job.cancelled or not job.is_at_home(queue.id):
             return False
-        costs = decision.prices.get((job.work, job.allowed)) or self.decisions.costs(decision, job)
-        if not costs or (seconds := (cost := costs[id]).busy_seconds) > decision.budget:
+        price = decision.prices.get(job.likeness) or self.decisions.price(decision, job)
+        if price is None or (self._promised and self._is_draining(queue)):
             return False
-        if not job.blockers:
+        costs, seconds, _ = price
+        if seconds > decision.budget:
+            return False
+        if not behind:
             # A job that is worth a switch should not queue up while another device may be idle.
             if queue.grants and (seconds > SWITCH_SECONDS or not queue.has_room(now)):
                 return False
@@ -262,7 +277,7 @@ class Scheduler:
         decision.budget -= seconds
         decision.spent += seconds
         job.grant = grant = _new(Grant, (job, queue.device, now, decision.why, costs))
-        queue.add(grant, cost)
+        queue.append(job, grant, seconds, now)
         self._changed[queue] = None
         self._granted.append(grant)
         return True
@@ -396,7 +411,9 @@ class Scheduler:
         if len(self._waiting) > self._peak_backlog:
             self._peak_backlog = len(self._waiting)
         level.add(job, demand)
-        for id, seconds in self.decisions.take_spent(demand.work.kernel) if job.pipelined else ():
+        for id, seconds in (
+            self.decisions.take_spent(demand.work, self.queues) if job.pipelined else ()
+        ):
             if job.group is not None and job.group.active:
                 level.policy.reused(job.group, id, seconds)
 
@@ -412,9 +429,9 @@ class Scheduler:
 
     def _vacate(self, job: Job, now: float) -> None:
         grant, job.grant = job.grant, None
-        if grant is not None and grant.device is not None:
-            queue = self.queues[grant.device.id]
-            queue.remove(grant, now)
+        if grant is not None and (device := grant.device) is not None:
+            queue = self.queues[device.id]
+            queue.remove(job, grant, now)
             self._changed[queue] = None
 
     def update_view(self, now: float) -> View:

@@ -32,6 +32,9 @@ class Device:
     chip: str = ""
     """A card's place on the bus, or else its UUID, where the driver tells."""
 
+    def __hash__(self) -> int:
+        return hash(self.id)  # a launch with `device=` takes it, and all fields would be slow
+
 
 class Work(NamedTuple):
     """Everything known about a job that bears on its run time."""

@@ -42,7 +42,8 @@ class Ticket(Job):
     """One request, until it is released."""
 
     def __init__(self, id: int, client: Client, request: protocol.Request, now: float) -> None:
-        super().__init__(id, RUNNING_PRIORITY if request.running else request.priority, str(client))
+        super().__init__(id, RUNNING_PRIORITY if request.running else request.priority)
+        self.owner = str(client)
         self.client, self.request, self.arrival = client, request, now
         self.work = request.work.as_work()
         self.memory, self.token = request.memory, request.token

@@ -268,7 +268,8 @@ class Coordinator:
                 self._unrecorded.append((ticket, report, work, now))
             else:
                 self.record()
-                self.broker.learn(self._run(ticket, report, work, now), ticket.device)
+                self.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
+                self.broker.record([run], ticket.device)
             self.finished += 1
         self._end(ticket)
 

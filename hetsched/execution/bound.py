@@ -12,24 +12,22 @@ EMPTY = object()
 
 
 class Bound:
-    # Defaults live on the class, which makes a launch cheaper.
-    borrowed: Sequence[Borrowed] = ()
+    __slots__ = ("__dict__", "args", "borrowed", "managed", "nbytes", "operands", "plain", "values")
     foreign: Sequence[tuple[Any, np.ndarray]] = ()
     """PyOpenCL arrays that the kernel writes, each with the copy that it really works on."""
-    plain = True
-    """There are no images, samplers, empty arrays or local memory."""
     local_bytes = 0
-    nbytes = 0
-    trips: tuple[float, ...] = ()
-    scalars: tuple[float, ...] = ()
 
     def __init__(self, args: Sequence[Any]) -> None:
         self.args = args
         """As given. They keep the regions of slices alive."""
-        self.values = list(args)
-        """For the driver. Those of `operands` are filled in on the chosen device."""
+        self.values = [*args]
+        """For the driver. Those of `operands` are None, until a device is chosen."""
         self.operands: list[tuple[int, Operand]] = []
         self.managed: list[Managed] = []
+        self.borrowed: Sequence[Borrowed] = ()
+        self.nbytes = 0
+        self.plain = True
+        """There are no images, samplers or empty arrays."""
 
     def array(self, position: int, use: Operand) -> Any:
         """The managed or NumPy array that an operand stands for."""

@@ -40,6 +40,8 @@ class Context:
         """Devices that take no jobs for now, with the reasons. Replaced, never changed."""
         self.failures = 0
         """Counts failed jobs, so that one in flight can tell whether to check its inputs again."""
+        self.open: Any = None
+        """The last task submitted, while short launches may still join it."""
         self.refusal = ""
         """Why no more work is taken: the runtime is closed, or the process was forked."""
 

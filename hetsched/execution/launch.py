@@ -2,13 +2,16 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from hetsched.core import chains
 from hetsched.core.jobs import Grant
+from hetsched.core.queues import GRAIN_SECONDS
 from hetsched.core.values import Demand, Option, Work
 from hetsched.errors import BuildError, DriverError
+from hetsched.execution.batch import is_sound
 from hetsched.execution.bound import EMPTY, Bound
 from hetsched.execution.builds import Builds
 from hetsched.execution.context import Context
@@ -16,6 +19,7 @@ from hetsched.execution.grid import Grid
 from hetsched.execution.tasks import Retry, Task
 from hetsched.kernel.info import KernelInfo
 from hetsched.memory.device import OpenDevice, Replica
+from hetsched.memory.operands import Operand
 from hetsched.memory.transfers import Transfers
 from hetsched.opencl.driver import Event
 from hetsched.opencl.values import Sampler
@@ -41,23 +45,29 @@ class Variant(NamedTuple):
     grid: Grid
 
 
+@dataclass(slots=True, init=False, eq=False, repr=False)
 class Launch(Task):
-    pipelined = eager = True
-    label = ""
-    variants: dict[str, Variant] = {}  # noqa: RUF012 (shared; replaced, never changed)
-    analysis: Any = None
-    """What `explain` needs of its kernel."""
+    label: ClassVar = ""
+
+    info: KernelInfo
+    builds: Builds
+    grid: Grid
+    bound: Bound
+    values: list[Any]
+    variants: dict[str, Variant]
+    """Shared between launches; replaced, never changed."""
     # While it is in flight:
     event: Event
     """Its kernel's."""
     last_event: Event
     """Its kernel's, or that of the last copy after it."""
-    transfers: Transfers | None = None
-    enqueued_at = 0.0
-    clock = 0
-    failures_seen = 0
-    replicas: list[Replica]
-    """One for each operand."""
+    transfers: Transfers | None
+    enqueued_at: float
+    clock: int
+    failures_seen: int
+    replicas: Sequence[tuple[Operand, Replica]]
+    was_open: bool
+    """Later launches were allowed to join it."""
 
     def __init__(
         self,
@@ -68,18 +78,22 @@ class Launch(Task):
         bound: Bound,
         work: Work,
     ) -> None:
-        self.context = context
-        self.name = info.name
-        self.managed = bound.managed
+        Task.__init__(self, context, info.name, bound.managed)
+        self.pipelined = self.eager = True
         self.info = info
         self.builds = builds
         self.grid = grid
         self.bound = bound
         self.values = bound.values
         self.work = work
-        self.memory = bound.nbytes
-        if bound.borrowed:
-            self.borrowed = bound.borrowed
+        self.borrowed = bound.borrowed
+        self.variants = _NO_VARIANTS
+        self.likeness = self.transfers = None
+        self.was_open = False
+
+    @property
+    def memory(self) -> int:  # type: ignore[override]
+        return self.work.nbytes
 
     # Where it can run
 
@@ -193,28 +207,21 @@ class Launch(Task):
 
     def is_light(self, target: OpenDevice, grant: Grant) -> bool:
         """Whether any thread can enqueue it without being held up."""
+        if not (target.in_place or target.used + self.work.nbytes <= target.capacity):
+            return False
         nbytes = grant.costs[target.id].option.move_bytes
-        roomy = target.in_place or target.used + self.memory <= target.capacity
-        return roomy and (not nbytes or (nbytes <= _LIGHT_BYTES and not self.blockers))
+        return not nbytes or (nbytes <= _LIGHT_BYTES and not self.blockers)
 
     def enqueue(self, target: OpenDevice) -> None:
         """Start its copies and its kernel. Raises `Retry` if the kernel could not be started."""
         self.clock = target.clock = target.clock + 1
         try:
-            try:
-                event = self._start(target)
-            except DriverError as error:
-                # Drivers report a lack of memory late, and under several names.
-                self._take_back(target)
-                if error.job_specific or not target.evict():
-                    raise
-                event = self._start(target)
+            event = self._start(target)
         except DriverError as error:
-            self._take_back(target)
-            raise Retry(error) from None
+            event = self._start_again(target, error)
         self.event = self.last_event = event
         try:
-            for (_, use), replica in zip(self.bound.operands, self.replicas):  # noqa: B905
+            for use, replica in self.replicas:
                 if use.written:
                     use.wrote(replica, event, self.transfers, self.work)
         except DriverError as error:
@@ -222,8 +229,19 @@ class Launch(Task):
         if self.transfers is not None and self.transfers.downloads:
             self.last_event = self.transfers.downloads[-1]
 
+    def _start_again(self, target: OpenDevice, error: DriverError) -> Event:
+        """Drivers report a lack of memory late, and under several names."""
+        self._take_back(target)
+        try:
+            if not error.job_specific and target.evict():
+                return self._start(target)
+        except DriverError as second:
+            self._take_back(target)
+            raise Retry(second) from None
+        raise Retry(error) from None
+
     def _start(self, target: OpenDevice) -> Event:
-        id, clock, values = target.id, self.clock, self.values
+        id, clock, values = target.id, self.clock, self.values.copy()
         replicas = self.replicas = []
         for position, use in self.bound.operands:
             replica = use.replicas.get(id)
@@ -232,7 +250,7 @@ class Launch(Task):
                 replica = use.on_device(self.transfers)
             elif replica.last_used < clock:
                 replica.last_used = clock
-            replicas.append(replica)
+            replicas.append((use, replica))
             values[position] = replica.memory
         self.enqueued_at = perf_counter()
         return self.start_kernel(target, values, self.transfers.uploads if self.transfers else None)
@@ -267,6 +285,21 @@ class Launch(Task):
                 if self.transfers is not None:
                     self.transfers.check()
 
+    def takes_company(self, target: OpenDevice) -> bool:
+        """Whether, now that it is enqueued, short launches may join its task."""
+        # Without a clock on the device, a launch is timed by the moment that it is seen to end.
+        simple = self.transfers is None and self.failure is None and target.driver.timer_scale
+        return (
+            bool(simple)
+            and self.seconds < GRAIN_SECONDS
+            and self.failures_seen == self.context.failures
+        )
+
+    def event_of(self, number: int) -> Event:
+        """The last event of its launch of that number, or of the last that there is."""
+        events = self.batch.events if number and self.batch else ()
+        return events[min(number, len(events)) - 1] if events else self.last_event
+
     def fail(self, target: OpenDevice, error: DriverError) -> None:
         """One of its commands failed after the driver had taken it."""
         self.failure = self.failure or error
@@ -279,31 +312,35 @@ class Launch(Task):
 
         It could begin at `start`. `seen` says that it ended just `now`, and not some time ago.
         """
-        wall, transfer, moved, build = now - self.enqueued_at, 0.0, 0, 0.0
-        sound = 0.0 < seconds <= 1.1 * wall + _CLOCK_SLACK
+        transfer, moved, build = 0.0, 0, 0.0
+        if not 0.0 < seconds <= 1.1 * (now - self.enqueued_at) + _CLOCK_SLACK:
+            seconds, seen = 0.0, True
         if (transfers := self.transfers) is not None:
             for use in self.borrowed:
                 use.copy_back(transfers)
             transfer, moved = transfers.seconds(), transfers.nbytes
-        variant = self.variants.get(target.id, self)
-        if target.id not in variant.grid.launched_on:
-            # PoCL compiles again for each new local size, before the kernel's clock starts.
-            variant.grid.launched_on.add(target.id)
-            build = variant.builds.unreported_seconds.pop(target.id, 0.0)
-            if sound and (spike := now - start - seconds - transfer) > _COMPILE_SPIKE_SECONDS:
-                build, seen = build + spike, True
-        end = now if seen or not sound else min(start + seconds + transfer, now)
-        self.note_run(grant, start, end, (seconds if sound else 0.0, transfer, build), moved)
-        if not sound:
+        if self.variants or target.id not in self.grid.launched_on:
+            build = self._first_use(target.id, now - start - seconds - transfer if seconds else 0.0)
+        if seen or build or (end := start + seconds + transfer) > now:
+            end = now
+        self.note_run(grant, start, end, (seconds, transfer, build), moved)
+        if not seconds:
             self.times = (end - start, transfer, build)
         return end
 
+    def _first_use(self, id: str, unexplained: float) -> float:
+        """The seconds of compiling that this launch is the first to benefit from."""
+        variant = self.variants.get(id, self)
+        if id in variant.grid.launched_on:
+            return 0.0
+        variant.grid.launched_on.add(id)
+        # PoCL compiles again for each new local size, before the kernel's clock starts.
+        spike = unexplained if unexplained > _COMPILE_SPIKE_SECONDS else 0.0
+        return variant.builds.unreported_seconds.pop(id, 0.0) + spike
+
     def check_again(self) -> bool:
         """A job has failed since this one was enqueued. Fail too if it prepared this one's data."""
-        if self.check_inputs():
-            errors = (r.error for r in self.replicas if r.error and r.failed_at >= self.clock)
-            self.failure = next(errors, None)
-        return self.failure is None
+        return is_sound(self, (replica for _, replica in self.replicas), self.clock)
 
     def run(self, grant: Grant) -> None:
         assert grant.device is not None
@@ -343,19 +380,20 @@ class Launch(Task):
         self.run(grant)
 
     def _let_go(self) -> None:
-        self.replicas, self.transfers = _NO_REPLICAS, None
-        for position, _ in self.bound.operands:
-            self.values[position] = None
+        self.replicas, self.transfers = (), None
         for use in self.borrowed:
             use.let_go()
 
     def drop_references(self) -> None:
-        self._let_go()
-        self.managed = self.borrowed = self.upstream = ()
-        self.bound, self.run_record = _NOTHING, None
+        for use in self.borrowed:
+            use.let_go()
+        self.managed = self.borrowed = self.upstream = self.replicas = self.runs = ()
+        self.bound, self.transfers = _NOTHING, None
+        if self.batch is not None:
+            self.batch.drop_references()
         self.event = self.last_event = _NO_EVENT
 
 
 _NOTHING = Bound(())
-_NO_REPLICAS: list[Replica] = []
+_NO_VARIANTS: dict[str, Variant] = {}
 _NO_EVENT: Any = None

@@ -9,16 +9,13 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Protocol
 
-from hetsched.core.queues import DEPTH_SECONDS
+from hetsched.core.queues import GRAIN_SECONDS
 from hetsched.errors import DriverError
 from hetsched.execution.launch import Launch
-from hetsched.execution.tasks import Task
+from hetsched.execution.tasks import ALL, Task
 from hetsched.execution.worker import Worker
 from hetsched.memory.device import OpenDevice
 
-BATCH_SECONDS = DEPTH_SECONDS / 3
-"""The completion thread wakes after about so much work. Waking costs the caller the interpreter's
-lock; waiting for much more would let the device run dry."""
 LINGER_SECONDS = 4e-3
 """How late the end of a launch is noticed while nothing waits for it."""
 POLL_SECONDS = 400e-6
@@ -34,6 +31,10 @@ class Owner(Protocol):
     def settle(self, tasks: Sequence[Task]) -> list["Pipeline"]:
         """End the tasks. Return the pipelines that have been granted others."""
 
+    def close(self, launch: Launch) -> None: ...
+
+    def progress(self, launch: Launch) -> None: ...
+
     def feed(self, pipelines: list["Pipeline"]) -> None: ...
 
     def is_pressed(self) -> bool:
@@ -48,8 +49,10 @@ class Pipeline:
         """None where only Python runs."""
         self.granted: deque[Task] = deque()
         """Whoever adds the first task starts them all, and takes each out once it is started."""
-        self.starting = threading.Lock()
-        """Held while a task is being enqueued or run, so that recovery can wait for that."""
+        self.feeding = threading.Lock()
+        """Held while a granted task is enqueued or run, so that recovery can wait for that."""
+        self.enqueuing = threading.Lock()
+        """Held while a launch is enqueued, which keeps the driver's order that of the tasks."""
         self.in_flight: deque[Launch] = deque()
         self.urgent = False
         """Something waits for a launch in flight, so the completion thread must not linger."""
@@ -82,63 +85,84 @@ class Pipeline:
             self.urgent = True
             self._bell.put(None)
 
-    def attend(self, launch: Launch, may_block: bool) -> None:
+    def attend(self, launch: Launch, number: int, may_block: bool) -> None:
         """Wait here for a launch that should end soon, which is quicker than being woken."""
         assert self.target is not None
-        driver, event, in_flight = self.target.driver, launch.last_event, list(self.in_flight)
-        if self.urgent or event is None or not in_flight:
+        driver, event = self.target.driver, launch.event_of(number)
+        try:
+            oldest = self.in_flight[0]
+        except IndexError:
             return
-        seconds = launch.mark - in_flight[0].mark + in_flight[0].seconds
-        if seconds > (ATTEND_SECONDS if may_block else POLL_SECONDS):
+        seconds = launch.mark - oldest.mark + oldest.seconds
+        if number == launch.launches_ended > 0:
+            seconds /= number
+        if (
+            self.urgent
+            or event is None
+            or seconds > (ATTEND_SECONDS if may_block else POLL_SECONDS)
+        ):
             return
         self._attended += 1
         try:
-            running = driver.status(event) > 0
+            running = (code := driver.status(event)) > 0
             if running and seconds > POLL_SECONDS:
                 with contextlib.suppress(DriverError):  # `collect` reports it
                     driver.wait(event)
             elif running:
                 driver.flush()
                 deadline = perf_counter() + 2 * POLL_SECONDS
-                while driver.status(event) > 0 and perf_counter() < deadline:
+                while (code := driver.status(event)) > 0 and perf_counter() < deadline:
                     _yield_core()
-            self.collect(launch if running else None)
+            # A caller that waits for each launch is likely to submit another, so the task goes on.
+            spared = launch if may_block and number < ALL else None
+            sound = not code and launch.failures_seen == launch.context.failures
+            if (
+                sound
+                and 0 < number == launch.launches_ended
+                and spared
+                and launch.context.open is spared
+            ):
+                launch.launches_ended = number + 1  # and it is recorded with the rest
+            else:
+                self.collect(launch if running else None, spared)
         finally:
             self._attended -= 1
 
-    def collect(self, seen: Launch | None = None) -> None:
-        """Settle the launches that have ended. `seen` was being waited for until this moment."""
-        target = self.target
-        assert target is not None
-        with self._collecting:
-            ended, status, in_flight = [], target.driver.status, self.in_flight
-            while in_flight and (in_flight[0].ended is not None or in_flight[0].done):
-                in_flight.popleft()  # Ctrl-C cut a collection short, and recovery settles these
-            for launch in list(self.in_flight):
-                if (code := status(launch.last_event)) > 0:
-                    break
-                ended.append((launch, code))
-            if not ended:
-                return
-            now, batch, more = perf_counter(), list[Task](), []
-            # Without a clock on the device, launches that ended together share the time.
-            shared = (now - max(ended[0][0].enqueued_at, self._last_end)) / len(ended)
-            for launch, code in ended:
-                batch.append(launch)
-                if not self._complete(target, launch, code, now, shared, launch is seen):
-                    # Those behind it must find its outputs marked.
-                    more += self._owner.settle(batch)
-                    batch = []
-            target.finished = max(target.finished, ended[-1][0].clock)
-            more += self._owner.settle(batch)
-            for _ in ended:
-                self.in_flight.popleft()
-        self._owner.feed(more)
+    def collect(self, seen: Launch | None = None, spared: Launch | None = None) -> None:
+        """Settle the tasks that have ended. `seen` was being waited for until this moment.
 
-    def _complete(
-        self, target: OpenDevice, launch: Launch, code: int, now: float, shared: float, seen: bool
-    ) -> bool:
-        driver, grant = target.driver, launch.placed
+        Later launches may still join `spared`.
+        """
+        target, in_flight = self.target, self.in_flight
+        assert target is not None
+        ended: list[Task] = []
+        more: list[Pipeline] = []
+        with self._collecting:
+            while in_flight and in_flight[0].done:
+                in_flight.popleft()  # Ctrl-C cut a collection short
+            for launch in list(in_flight):
+                if launch.ended is None and not launch.launches_ended:
+                    if (code := target.driver.status(launch.last_event)) > 0:
+                        break
+                    self._complete(target, launch, code, launch is seen)
+                if launch.was_open and not self._collect_batch(
+                    target, launch, launch is spared, more
+                ):
+                    break
+                ended.append(launch)
+                target.finished = max(target.finished, launch.clock)
+                if launch.failure is not None:  # those behind it must find its outputs marked
+                    more += self._owner.settle(ended)
+                    ended = []
+            if ended:
+                more += self._owner.settle(ended)
+            while in_flight and in_flight[0].done:
+                in_flight.popleft()
+        if more:
+            self._owner.feed(more)
+
+    def _complete(self, target: OpenDevice, launch: Launch, code: int, seen: bool) -> None:
+        driver, grant, now = target.driver, launch.placed, perf_counter()
         assert grant is not None
         if not code and launch.transfers is not None:
             code = min(map(driver.status, [launch.event, *launch.transfers.events]))
@@ -147,13 +171,38 @@ class Pipeline:
         if launch.failure or (
             launch.failures_seen != launch.context.failures and not launch.check_again()
         ):
-            return False
-        seconds = driver.duration(launch.event) if driver.timer_scale else shared
+            return
+        if driver.timer_scale:
+            seconds = driver.duration(launch.event)
+        else:  # launches that have ended together share the time
+            rest = (x for x in list(self.in_flight) if x.ended is None and not x.done)
+            together = sum(driver.status(x.last_event) <= 0 for x in rest)
+            seconds = (now - max(launch.enqueued_at, self._last_end)) / max(together, 1)
         alone = grant.time >= self._last_end
         seen = seen and (seconds > _OWN_END_SECONDS or (alone and self.in_flight[0] is launch))
         start = grant.time if alone else self._last_end
         self._last_end = launch.complete(target, grant, seconds, start, now, seen)
-        return True
+
+    def _collect_batch(
+        self, target: OpenDevice, launch: Launch, spared: bool, more: list["Pipeline"]
+    ) -> bool:
+        """The task's own launch has ended. Say whether all that joined it have, for good."""
+        now, before = perf_counter(), launch.launches_ended
+        spared = spared and launch.failure is None and now - launch.arrival < LINGER_SECONDS
+        if not spared and (launch.batch is None or not launch.batch.is_running()):
+            self._owner.close(launch)
+        if (batch := launch.batch) is None:
+            launch.launches_ended = int(launch.failure is None and spared)
+        else:
+            while (failed := batch.collect(launch, self._last_end, now)) is not None:
+                more += self._owner.settle([failed])
+            self._last_end = max(self._last_end, batch.last_end)
+            launch.launches_ended = max(launch.launches_ended, 1 + len(batch.runs))
+        if launch.context.open is not launch and (batch is None or batch.finish(launch)):
+            return True
+        if launch.awaited and launch.launches_ended > before:
+            self._owner.progress(launch)
+        return False
 
     def _watch(self) -> None:
         assert self.target is not None
@@ -171,7 +220,9 @@ class Pipeline:
                     continue
                 if self._attended:
                     continue
-            if (launch := self._next_to_await()) is None or (event := launch.last_event) is None:
+            if (launch := self._next_to_await()) is None or (
+                event := launch.event_of(launch.launches_ended if launch.awaited else ALL)
+            ) is None:
                 continue
             if running := driver.status(event) > 0:
                 with contextlib.suppress(DriverError):  # `collect` reports it
@@ -188,17 +239,20 @@ class Pipeline:
         seconds, launch = 0.0, None
         for launch in list(self.in_flight):
             seconds += launch.seconds
-            if seconds >= BATCH_SECONDS or launch.awaited or not self.target.driver.timer_scale:
+            if seconds >= GRAIN_SECONDS or launch.awaited or not self.target.driver.timer_scale:
                 break
         return launch
 
     def drain(self) -> None:
         """After Ctrl-C: wait for what was started, settle what is whole, and forget the rest."""
-        with self.starting, self._collecting:
+        with self.feeding, self.enqueuing, self._collecting:
             self.granted.clear()
             if self.target is not None and self.target.driver.is_open:
                 with contextlib.suppress(DriverError):
                     self.target.driver.finish()
+                for launch in self.in_flight:
+                    if launch.batch is not None:
+                        launch.batch.interrupted = True
                 self.collect()
                 self.in_flight.clear()
 

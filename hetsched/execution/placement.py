@@ -19,6 +19,8 @@ class Placement:
         self.devices = tuple(devices)
         self._selected: dict[Any, tuple[str, ...]] = {None: tuple(d.id for d in devices)}
         self._pin: contextvars.ContextVar[Pin | None] = contextvars.ContextVar("pin", default=None)
+        self.pin = self._pin.get
+        """The `pinned()` block that the caller is in, if any."""
 
     def select(self, selection: Selection) -> tuple[str, ...]:
         """The ids that `device=` allows."""

@@ -40,7 +40,6 @@ class Scratch:
 class PlannedLaunch(Launch):
     """Each device has its own plan, and a variant that names it and holds its builds."""
 
-    pipelined = eager = False  # enqueueing thousands of launches would hold up a caller
     plans: dict[str, Plan]
     scratch: Scratch
     outcome: Callable[[], Any] | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from typing import Any
 
 from hetsched.core.jobs import Grant, Job
@@ -9,10 +10,12 @@ from hetsched.core.records import Run, Use
 from hetsched.core.values import Demand
 from hetsched.errors import DependencyError, DeviceError, DriverError
 from hetsched.execution.context import Context
-from hetsched.execution.states import MOVES, READY, WAITING, State
+from hetsched.execution.states import DONE, MOVES, READY, WAITING, State
 from hetsched.memory.operands import Borrowed, Managed
 
-_new = tuple.__new__  # skips a named tuple's argument parsing
+ALL = 1 << 30
+"""As the number of a launch: the whole task."""
+_NONE_LEFT_OUT: dict[str, str] = {}
 
 
 class Retry(Exception):
@@ -48,60 +51,87 @@ class Pin:
         context.tell(context.broker.refresh, undecided)
 
 
-class Task(Job):
-    """Fields are the engine's, under its lock, except while the task is being started or run."""
+class _Defaults(Job):
+    """The fields of a task that few launches touch."""
 
-    # Defaults live on the class, which makes a launch cheaper.
-    id = priority = 0
-    state = WAITING
-    borrowed: Sequence[Borrowed] = ()
     buffers: Mapping[int, bool] = {}
     """PyOpenCL buffers among its arguments, by handle: whether it may write them."""
     overwrites = False
     """It replaces its outputs whole, so it does not matter what became of them before."""
-    upstream: Sequence["Task"] = ()
+    value: Any = None
+    error_of_the_policy: Failure | None = None
+    """What it is to fail with, unless it has been started by the time of the recovery."""
+
+
+@dataclass(slots=True, init=False, eq=False, repr=False)
+class Task(_Defaults):
+    """Fields are the engine's, under its lock, except while the task is being started or run."""
+
+    context: Context
+    name: str
+    state: State
+    managed: Sequence[Managed]
+    borrowed: Sequence[Borrowed]
+    upstream: Sequence["Task"]
     """Earlier writers of its NumPy arrays."""
-    after: tuple[int, ...] = ()
-    pin: Pin | None = None
-    allowed: tuple[str, ...] = ()
-    left_out: dict[str, str] = {}  # noqa: RUF012 (shared between tasks; replaced, never changed)
-    awaited = False
+    after: tuple[int, ...]
+    """Ids of the jobs that it follows, for the history."""
+    pin: Pin | None
+    left_out: dict[str, str]
+    """Shared between tasks; replaced, never changed."""
+    awaited: bool
     """Some thread or callback needs to know as soon as it ends."""
-    listeners: Sequence[Callable[[], None]] = ()
+    listeners: Sequence[Callable[[], None]]
     """Called once, when it ends or is cancelled."""
 
     # The outcome. Moments are on the clock of `time.perf_counter`.
-    placed: Grant | None = None
+    placed: Grant | None
     """The last grant of a device. Its `job` is not set, since that would make a cycle."""
-    arrival = 0.0
-    started: float | None = None
-    ended: float | None = None
-    times: tuple[float, float, float] | None = None
+    arrival: float
+    started: float | None
+    ended: float | None
+    times: tuple[float, float, float] | None
     """The seconds of its kernel, its copies and its build."""
-    value: Any = None
-    failure: BaseException | None = None
-    report: Failure | None = None
+    failure: BaseException | None
+    report: Failure | None
     """Set, at the latest, when a task that has failed ends."""
-    error_of_the_policy: Failure | None = None
-    """What it is to fail with, unless it has been started by the time of the recovery."""
-    run_record: Run | None = None
+    runs: Sequence[Run]
+    """For the history."""
+    last_id: int
+    """That of the last launch that has joined it, or else its own."""
+    batch: Any
+    """The launches that have joined it, if any have."""
+    launches_ended: int
+    """Of those in its batch, if that goes on after them."""
 
     def __init__(self, context: Context, name: str, managed: Sequence[Managed]) -> None:
+        Job.__init__(self, 0)
         self.context = context
         self.name = name
         self.managed = managed
+        self.state = WAITING
+        self.left_out = _NONE_LEFT_OUT
+        self.awaited = False
+        self.borrowed = self.upstream = self.after = self.listeners = self.runs = ()
+        self.launches_ended = 0
+        self.pin = self.placed = self.started = self.ended = self.times = None
+        self.failure = self.report = self.batch = None
 
     def move(self, state: State) -> None:
         if state not in MOVES[self.state]:
             raise AssertionError(f"{self.name} cannot go from {self.state.name} to {state.name}")
         self.state = state
 
+    def has_ended(self, number: int) -> bool:
+        """Whether its launch of that number has, or the whole task has or is cancelled."""
+        return number < self.launches_ended or self.state >= DONE or self.cancelled
+
     @property
     def unread(self) -> bool:
         return self.report is not None and self.report.unread
 
     def run(self, grant: Grant) -> None:
-        """Do all of the work, and set `value` and `run_record`."""
+        """Do all of the work, and set `value` and `runs`."""
         raise NotImplementedError
 
     def run_inside(self, grant: Grant) -> None:
@@ -176,27 +206,27 @@ class Task(Job):
     ) -> None:
         """Record the kernel, transfer and build times of a run on a device."""
         self.started, self.ended, self.times = start, end, times
-        _, device, _, _, costs = grant
+        device, costs = grant.device, grant.costs
         if not costs or device is None:
             return  # nested work is part of the enclosing job's time
         cost, epoch = costs[device.id], self.context.broker.epoch
-        uses = [use.record for use in self.managed]
+        uses: tuple[Use, ...] = ()
+        for managed in self.managed:
+            uses += managed.record
         for use in self.borrowed:
-            uses.append(Use(0, use.array.nbytes, use.written))
-        allowed = tuple(self.candidates()) if self.pin or self.left_out else self.allowed
-        self.run_record = _new(
-            Run,
-            (
-                self.id, self.work, device.key, cost.option.variant,
-                self.arrival - epoch, start - epoch, end - epoch, *times, moved,
-                cost.prediction.seconds, self.priority, self.after, tuple(uses), allowed, "",
-            ),
+            uses += (Use(0, use.array.nbytes, use.written),)
+        allowed = self.candidates() if self.pin or self.left_out else self.allowed
+        kernel, transfer, build = times
+        run = Run(
+            self.id, self.work, device.key, cost.option.variant,
+            self.arrival - epoch, start - epoch, end - epoch, kernel, transfer, build, moved,
+            cost.prediction.seconds, self.priority, self.after, uses, tuple(allowed),
         )  # fmt: skip
+        self.runs = (run,)
 
     def drop_references(self) -> None:
         """Let go of the arrays, which the caller may keep its Future far longer than."""
-        self.managed = self.borrowed = self.upstream = ()
-        self.run_record = None
+        self.managed = self.borrowed = self.upstream = self.runs = ()
 
 
 class HostTask(Task):

@@ -10,8 +10,8 @@ def validate(engine: Engine) -> None:
     """Raise `AssertionError` if the tasks, the queues and the arrays disagree. Needs the lock."""
     if engine.is_recovering:
         return  # the scheduler has been dropped
-    for id, task in engine.pending.items():
-        assert id == task.id and task.state < DONE and not task.done, f"{_named(task)} is pending"
+    for task in engine.pending.values():
+        assert task.state < DONE and not task.done, f"{_named(task)} is pending"
         _validate_order(task)
         if task.state <= READY:
             assert task.grant is None and task.placed is None, f"{_named(task)} has a place"

@@ -19,7 +19,6 @@ from hetsched.memory.operands import Borrowed, Managed, aligned_copy
 class VerifiedLaunch(Launch):
     """Takes three grants: the device is chosen, another computes the reference, the first runs."""
 
-    pipelined = eager = False
     verified: set[str]
     """The devices on which this kernel has passed."""
     _target = ""

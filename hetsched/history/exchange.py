@@ -47,7 +47,7 @@ def write_batches(
     for session, runs in batches:
         line({"session": session})
         for run in runs:
-            line({"run": run._asdict() | {"work": run.work._asdict()}})
+            line({"run": msgspec.structs.asdict(run) | {"work": run.work._asdict()}})
             count += 1
     for shape in shapes:
         line({"shape": shape._asdict() | {"work": shape.work._asdict()}})
@@ -76,8 +76,8 @@ def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
                 if len(batch.runs) == _RUNS_AT_ONCE:
                     yield batch
                     batch = Batch(batch.session, [])
-                batch.runs.append(run := _named_tuple(record["run"], Run))
-                _check(run.work, run.job, abs(run.priority), *run[4:12])
+                batch.runs.append(run := msgspec.convert(_with_work(record["run"]), Run))
+                _check(run.work, run.job, abs(run.priority), *msgspec.structs.astuple(run)[4:12])
                 if run.end > 1e10:
                     raise ValueError(f"{run.end} is not a possible time")
             else:
@@ -87,12 +87,16 @@ def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
     yield from [batch] if batch else ()
 
 
-def _named_tuple(fields: Any, type: Any) -> Any:
+def _with_work(fields: Any) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ValueError("expected an object")
     if isinstance(fields.get("work"), dict):
         fields = fields | {"work": _named_tuple(fields["work"], Work)}
-    values = type._field_defaults | fields
+    return dict(fields)
+
+
+def _named_tuple(fields: Any, type: Any) -> Any:
+    values = type._field_defaults | _with_work(fields)
     if missing := [name for name in type._fields if name not in values]:
         raise ValueError(f"{missing[0]!r} is missing")
     return msgspec.convert([values[name] for name in type._fields], type)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import threading
 import warnings
 from collections import deque
@@ -21,7 +22,7 @@ from hetsched.history.tunings import Trial
 from hetsched.home import write_atomically
 
 FLUSH_SECONDS = 1.0
-FLUSH_RUNS = 2048
+FLUSH_RUNS = 8192
 MAX_UNWRITTEN_RUNS = 50_000
 """While the file cannot be written, older runs than these are forgotten."""
 READ_TIMEOUT = 0.5
@@ -72,9 +73,9 @@ class Recorder:
         in_place = tuple({*self._session.in_place, id})
         self._session = msgspec.structs.replace(self._session, in_place=in_place)
 
-    def record(self, run: Run) -> None:
-        self._runs.append(run)
-        if len(self._runs) == FLUSH_RUNS:
+    def record(self, *runs: Run) -> None:
+        self._runs += runs
+        if len(self._runs) - len(runs) < FLUSH_RUNS <= len(self._runs):
             self._wake.set()
 
     def close(self) -> None:
@@ -99,7 +100,7 @@ class Recorder:
                 return
 
     def _flush(self) -> None:
-        runs = [self._runs.popleft() for _ in range(len(self._runs))]
+        runs = list(itertools.starmap(self._runs.popleft, [()] * len(self._runs)))
         if not runs and not self._sketches:
             return
         counted = [self._sketches.popleft() for _ in range(len(self._sketches))]

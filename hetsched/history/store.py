@@ -6,6 +6,8 @@ A connection lasts for one operation, so none is ever inherited by a forked chil
 """
 
 import contextlib
+import itertools
+import operator
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -27,8 +29,13 @@ MAX_RUNS = 1_000_000
 MAX_SHAPES = 100_000
 RECENT_SAMPLES = 9
 RECENT_COPIES = 48
-_ROWS_PER_INSERT = 512
+_ROWS_PER_INSERT = 256
+"""Each statement gives up the interpreter's lock. With fewer rows the writer would fall behind a
+stream of launches; with more it would keep that lock until a device ran dry."""
 
+_SHAPE_OF = operator.attrgetter("work", "variant", "device")
+_RUN_COLUMNS = Run.__struct_fields__[4:13]
+_COLUMNS_OF = operator.attrgetter(*_RUN_COLUMNS)
 _encode = msgspec.json.Encoder().encode
 _decode_work = msgspec.json.Decoder(Work).decode
 _decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(gt=0)]]).decode
@@ -135,7 +142,7 @@ class Store:
             with self._open() as db:
                 rows = db.execute(query, [session.uuid, last, page]).fetchall()
                 runs = [
-                    Run._make((job, _decode_work(work), *middle, *_decode_context(context)))
+                    Run(job, _decode_work(work), *[*middle, *_decode_context(context)])
                     for job, work, *middle, context in rows
                 ]
             yield from runs
@@ -210,7 +217,7 @@ class Store:
             with self._open() as db:
                 if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                     raise CorruptHistoryError
-                db.execute(f"SELECT {', '.join(Run._fields[4:13])} FROM runs, sessions LIMIT 0")
+                db.execute(f"SELECT {', '.join(_RUN_COLUMNS)} FROM runs, sessions LIMIT 0")
             self.shapes()
             self.copies()
         except CorruptHistoryError:
@@ -278,40 +285,40 @@ def _add_runs(
     )
     sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?) {upsert}", row)
     (session_id,) = sql("SELECT id FROM sessions WHERE uuid = ?", [session.uuid]).fetchone()
-    jobs = [run.job for run in runs] or [0]
+    jobs = {run.job: run for run in reversed(runs)}
     query = "SELECT job FROM runs WHERE session = ? AND job BETWEEN ? AND ?"
-    stored = {job for (job,) in sql(query, [session_id, min(jobs), max(jobs)])}
+    stored = sql(query, [session_id, min(jobs, default=0), max(jobs, default=0)]).fetchall()
+    if stored or len(jobs) < len(runs):
+        known = {job for (job,) in stored}
+        runs = [run for run in runs if run.job not in known and jobs[run.job] is run]
     shapes: dict[tuple[Work, str, str], list[Any]] = {}
-    rows = []
     copies: dict[str, list[tuple[int, float]]] = {}
-    for run in runs:
-        if run.job in stored:
-            continue
-        stored.add(run.job)
-        shape = shapes.get(run[1:4])
-        if shape is None:
-            shape = shapes[run[1:4]] = [*_shape_row(db, run.work, run.variant, run.device), 0.0]
-            before.setdefault(shape[0], (shape[1], list(shape[2])))
-        shape[3] = max(shape[3], run.end)
-        if run.kernel_seconds > 0:
-            shape[1] += 1
-            shape[2].append(run.kernel_seconds)
-        if run.moved_bytes:
-            copies.setdefault(run.device, []).append((run.moved_bytes, run.transfer_seconds))
-        rows.append((session_id, run.job, shape[0], *run[4:13], _encode(run[13:])))
-    # Many rows a statement: each step gives up the GIL, and launches would keep taking it.
     most = min(db.conn.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // 13, _ROWS_PER_INSERT)
-    for at in range(0, len(rows), most):
-        chunk = rows[at : at + most]
-        values = ", ".join([f"(NULL{', ?' * 12}, CAST(? AS TEXT))"] * len(chunk))
-        sql(f"INSERT INTO runs VALUES {values}", [value for row in chunk for value in row])
+    for at in range(0, len(runs), most):
+        cells: list[object] = []
+        for key, group in itertools.groupby(chunk := runs[at : at + most], _SHAPE_OF):
+            if (shape := shapes.get(key)) is None:
+                shape = shapes[key] = [*_shape_row(db, *key), 0.0]
+                before.setdefault(shape[0], (shape[1], list(shape[2])))
+            for run in group:
+                if run.end > shape[3]:
+                    shape[3] = run.end
+                if run.kernel_seconds > 0.0:
+                    shape[1] += 1
+                    shape[2].append(run.kernel_seconds)
+                if run.moved_bytes:
+                    copies.setdefault(key[2], []).append((run.moved_bytes, run.transfer_seconds))
+                context = _encode((run.after, run.uses, run.allowed, run.owner)).decode()
+                cells += (session_id, run.job, shape[0], *_COLUMNS_OF(run), context)
+        rows = ", ".join([f"(NULL{', ?' * 13})"] * len(chunk))
+        sql(f"INSERT INTO runs VALUES {rows}", cells)
     for id, count, recent, end in shapes.values():
         _update_shape(db, id, count, recent, session.started + end)
     for device, new in copies.items():
         old = sql("SELECT copies FROM links WHERE device = ?", [device]).fetchone()
         kept = [*(_decode_copies(old[0]) if old else []), *new][-RECENT_COPIES:]
         sql("INSERT OR REPLACE INTO links VALUES (?, ?)", [device, _text(kept)])
-    return len(rows)
+    return len(runs)
 
 
 def _shape_row(db: Database, work: Work, variant: str, device: str) -> tuple[int, int, list[float]]:

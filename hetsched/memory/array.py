@@ -41,6 +41,8 @@ class Array:
         self._region = storage.region(lo, lo + view.nbytes, self)
         self._read = Managed(storage, self._region, written=False)
         self._written = Managed(storage, self._region, written=True)
+        self._kind = owner, view.dtype, bool(view.size)
+        """What decides whether a kernel can take it."""
         self._channel_order: str | None = None
         self.shape: tuple[int, ...] = view.shape
         self.dtype: np.dtype = view.dtype

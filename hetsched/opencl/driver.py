@@ -35,6 +35,7 @@ _JOB_SPECIFIC = frozenset(
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _START, _END = cl.profiling_info.START, cl.profiling_info.END
 _set_arg_bytes, _event_status = raw.set_arg_bytes, raw.event_status
+_moment: Any = cl.Event.get_profiling_info
 
 Event = cl.Event
 
@@ -379,6 +380,20 @@ class Driver:
         except cl.Error:
             return 0.0
         return 1e-9 * self.timer_scale * nanoseconds
+
+    def durations(self, events: Iterable[Any]) -> list[float]:
+        """Of the commands up to the first that has not ended well."""
+        found, scale = [], 1e-9 * self.timer_scale
+        for event in events:
+            try:
+                if _event_status(event, _STATUS):
+                    break
+                found.append(scale * (_moment(event, _END) - _moment(event, _START)))
+            except cl.Error:
+                if self.status(event):
+                    break
+                found.append(0.0)
+        return found
 
     def finish(self) -> None:
         with self._checked("finishing the queue"):

@@ -166,7 +166,11 @@ def _arguments(launch: Launch) -> list["bytes | Memory | None"]:
     for i, (param, value) in enumerate(zip(launch.info.params, launch.bound.values, strict=True)):
         if (use := operands.get(i)) is not None:
             args.append(
-                Memory(value.nbytes, _present_bytes(use), use.layout.shape if use.layout else ())
+                Memory(
+                    launch.bound.args[i].nbytes,
+                    _present_bytes(use),
+                    use.layout.shape if use.layout else (),
+                )
             )
         elif isinstance(param.type, Pointer) and value is not None:
             args.append(Memory(getattr(value, "size", 0)))

@@ -45,6 +45,7 @@ class _Job(Job):
         # Kernel launches share a queue, as they do live. Functions and programs do not.
         self.pipelined = self.eager = simulator.has_queues and bool(self.work.global_size)
         self.allowed = tuple(seconds)
+        self.likeness = self.work, self.allowed
         self.arrival = 0.0
 
     def present_options(self) -> tuple[Option, ...]:

@@ -209,6 +209,7 @@ class Routine:
         planned = {id: self._planned(problem, info, id, variant) for id in allowed}
         first = planned[allowed[0]][1]
         task = PlannedLaunch(engine, info, first.builds, first.grid, bound, work)
+        task.pipelined = task.eager = False  # enqueueing thousands would hold up the caller
         task.priority = checked_priority(priority)
         task.plans = {id: plan for id, (plan, _) in planned.items()}
         task.variants = {id: own for id, (_, own) in planned.items()}

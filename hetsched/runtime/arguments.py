@@ -29,8 +29,8 @@ class Signature:
             for i, param in enumerate(info.params)
         ]
         params = list(enumerate(info.params))
-        self.memory = [(i, p, set[np.dtype]()) for i, p in params if p.is_memory]
-        """With each, the dtypes that have passed the check."""
+        self.memory = [(i, p.written, set[object]()) for i, p in params if p.is_memory]
+        """With each, the kinds of managed array that have passed the checks."""
         self.special = [
             (i, p)
             for i, p in params
@@ -40,60 +40,48 @@ class Signature:
         self.packers = [
             (i, scalars.packer(p.type, self._where[i])) for i, p in params if i not in taken
         ]
-        self._trips = [i for i, p in params if p.steers == "loop"]
-        self._branches = [i for i, p in params if p.steers == "branch"]
-        self.steered = bool(self._trips or self._branches)
-
-    def steering(self, args: Sequence[Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The scalars that reach loops' conditions, and those that reach only branches."""
-        # Infinities and NaNs are no sizes, and cannot be stored.
-        branches = [x if (x := float(args[i])) - x == 0.0 else 0.0 for i in self._branches]
-        return tuple([float(args[i]) for i in self._trips]), tuple(branches)
+        self._arity = -1 if info.varying else len(params)
 
     def bind(self, args: Sequence[Any]) -> Bound:
+        if len(args) != self._arity:
+            raise self._wrong_signature(args)
+        bound = Bound(args)
+        values, may_alias = bound.values, False
+        for i, pack in self.packers:
+            values[i] = pack(args[i])
+        for i, written, passed in self.memory:
+            value = args[i]
+            if type(value) is Array and value._kind in passed:
+                use = value._written if written else value._read
+                bound.managed.append(use)
+                bound.operands.append((i, use))
+                bound.nbytes += use.nbytes
+                values[i] = None
+                may_alias = may_alias or use.storage.slices is not None
+            elif value is not None or isinstance(self._info.params[i].type, Image):
+                self._bind_memory(bound, i, self._info.params[i], passed)
+                bound.nbytes += value.nbytes
+                may_alias = True
+        for i, param in self.special:
+            self._bind_special(bound, i, param)
+        if may_alias and len(bound.operands) > 1:
+            self._check_aliases(bound)
+        return bound
+
+    def _wrong_signature(self, args: Sequence[Any]) -> ArgumentError:
         info = self._info
         if info.varying:
-            raise ArgumentError(
+            return ArgumentError(
                 f"{info.name}'s argument {info.varying}, so no value fits all. Choose its "
                 "type with -D."
             )
-        if len(args) != len(info.params):
-            names = ", ".join(param.name for param in info.params)
-            raise ArgumentError(
-                f"{info.name} takes {len(info.params)} arguments ({names}) after the global and "
-                f"local sizes, but {len(args)} were given."
-            )
-        bound = Bound(args)
-        values, nbytes, whole = bound.values, 0, True
-        for i, pack in self.packers:
-            values[i] = pack(args[i])
-        for i, param, passed in self.memory:
-            value = args[i]
-            if (
-                type(value) is Array
-                and value.dtype in passed
-                and value._owner is self._owner
-                and value.size
-            ):
-                use = value._written if param.written else value._read
-                bound.managed.append(use)
-                bound.operands.append((i, use))
-                whole = whole and use.storage.slices is None
-            elif value is not None or isinstance(param.type, Image):
-                self._bind_memory(bound, i, param, passed)
-                whole = False
-            if value is not None:
-                nbytes += value.nbytes
-        bound.nbytes = nbytes
-        for i, param in self.special:
-            self._bind_special(bound, i, param)
-        if not whole and len(bound.operands) > 1:
-            self._check_aliases(bound)
-        if self.steered:
-            bound.trips, bound.scalars = self.steering(args)
-        return bound
+        names = ", ".join(param.name for param in info.params)
+        return ArgumentError(
+            f"{info.name} takes {len(info.params)} arguments ({names}) after the global and "
+            f"local sizes, but {len(args)} were given."
+        )
 
-    def _bind_memory(self, bound: Bound, i: int, param: Param, passed: set[np.dtype]) -> None:
+    def _bind_memory(self, bound: Bound, i: int, param: Param, passed: set[object]) -> None:
         where, given = self._where[i], bound.values[i]
         if not isinstance(given, Array | np.ndarray) and not is_pyopencl_array(given):
             raise ArgumentError(
@@ -104,11 +92,6 @@ class Signature:
         layout: ImageLayout | None = None
         if isinstance(param.type, Pointer):
             self._check_elements(value, param.type, where)
-            if (
-                isinstance(param.type.target, Scalar)
-                or value.dtype.itemsize == param.type.target.size
-            ):
-                passed.add(value.dtype)
         else:
             order = value._channel_order if isinstance(value, Array) else None
             layout = images.layout_for(value.shape, value.dtype, order, param, where)
@@ -124,6 +107,9 @@ class Signature:
                 )
             use = Managed(value._storage, value._region, param.written, layout)
             bound.managed.append(use)
+            target = param.type.target if isinstance(param.type, Pointer) else None
+            if target and (isinstance(target, Scalar) or value.dtype.itemsize == target.size):
+                passed.add(value._kind)
         elif param.written and not value.flags.writeable:
             raise ArgumentError(
                 f"{where} may be written by the kernel, but the array is read-only. Pass a copy."
@@ -132,6 +118,7 @@ class Signature:
             use = Borrowed(param.name, value, param.written, layout)
             bound.borrowed = [*bound.borrowed, use]
         bound.operands.append((i, use))
+        bound.values[i] = None
 
     def _as_numpy(self, bound: Bound, given: Any, param: Param) -> np.ndarray:
         for foreign, copy in bound.foreign:
@@ -167,7 +154,6 @@ class Signature:
 
     def _bind_special(self, bound: Bound, i: int, param: Param) -> None:
         value = bound.values[i]
-        bound.plain = False
         if isinstance(param.type, Pointer):
             if not isinstance(value, LocalMemory) or value.size <= 0:
                 raise ArgumentError(
@@ -178,7 +164,7 @@ class Signature:
         elif (sampler := as_sampler(value)) is None:
             raise ArgumentError(f"{self._where[i]} needs a hetsched.Sampler, not {shown(value)}.")
         else:
-            bound.values[i] = sampler
+            bound.values[i], bound.plain = sampler, False
 
     def _check_aliases(self, bound: Bound) -> None:
         """The same view twice is one buffer. An input that overlaps an output is copied."""

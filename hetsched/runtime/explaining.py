@@ -10,6 +10,7 @@ import numpy as np
 
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UnknownKernelError, UsageError
+from hetsched.execution.binding import Binding
 from hetsched.execution.launch import Launch
 from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
@@ -65,13 +66,17 @@ def explain(
 
 
 def _explain_job(job: JobFuture, device: _Target, model: str, home: Home) -> Explanation:
-    if not isinstance(launch := job._task, Launch) or launch.analysis is None:
+    task: Any = job._task
+    if not isinstance(task, Launch) or not isinstance(binding := task.likeness, Binding):
         raise UsageError(f"{job.name} is not a kernel launch, so it has no source to explain.")
     job.result()
     assert job.device is not None
-    analysis: KernelAnalysis = launch.analysis
-    values = [value for value in launch.values if type(value) is bytes]
-    counts = analysis.counts_of_finished(launch.grid, launch.work, values, job.device.id)
+    values = task.values
+    if job._number:
+        _, _, binding, values, _ = task.batch.members[job._number - 1]
+    analysis: KernelAnalysis = binding.analysis
+    scalars = [value for value in values if type(value) is bytes]
+    counts = analysis.counts_of_finished(binding.grid, binding.work, scalars, job.device.id)
     profile = (
         analysis.analyst.profile(job.device.id) if device is None else find_profile(device, home)
     )

@@ -24,9 +24,11 @@ class JobFuture(Future[Any]):
     # Setting up the base class costs as much as a tiny launch does. The methods here answer from
     # the task, and the base is set up only when something else asks for it, such as `as_completed`.
 
-    def __init__(self, engine: Engine, task: Task) -> None:
+    def __init__(self, engine: Engine, task: Task, number: int = 0) -> None:
         self._engine = engine
         self._task = task
+        self._number = number
+        """Of its launch in the task's batch."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and not name.startswith("__") and "_task" in vars(self):
@@ -42,30 +44,46 @@ class JobFuture(Future[Any]):
                 return
             super().__init__()
             self._unresolved = [True]
-        task = self._task
-        task.listeners, task.awaited = [self._resolve], True
+            task = self._task
+            task.listeners, task.awaited = [*task.listeners, self._resolve], True
+        if task.has_ended(self._number):
+            self._resolve()
         if task.state >= DONE or task.cancelled:
             task.listeners = ()
-            self._resolve()
         else:
             self._engine.hurry()
 
     def _resolve(self) -> None:
+        if not self._task.has_ended(self._number):
+            return
         try:
             self._unresolved.pop()
         except IndexError:
-            return  # the job ended just as the base was set up, and both threads came here
-        if self._task.cancelled:
+            return  # it was told twice
+        if (outcome := self._outcome()).cancelled:
             super().cancel()
             self.set_running_or_notify_cancel()
-        elif self._task.failure is not None:
-            self.set_exception(self._task.failure)
+        elif outcome.failure is not None:
+            self.set_exception(outcome.failure)
         else:
-            self.set_result(self._task.value)
+            self.set_result(outcome.value)
+
+    def _outcome(self) -> Task:
+        batch = self._task.batch
+        return self._task if batch is None else batch.failed.get(self._number, self._task)
+
+    def _facts(self) -> Task:
+        """A task with this job's name, place and times."""
+        if not self._number:
+            return self._task
+        if self._task.has_ended(self._number) and len(self._task.batch.runs) < self._number:
+            self._engine.look(self._task)
+        facts: Task = self._task.batch.facts(self._task, self._number)
+        return facts
 
     @property
     def name(self) -> str:
-        return self._task.name
+        return self._facts().name
 
     @property
     def device(self) -> Device | None:
@@ -74,34 +92,34 @@ class JobFuture(Future[Any]):
     @property
     def started(self) -> float | None:
         """When it took the device, on the clock of `time.perf_counter`."""
-        return self._task.started
+        return self._facts().started
 
     @property
     def ended(self) -> float | None:
-        return self._task.ended
+        return self._facts().ended
 
     @property
     def kernel_seconds(self) -> float | None:
-        return None if self._task.times is None else self._task.times[0]
+        return None if (times := self._facts().times) is None else times[0]
 
     @property
     def transfer_seconds(self) -> float | None:
-        return None if self._task.times is None else self._task.times[1]
+        return None if (times := self._facts().times) is None else times[1]
 
     @property
     def build_seconds(self) -> float | None:
         """Compilation that this job triggered or was the first to use. Not part of `seconds`."""
-        return None if self._task.times is None else self._task.times[2]
+        return None if (times := self._facts().times) is None else times[2]
 
     @property
     def seconds(self) -> float | None:
         """The kernel's time plus that of the copies made for it."""
-        return None if (times := self._task.times) is None else times[0] + times[1]
+        return None if (times := self._facts().times) is None else times[0] + times[1]
 
     @property
     def prediction(self) -> Prediction | None:
         """What `seconds` was expected to be when the device was chosen, with its interval."""
-        if (grant := self._task.placed) is None or grant.device is None or not grant.costs:
+        if (grant := self._facts().placed) is None or grant.device is None or not grant.costs:
             return None
         return grant.costs[grant.device.id].prediction
 
@@ -112,28 +130,28 @@ class JobFuture(Future[Any]):
     @property
     def reason(self) -> str | None:
         """Why this device, what the others would have cost, and why any was left out."""
-        grant = self._task.placed
-        return None if grant is None else f"{grant.reason(self._task.why_not())}."
+        grant = self._facts().placed
+        return None if grant is None else f"{grant.reason(self._facts().why_not())}."
 
     def result(self, timeout: float | None = None) -> Any:
-        if self._task.state is not DONE and (error := self.exception(timeout)) is not None:
+        if (error := self.exception(timeout)) is not None:
             raise error
         return self._task.value
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        task = self._task
-        if task.state < DONE and not task.cancelled and not self._engine.wait_for(task, timeout):
+        task, number = self._task, self._number
+        if not task.has_ended(number) and not self._engine.wait_for(task, timeout, number):
             raise TimeoutError
-        if task.cancelled:
+        if (outcome := self._outcome()).cancelled:
             raise CancelledError
-        if task.report is not None:
-            self._engine.mark_read(task.report)
-        return task.failure
+        if outcome.report is not None:
+            self._engine.mark_read(outcome.report)
+        return outcome.failure
 
     def done(self) -> bool:
-        if self._task.state < DONE:
+        if not self._task.has_ended(self._number):
             self._engine.look(self._task)
-        return self._task.state >= DONE or self._task.cancelled
+        return self._task.has_ended(self._number)
 
     def running(self) -> bool:
         return self._task.state >= GRANTED and not self.done()
@@ -149,7 +167,7 @@ class JobFuture(Future[Any]):
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         """Call `fn(future)` when the job ends, never on a device's worker thread."""
-        if self._task.state >= DONE and self._engine.thread.outer is None:
+        if self._task.has_ended(self._number) and self._engine.thread.outer is None:
             super().add_done_callback(fn)
         else:
             super().add_done_callback(lambda _: self._engine.call_back(lambda: fn(self)))

@@ -1,37 +1,26 @@
 """A program and its kernels, as the caller sees them."""
 
-import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from cachetools import FIFOCache
-
-from hetsched.core.values import Prediction, Work
-from hetsched.errors import ArgumentError, BuildError, UnknownKernelError, UsageError
+from hetsched.core.values import Prediction
+from hetsched.errors import ArgumentError, BuildError, UnknownKernelError
 from hetsched.execution.builds import Builds
 from hetsched.execution.engine import Engine
-from hetsched.execution.grid import Grid, arguments_misfit
-from hetsched.execution.launch import Launch
-from hetsched.execution.placement import Placement, checked_key, checked_priority
-from hetsched.execution.tasks import HostTask
-from hetsched.execution.verify import VerifiedLaunch
+from hetsched.execution.placement import Placement
 from hetsched.history.store import Store
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.opencl.advice import instead_of, missing_attribute
 from hetsched.opencl.selectors import Selection
 from hetsched.profiling.analyst import Analyst, KernelAnalysis
-from hetsched.runtime.arguments import Signature
-from hetsched.runtime.future import JobFuture, submitted
+from hetsched.runtime.future import JobFuture
+from hetsched.runtime.launcher import Launcher
 
 if TYPE_CHECKING:
     from hetsched.routines.tuning import LaunchTuner, Tuning
     from hetsched.runtime.tuned import Tuned
-
-_CACHED_GRIDS = 1024
-"""For each kernel. A factorisation launches a few hundred sizes in turn."""
-_new = tuple.__new__  # skips a named tuple's argument parsing
 
 
 class Program:
@@ -103,20 +92,12 @@ class Kernel:
         info: KernelInfo,
         verify: bool,
     ) -> None:
-        engine, digest = analysis.analyst.engine, analysis.program.digest
-        self._analysis = analysis
         self.name = info.name
-        self._engine = engine
-        self._placement = placement
-        self._builds = builds
-        self._info = info
-        self._key = kernel_key(digest, info.name)
-        self._signature = Signature(engine.host, info)
-        self._verified: set[str] | None = set() if verify else None
-        self._tuned: Tuned | None = None
-        self._grid = functools.lru_cache(_CACHED_GRIDS)(self._new_grid)
-        self._grids: FIFOCache[Any, Grid] = FIFOCache(_CACHED_GRIDS)
-        self._smallest_buffer_limit = min(s.max_buffer for s in engine.devices.values())
+        self._key = kernel_key(analysis.program.digest, info.name)
+        self._launcher = Launcher(analysis, placement, builds, info, self._key, verify)
+        self._submit = self._launcher.submit
+        self._engine, self._analysis = self._launcher.engine, analysis
+        self._builds, self._info = builds, info
 
     def __call__(
         self,
@@ -136,20 +117,7 @@ class Kernel:
         """
         if unknown:
             raise self._unknown_keywords(unknown)
-        engine = self._engine
-        task = self._launch(global_size, local_size, global_offset, args, device, priority, key)
-        if not task.grid.items:
-            return submitted(engine, HostTask(engine, self.name, [], lambda: None))
-        if self._analysis.wanted and engine.thread.outer is None:
-            self._analysis.consider(task, asked=False)
-        foreign = task.bound.foreign
-        engine.submit(task)
-        future = JobFuture(engine, task)
-        # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
-        for array, copy in foreign:
-            future.result()
-            array.set(copy)
-        return future
+        return self._submit(global_size, local_size, global_offset, args, device, priority, key)
 
     def predict(
         self,
@@ -160,7 +128,7 @@ class Kernel:
         key: object = None,
     ) -> dict[str, Prediction]:
         """For each device that can take it, this launch's time with its data where it is now."""
-        task = self._launch(global_size, local_size, global_offset, args, None, 0, key)
+        task = self._launcher.launch(global_size, local_size, global_offset, args, None, key)
         if self._analysis.wanted:
             self._analysis.consider(task, asked=True)
         engine = self._engine
@@ -250,11 +218,11 @@ class Kernel:
     def _variants(self) -> "Tuned":
         from hetsched.runtime.tuned import Tuned
 
-        if self._tuned is None:
-            self._tuned = Tuned(
+        if self._launcher.tuned is None:
+            self._launcher.tuned = Tuned(
                 self._engine, self._analysis.program, self.name, self._builds, self._builds.cache
             )
-        return self._tuned
+        return self._launcher.tuned
 
     def _tuner(
         self, call: Sequence[Any], device: Selection, key: object, space: dict[str, Any]
@@ -262,7 +230,7 @@ class Kernel:
         from hetsched.runtime.kernel_tuning import checked_request, kernel_tuner
 
         global_size, local_size, *args = call
-        launch = self._launch(global_size, local_size, None, args, device, 0, key)
+        launch = self._launcher.launch(global_size, local_size, None, tuple(args), device, key)
         store = Store(self._builds.cache.parent)
         return kernel_tuner(
             launch, self._analysis, self._variants(), checked_request(self.name, **space), store
@@ -276,57 +244,6 @@ class Kernel:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise missing_attribute("A kernel", name)
-
-    def _launch(
-        self,
-        global_size: Any,
-        local_size: Any,
-        offset: Any,
-        args: Sequence[Any],
-        device: Selection,
-        priority: int,
-        key: object,
-    ) -> Launch:
-        engine = self._engine
-        if engine.refusal:
-            raise UsageError(engine.refusal)
-        try:
-            # A function's answer may change, so it is asked at every launch.
-            grid = None if callable(local_size) else self._grid(global_size, local_size, offset)
-        except TypeError:  # a list cannot be a key; a wrong size is refused again below
-            grid = None
-        grid = grid or self._new_grid(global_size, local_size, offset)
-        bound = self._signature.bind(args)
-        label = "" if key is None else checked_key(key)
-        sizes = (bound.nbytes, bound.trips, bound.scalars, grid.global_size, grid.shared_local)
-        work = _new(Work, (self._key, self.name, grid.items, *sizes, label))
-        if self._verified is None:
-            task = Launch(engine, self._info, self._builds, grid, bound, work)
-        else:
-            task = VerifiedLaunch(engine, self._info, self._builds, grid, bound, work)
-            task.verified = self._verified
-        if priority != 0:
-            task.priority = checked_priority(priority)
-        task.left_out, task.analysis = grid.left_out, self._analysis
-        self._placement.restrict(task, self._placement.select(device))
-        if bound.nbytes > self._smallest_buffer_limit or not bound.plain:
-            for target in engine.devices.values():
-                if why := arguments_misfit(target, bound):
-                    task.leave_out(target.id, why)
-        if task.left_out and all(id in task.left_out for id in task.allowed):
-            raise task.no_device()
-        if self._tuned is not None and self._verified is None and grid.items:
-            task.variants = self._tuned.variants_for(task)
-        return task
-
-    def _new_grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
-        """Sizes that are spelled differently share one, with what is known of its builds."""
-        grid = Grid(
-            self._info, list(self._engine.devices.values()), global_size, local_size, offset
-        )
-        same = (grid.global_size, tuple(grid.local_sizes.items()), grid.shared_local, grid.offset)
-        with self._engine.lock:
-            return self._grids.setdefault(same, grid)
 
     def _unknown_keywords(self, unknown: dict[str, Any]) -> ArgumentError:
         name = next(iter(unknown))

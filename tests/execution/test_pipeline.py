@@ -37,7 +37,7 @@ def test_tiny_launches_are_whole_futures_and_all_are_recorded(open_runtime):
         assert called == jobs[:1] and not jobs[0].cancel() and jobs[0].exception() is None
         assert all(job.seconds > 0 and job.reason.startswith(rt.devices[0].id) for job in jobs)
     history = open_history()
-    assert sum(len(history.runs(session)) for session in history.sessions()) == 500
+    assert sum(len([*history.runs(session)]) for session in history.sessions()) == 500
 
 
 def test_unread_launches_are_ordered_with_all_that_follows(rt, prog, seed):
