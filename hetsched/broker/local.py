@@ -149,7 +149,7 @@ class LocalBroker:
         self.recorder.close()
 
     def learn(self, run: Run, device: str) -> None:
-        overhead = run.end - run.start - run.kernel_seconds - run.transfer_seconds
+        overhead = (run.end - run.start) / run.repeats - run.kernel_seconds - run.transfer_seconds
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         if (
             not 1 / _SURPRISE

@@ -96,6 +96,8 @@ class Report(_Part):
     moved_bytes: _Count = 0
     after: tuple[_Count, ...] = ()
     arrays: tuple[Use, ...] = ()
+    repeats: Annotated[int, Meta(ge=1, le=1024)] = 1
+    """So many equal runs in a row, with consecutive `job`s. `held` is for all together."""
 
 
 class Access(_Part):

@@ -325,6 +325,6 @@ def _reports(runs: Iterable[Run], now: float) -> Iterable[protocol.Report]:
         work = None if run.work is last else protocol.WorkSpec.of(run.work)
         costs = (run.transfer_seconds, run.build_seconds, run.predicted_seconds, run.moved_bytes)
         yield protocol.Report(
-            *times, run.job, work, run.variant, *costs, run.after[-64:], run.uses[:16]
+            *times, run.job, work, run.variant, *costs, run.after[-64:], run.uses[:16], run.repeats
         )
         last = run.work

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hetsched.core.jobs import Group, Job
 from hetsched.core.values import Device
 
-BUDGET_SECONDS = 0.01
+BUDGET_SECONDS = 0.02
 """What the built-in policies grant with a choice. More saves planning, and lets a chain of launches
 keep others waiting for longer."""
 OVERRUN_SHARE = 0.5

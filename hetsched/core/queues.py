@@ -8,7 +8,7 @@ from hetsched.core.values import Cost, Device
 DEPTH_SECONDS = 2e-3
 """Jobs are granted while less than this is queued. More would ride out longer pauses of the host,
 and make a late job of high priority, or a better plan, wait longer."""
-GRAIN_SECONDS = DEPTH_SECONDS / 3
+GRAIN_SECONDS = DEPTH_SECONDS / 2
 """Short launches share a job up to this, and ends are looked for about so often. Less would cost
 the host more for each launch; much more would let the device run dry."""
 MAX_QUEUED = 128

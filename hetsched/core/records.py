@@ -1,8 +1,10 @@
 """What is kept of a finished job: enough to predict the next one, and to replay this one."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from hetsched.core.values import Work
 
@@ -40,3 +42,12 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     allowed: tuple[str, ...]
     """Ids of the devices that could have run it."""
     owner: str = ""
+    repeats: int = 1
+    """It stands for so many equal jobs in a row, with consecutive ids and these mean times."""
+
+    def each(self) -> Iterator["Run"]:
+        step = (self.end - self.start) / self.repeats
+        yield replace(self, end=self.start + step, repeats=1) if self.repeats > 1 else self
+        for i in range(1, self.repeats):
+            start, job = self.start + i * step, self.job + i
+            yield replace(self, job=job, start=start, end=start + step, after=(job - 1,), repeats=1)

@@ -46,7 +46,7 @@ class Coordinator:
         self._by_key = {device.key: device for device in devices}
         self._overdue = overdue
         self._ids = itertools.count(1)
-        self._run_ids = itertools.count(1)
+        self._last_run = 0
         self._competing: dict[Client, None] = {}
         self._arities: dict[str, tuple[int, int]] = {}
         self._unrecorded: deque[tuple[Ticket, protocol.Report, Work, float]] = deque()
@@ -270,7 +270,7 @@ class Coordinator:
                 self.record()
                 self.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
                 self.broker.record([run], ticket.device)
-            self.finished += 1
+            self.finished += report.repeats
         self._end(ticket)
 
     def record(self, most: float = math.inf) -> bool:
@@ -280,7 +280,8 @@ class Coordinator:
         return bool(self._unrecorded)
 
     def _run(self, ticket: Ticket, r: protocol.Report, work: Work, now: float) -> Run:
-        client, id = ticket.client, next(self._run_ids)
+        client, id = ticket.client, self._last_run + 1
+        self._last_run += r.repeats
         end = max(now - r.ago - self.broker.epoch, 0.0)
         start = max(end - (r.held or now - ticket.started), 0.0)
         arrival = max(
@@ -291,7 +292,7 @@ class Coordinator:
             if r.after
             else ()
         )
-        client.recorded[r.job] = id
+        client.recorded[r.job + r.repeats - 1] = self._last_run
         uses = tuple(
             [
                 Use(a and (client.number << 40 | a % 2**40), abs(n) % 2**63, w)
@@ -309,7 +310,7 @@ class Coordinator:
             r.transfer_seconds,
             r.build_seconds,
         )
-        rest = (ticket.request.priority, after, uses, tuple(ticket.names), ticket.owner)
+        rest = (ticket.request.priority, after, uses, tuple(ticket.names), ticket.owner, r.repeats)
         return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
 
     def _end(self, ticket: Ticket) -> None:

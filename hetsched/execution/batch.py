@@ -5,11 +5,13 @@ and no other job is submitted, a launch whose arrays are on the device joins the
 enqueued at once, and has a Future, a record and a failure of its own.
 """
 
+import itertools
+import operator
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
-from hetsched.core.records import Run, Use
+from hetsched.core.records import Run
 from hetsched.core.values import Cost
 from hetsched.execution import ordering
 from hetsched.execution.binding import Binding
@@ -22,11 +24,13 @@ from hetsched.opencl.driver import Event
 MAX_LAUNCHES = 128
 """In one task. More would save little, and hold more arrays and events."""
 
-_CLOCK_SLACK = 1e-3
+CLOCK_SLACK = 1e-4
 """By how much a kernel's time may exceed the host's before the device's clock is disbelieved."""
 
 Member = tuple[int, float, Binding, list[Any], dict[str, Cost]]
 """A launch's id and arrival, its binding and scalars, and its prices."""
+
+_BINDING = operator.itemgetter(2)
 
 
 class Batch:
@@ -38,13 +42,14 @@ class Batch:
         self.arguments: list[Bound] = []
         self.events: list[Event] = []
         """One short while a member is being enqueued."""
-        self.runs: list[Run | None] = []
-        """Of those that have ended; None for one that failed."""
+        self.seconds: list[float] = []
+        """Of those that have ended."""
         self.failed: dict[int, Task] = {}
         """By number, a task that stands for each launch that has failed."""
         self.interrupted = False
         """A member without an event will never get one."""
-        self.last_end = 0.0
+        self.start = 0.0
+        """When the task's own launch ended."""
         self._buffers: dict[Managed, Any] = {}
         """For the uses that the task is known to cover."""
 
@@ -84,89 +89,76 @@ class Batch:
     def is_running(self) -> bool:
         events = self.events
         return len(events) < len(self.members) or bool(
-            len(self.runs) < len(events) and self.target.driver.status(events[-1]) > 0
+            len(self.seconds) < len(events) and self.target.driver.status(events[-1]) > 0
         )
 
-    def collect(self, task: Any, start: float, now: float) -> Task | None:
-        """Record the launches that have ended well, and return the next if it has failed."""
+    def collect(self, task: Any) -> Task | None:
+        """Time the launches that have ended well, and return the next if it has failed."""
         driver, id = self.target.driver, self.target.id
-        self.last_end = max(self.last_end, start)
         if task.failure is not None:
-            failed = self.failed[0] = self._stand_in(task, task.id, task.name, task.bound)
-            failed.failure, failed.report, task.failure, task.report = (
-                task.failure,
-                task.report,
-                None,
-                None,
-            )
-            return failed
+            first = self.failed[0] = self._stand_in(task, task.id, task.name, task.bound)
+            first.failure, first.report = task.failure, task.report
+            task.failure = task.report = None
+            return first
         if task.failures_seen == task.context.failures:
-            self._record(task, self.events[len(self.runs) :], now)
-        while (at := len(self.runs)) < len(self.members):
-            if (code := driver.status(self.events[at]) if at < len(self.events) else None) is None:
-                if not self.interrupted:
-                    break
-            elif code > 0:
+            self.seconds += driver.durations(self.events[len(self.seconds) :])
+        while (at := len(self.seconds)) < len(self.members):
+            lost = at == len(self.events)
+            if (not self.interrupted) if lost else (code := driver.status(self.events[at])) > 0:
                 break
             job, _, binding, *_ = self.members[at]
             member = self._stand_in(task, job, binding.work.name, self.arguments[at])
-            if code is None:
-                member.failure, member.cancelled = (
-                    CancelledError(f"{member.name} was interrupted"),
-                    True,
-                )
+            if lost:
+                member.failure = CancelledError(f"{member.name} was interrupted")
+                member.cancelled = True
             elif code:
                 member.failure = driver.failure(code)
             if not is_sound(member, (use.replicas.get(id) for use in member.managed), task.clock):
                 self.failed[at + 1] = member
-                self.runs.append(None)
+                self.seconds.append(0.0)
                 return member
-            self._record(task, self.events[at : at + 1], now)
+            self.seconds.append(driver.duration(self.events[at]))
         return None
 
-    def finish(self, task: Task) -> bool:
-        """Once no more can join: say whether all have ended, and if so give the task their runs."""
-        if len(self.runs) < len(self.members):
-            return False
-        task.runs = [*task.runs[: 0 not in self.failed], *filter(None, self.runs)]
-        return True
+    def finish(self, task: Task, now: float) -> float:
+        """All have ended. Give the task their runs, and return when the last is taken to have."""
+        runs = [] if 0 in self.failed else [*task.runs]
+        id, epoch, end, at = self.target.id, task.context.broker.epoch, self.start, 0
+        for binding, group in itertools.groupby(self.members, _BINDING):
+            first, at = at, at + len(list(group))
+            job, arrival, _, _, costs = self.members[first]
+            start, total = max(end, arrival), sum(self.seconds[first:at])
+            end = min(max(start + total, self.members[at - 1][1] + self.seconds[at - 1]), now)
+            if self.failed and any(first < number <= at for number in self.failed):
+                continue
+            seconds = (
+                total / (at - first) if 0 < total < 1.1 * (now - arrival) + CLOCK_SLACK else 0.0
+            )
+            uses = tuple([use.record for use in self.arguments[first].managed])
+            allowed = (id,) if task.pin else binding.allowed
+            run = Run(
+                job, binding.work, self.target.device.key, "",
+                arrival - epoch, start - epoch, max(end, start) - epoch, seconds, 0.0, 0.0, 0,
+                costs[id].prediction.seconds, task.priority, (job - 1,), uses, allowed, "",
+                at - first,
+            )  # fmt: skip
+            runs.append(run)
+        task.runs = runs
+        return end
 
     def facts(self, task: Task, number: int) -> Task:
         """A task with the name, the place and the times of a member, for its Future to read."""
         _, arrival, binding, _, costs = self.members[number - 1]
-        member, epoch = Task(task.context, binding.work.name, ()), task.context.broker.epoch
+        member = Task(task.context, binding.work.name, ())
         member.placed = task.placed and task.placed._replace(costs=costs)
         member.left_out, member.started = binding.grid.left_out, arrival
-        if number <= len(self.runs) and (run := self.runs[number - 1]) is not None:
-            member.started, member.ended = run.start + epoch, run.end + epoch
-            member.times = run.kernel_seconds, 0.0, 0.0
+        if number <= len(self.seconds) and number not in self.failed:
+            end = self.start
+            for (_, arrival, *_), seconds in zip(self.members, self.seconds[:number], strict=False):
+                member.started = max(end, arrival)
+                member.ended = end = member.started + seconds
+            member.times = seconds, 0.0, 0.0
         return member
-
-    def _record(self, task: Task, events: list[Event], now: float) -> None:
-        runs, epoch = self.runs, task.context.broker.epoch
-        id, key, priority = self.target.id, self.target.device.key, task.priority
-        first, pinned = len(runs), task.pin and (id,)
-        previous = self.members[first - 1][0] if first else task.id
-        start, now = self.last_end - epoch, now - epoch
-        for at, seconds in enumerate(self.target.driver.durations(events), first):
-            job, arrival, binding, _, costs = self.members[at]
-            arrival -= epoch
-            if arrival > start:
-                start = arrival
-            if not 0.0 < seconds < now - arrival + _CLOCK_SLACK:
-                seconds = 0.0
-            end = start + seconds
-            uses: tuple[Use, ...] = ()
-            for use in self.arguments[at].managed:
-                uses += use.record
-            run = Run(
-                job, binding.work, key, "", arrival, start, end, seconds, 0.0, 0.0, 0,
-                costs[id].prediction.seconds, priority, (previous,), uses,
-                pinned or binding.allowed,
-            )  # fmt: skip
-            runs.append(run)
-            start, previous = end, job
-        self.last_end = start + epoch
 
     @staticmethod
     def _stand_in(task: Task, id: int, name: str, bound: Bound) -> Task:

@@ -11,7 +11,7 @@ from hetsched.core.jobs import Grant
 from hetsched.core.queues import GRAIN_SECONDS
 from hetsched.core.values import Demand, Option, Work
 from hetsched.errors import BuildError, DriverError
-from hetsched.execution.batch import is_sound
+from hetsched.execution.batch import CLOCK_SLACK, is_sound
 from hetsched.execution.bound import EMPTY, Bound
 from hetsched.execution.builds import Builds
 from hetsched.execution.context import Context
@@ -32,8 +32,6 @@ _COMPILE_SPIKE_SECONDS = 0.02
 above the time for which an end can go unnoticed."""
 _LIGHT_BYTES = 1 << 16
 """Copying more takes longer than handing the launch to the device's own thread."""
-_CLOCK_SLACK = 1e-4
-"""By how much a kernel's time may exceed the host's before the device's clock is disbelieved."""
 
 
 class Variant(NamedTuple):
@@ -313,7 +311,7 @@ class Launch(Task):
         It could begin at `start`. `seen` says that it ended just `now`, and not some time ago.
         """
         transfer, moved, build = 0.0, 0, 0.0
-        if not 0.0 < seconds <= 1.1 * (now - self.enqueued_at) + _CLOCK_SLACK:
+        if not 0.0 < seconds <= 1.1 * (now - self.enqueued_at) + CLOCK_SLACK:
             seconds, seen = 0.0, True
         if (transfers := self.transfers) is not None:
             for use in self.borrowed:

@@ -3,18 +3,20 @@
 import contextlib
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Protocol
 
-from hetsched.core.queues import GRAIN_SECONDS
+from hetsched.core.queues import DEPTH_SECONDS, GRAIN_SECONDS
 from hetsched.errors import DriverError
 from hetsched.execution.launch import Launch
 from hetsched.execution.tasks import ALL, Task
 from hetsched.execution.worker import Worker
 from hetsched.memory.device import OpenDevice
+from hetsched.opencl import cores
 
 LINGER_SECONDS = 4e-3
 """How late the end of a launch is noticed while nothing waits for it."""
@@ -22,6 +24,11 @@ POLL_SECONDS = 400e-6
 """A caller watches a launch this short without sleeping: waking up takes a tenth of it."""
 ATTEND_SECONDS = 0.02
 """Up to this, a caller waits in the driver, where Ctrl-C cannot reach it."""
+_LONGEST_SLEEP = 0.01
+"""A launch that ends sooner is looked at between sleeps. A later one is worth a wait in the driver,
+after which collecting may take a CPU device's core for a moment."""
+_LATE_SECONDS = 50e-6
+"""Added to a sleep until a predicted end. Waking too soon means waking twice."""
 _OWN_END_SECONDS = 1e-3
 """The moment at which a longer launch was seen to end says more than the times before it."""
 _yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
@@ -66,7 +73,7 @@ class Pipeline:
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._completions: Worker | None = None
         if target is not None:
-            self._completions = Worker(f"completions-{name}", target.driver.pinned)
+            self._completions = Worker(f"completions-{name}")
             self._completions.post(self._watch)
 
     def started(self, launch: Launch, in_a_hurry: bool) -> None:
@@ -194,19 +201,22 @@ class Pipeline:
         if (batch := launch.batch) is None:
             launch.launches_ended = int(launch.failure is None and spared)
         else:
-            while (failed := batch.collect(launch, self._last_end, now)) is not None:
+            batch.start = self._last_end
+            while (failed := batch.collect(launch)) is not None:
                 more += self._owner.settle([failed])
-            self._last_end = max(self._last_end, batch.last_end)
-            launch.launches_ended = max(launch.launches_ended, 1 + len(batch.runs))
-        if launch.context.open is not launch and (batch is None or batch.finish(launch)):
-            return True
+            launch.launches_ended = max(launch.launches_ended, 1 + len(batch.seconds))
+        if launch.context.open is not launch:
+            if (batch := launch.batch) is None:
+                return True
+            if len(batch.seconds) == len(batch.members) and launch.failure is None:
+                self._last_end = batch.finish(launch, perf_counter())
+                return True
         if launch.awaited and launch.launches_ended > before:
             self._owner.progress(launch)
         return False
 
     def _watch(self) -> None:
-        assert self.target is not None
-        driver, last_end = self.target.driver, 0.0
+        last_end = 0.0
         while not self._stopping:
             self.urgent = False
             if self.in_flight and (self._owner.is_pressed() or self._is_awaited()):
@@ -218,30 +228,39 @@ class Pipeline:
                 with contextlib.suppress(Empty):
                     self._bell.get(timeout=None if deep and not self.in_flight else LINGER_SECONDS)
                     continue
-                if self._attended:
-                    continue
-            if (launch := self._next_to_await()) is None or (
-                event := launch.event_of(launch.launches_ended if launch.awaited else ALL)
-            ) is None:
-                continue
-            if running := driver.status(event) > 0:
-                with contextlib.suppress(DriverError):  # `collect` reports it
-                    driver.wait(event)
-            self.collect(launch if running else None)
+                if self._attended or self._last_end != last_end:
+                    continue  # a caller is collecting
+            self._await_some()
 
     def _is_awaited(self) -> bool:
         assert self.target is not None
         # Without a clock on the device, a launch is timed by the moment that it is seen to end.
         return not self.target.driver.timer_scale or any(x.awaited for x in list(self.in_flight))
 
-    def _next_to_await(self) -> Launch | None:
+    def _await_some(self) -> None:
+        """Wait for a grain of work to end, and collect it."""
         assert self.target is not None
-        seconds, launch = 0.0, None
-        for launch in list(self.in_flight):
+        driver, seconds, in_flight = self.target.driver, 0.0, list(self.in_flight)
+        for launch in in_flight:
             seconds += launch.seconds
-            if seconds >= GRAIN_SECONDS or launch.awaited or not self.target.driver.timer_scale:
+            exactly = launch.awaited or not driver.timer_scale
+            if exactly or seconds >= GRAIN_SECONDS:
                 break
-        return launch
+        if not in_flight:
+            return
+        event = launch.event_of(launch.launches_ended if launch.awaited else ALL)
+        if event is None or driver.status(event) <= 0:
+            return self.collect()
+        left = max(self._last_end, in_flight[0].enqueued_at) + seconds - perf_counter()
+        goes_on = launch is not in_flight[-1] or launch.followers
+        if goes_on and not exactly and -max(GRAIN_SECONDS, seconds / 2) < left < _LONGEST_SLEEP:
+            # The device has more to go on with, and a CPU device's core is better left to that.
+            time.sleep(min(max(left, seconds / 8), DEPTH_SECONDS) + _LATE_SECONDS)
+            return self.collect()
+        # Intel's runtime works on the thread that waits.
+        with cores.pinned(driver.pinned), contextlib.suppress(DriverError):  # `collect` reports it
+            driver.wait(event)
+        self.collect(launch)
 
     def drain(self) -> None:
         """After Ctrl-C: wait for what was started, settle what is whole, and forget the rest."""

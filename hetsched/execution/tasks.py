@@ -210,17 +210,15 @@ class Task(_Defaults):
         if not costs or device is None:
             return  # nested work is part of the enclosing job's time
         cost, epoch = costs[device.id], self.context.broker.epoch
-        uses: tuple[Use, ...] = ()
-        for managed in self.managed:
-            uses += managed.record
+        uses = [use.record for use in self.managed]
         for use in self.borrowed:
-            uses += (Use(0, use.array.nbytes, use.written),)
+            uses.append(Use(0, use.array.nbytes, use.written))
         allowed = self.candidates() if self.pin or self.left_out else self.allowed
         kernel, transfer, build = times
         run = Run(
             self.id, self.work, device.key, cost.option.variant,
             self.arrival - epoch, start - epoch, end - epoch, kernel, transfer, build, moved,
-            cost.prediction.seconds, self.priority, self.after, uses, tuple(allowed),
+            cost.prediction.seconds, self.priority, self.after, tuple(uses), tuple(allowed),
         )  # fmt: skip
         self.runs = (run,)
 

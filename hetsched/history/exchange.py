@@ -46,8 +46,10 @@ def write_batches(
     count = 0
     for session, runs in batches:
         line({"session": session})
-        for run in runs:
-            line({"run": msgspec.structs.asdict(run) | {"work": run.work._asdict()}})
+        for run in (one for equal in runs for one in equal.each()):
+            fields = msgspec.structs.asdict(run) | {"work": run.work._asdict()}
+            del fields["repeats"]
+            line({"run": fields})
             count += 1
     for shape in shapes:
         line({"shape": shape._asdict() | {"work": shape.work._asdict()}})
@@ -76,7 +78,9 @@ def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
                 if len(batch.runs) == _RUNS_AT_ONCE:
                     yield batch
                     batch = Batch(batch.session, [])
-                batch.runs.append(run := msgspec.convert(_with_work(record["run"]), Run))
+                batch.runs.append(
+                    run := msgspec.convert(_with_work(record["run"]) | {"repeats": 1}, Run)
+                )
                 _check(run.work, run.job, abs(run.priority), *msgspec.structs.astuple(run)[4:12])
                 if run.end > 1e10:
                     raise ValueError(f"{run.end} is not a possible time")

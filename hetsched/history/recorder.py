@@ -22,7 +22,7 @@ from hetsched.history.tunings import Trial
 from hetsched.home import write_atomically
 
 FLUSH_SECONDS = 1.0
-FLUSH_RUNS = 8192
+FLUSH_RUNS = 4096
 MAX_UNWRITTEN_RUNS = 50_000
 """While the file cannot be written, older runs than these are forgotten."""
 READ_TIMEOUT = 0.5

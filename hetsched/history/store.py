@@ -6,13 +6,10 @@ A connection lasts for one operation, so none is ever inherited by a forked chil
 """
 
 import contextlib
-import itertools
-import operator
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
 
 import msgspec
 from sqlite_utils import Database
@@ -20,26 +17,15 @@ from sqlite_utils import Database
 from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
-from hetsched.history import outcomes, schema, sketches, tunings
+from hetsched.history import outcomes, recording, schema, sketches, tunings
 from hetsched.history.outcomes import Outcome
-from hetsched.history.records import Batch, Moment, Session, Shape, Sketched, work_text
+from hetsched.history.records import Batch, Moment, Session, Shape, Sketched
 
 FILE_NAME = "history.sqlite"
 MAX_RUNS = 1_000_000
 MAX_SHAPES = 100_000
-RECENT_SAMPLES = 9
-RECENT_COPIES = 48
-_ROWS_PER_INSERT = 256
-"""Each statement gives up the interpreter's lock. With fewer rows the writer would fall behind a
-stream of launches; with more it would keep that lock until a device ran dry."""
 
-_SHAPE_OF = operator.attrgetter("work", "variant", "device")
-_RUN_COLUMNS = Run.__struct_fields__[4:13]
-_COLUMNS_OF = operator.attrgetter(*_RUN_COLUMNS)
-_encode = msgspec.json.Encoder().encode
 _decode_work = msgspec.json.Decoder(Work).decode
-_decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(gt=0)]]).decode
-_decode_copies = msgspec.json.Decoder(list[tuple[Annotated[int, msgspec.Meta(gt=0)], float]]).decode
 _decode_context = msgspec.json.Decoder(
     tuple[tuple[int, ...], tuple[Use, ...], tuple[str, ...], str]
 ).decode
@@ -75,7 +61,14 @@ class Store:
                 query = f"{_SHAPES} WHERE kernel = ? {order}"
                 rows = [row for kernel in kernels for row in db.execute(query, [kernel, latest])]
             return [
-                Shape(_decode_work(work), variant, device, runs, _decode_times(recent), updated)
+                Shape(
+                    _decode_work(work),
+                    variant,
+                    device,
+                    runs,
+                    recording.decode_times(recent),
+                    updated,
+                )
                 for work, variant, device, runs, recent, updated in msgspec.convert(
                     rows[::-1], _ShapeRows
                 )
@@ -104,7 +97,10 @@ class Store:
     def copies(self) -> dict[str, list[tuple[int, float]]]:
         """Recent transfers by device key, as bytes and seconds."""
         with self._open() as db:
-            return {row["device"]: _decode_copies(row["copies"]) for row in db.table("links").rows}
+            return {
+                row["device"]: recording.decode_copies(row["copies"])
+                for row in db.table("links").rows
+            }
 
     def sessions(self) -> list[Session]:
         """Oldest first."""
@@ -142,7 +138,7 @@ class Store:
             with self._open() as db:
                 rows = db.execute(query, [session.uuid, last, page]).fetchall()
                 runs = [
-                    Run(job, _decode_work(work), *[*middle, *_decode_context(context)])
+                    Run(job, _decode_work(work), *middle + list(_decode_context(context)))
                     for job, work, *middle, context in rows
                 ]
             yield from runs
@@ -155,7 +151,7 @@ class Store:
     def add(self, batches: Iterable[Batch], counted: Iterable[Sketched] = ()) -> int:
         """Store the runs that are not there yet, all or none, and return how many that was."""
         with self._open(write=True) as db:
-            added = sum(_add_runs(db, *batch, {}) for batch in batches)
+            added = sum(recording.add(db, *batch, {}) for batch in batches)
             sketches.add(db, counted)
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
@@ -166,16 +162,16 @@ class Store:
             added, shapes, before = 0, [], dict[int, tuple[int, list[float]]]()
             for record in records:
                 if isinstance(record, Batch):
-                    added += _add_runs(db, *record, before)
+                    added += recording.add(db, *record, before)
                 elif isinstance(record, Shape):
                     shapes.append(record)
                 else:
                     tunings.add(db, [record], replace=False)
             for shape in shapes:
-                id, runs, recent = _shape_row(db, shape.work, shape.variant, shape.device)
+                id, runs, recent = recording.shape_row(db, shape.work, shape.variant, shape.device)
                 counted = before.get(id, (runs, recent)) == (shape.runs, shape.recent)
                 if counted or shape.runs >= runs:
-                    _update_shape(db, id, shape.runs, shape.recent, shape.updated)
+                    recording.update_shape(db, id, shape.runs, shape.recent, shape.updated)
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
@@ -217,7 +213,7 @@ class Store:
             with self._open() as db:
                 if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                     raise CorruptHistoryError
-                db.execute(f"SELECT {', '.join(_RUN_COLUMNS)} FROM runs, sessions LIMIT 0")
+                db.execute(f"SELECT {', '.join(recording.RUN_COLUMNS)} FROM runs, sessions LIMIT 0")
             self.shapes()
             self.copies()
         except CorruptHistoryError:
@@ -262,82 +258,6 @@ class Store:
         if code.startswith(damaged) or isinstance(error, _UNREADABLE) or "UTF-8" in str(error):
             return CorruptHistoryError(f"{prefix} it is corrupt ({error}).")
         return HistoryError(f"{prefix} {error}. Set HETSCHED_HOME to a writable folder with room.")
-
-
-def _text(value: object) -> str:
-    return _encode(value).decode()
-
-
-def _add_runs(
-    db: Database, session: Session, runs: list[Run], before: dict[int, tuple[int, list[float]]]
-) -> int:
-    """`before` keeps each shape's count and times as they were when it was first changed."""
-    sql = db.conn.execute
-    row = (
-        session.uuid,
-        session.started,
-        session.policy,
-        _text(session.devices),
-        _text(session.in_place),
-    )
-    upsert = (
-        "ON CONFLICT (uuid) DO UPDATE SET devices = excluded.devices, in_place = excluded.in_place"
-    )
-    sql(f"INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?) {upsert}", row)
-    (session_id,) = sql("SELECT id FROM sessions WHERE uuid = ?", [session.uuid]).fetchone()
-    jobs = {run.job: run for run in reversed(runs)}
-    query = "SELECT job FROM runs WHERE session = ? AND job BETWEEN ? AND ?"
-    stored = sql(query, [session_id, min(jobs, default=0), max(jobs, default=0)]).fetchall()
-    if stored or len(jobs) < len(runs):
-        known = {job for (job,) in stored}
-        runs = [run for run in runs if run.job not in known and jobs[run.job] is run]
-    shapes: dict[tuple[Work, str, str], list[Any]] = {}
-    copies: dict[str, list[tuple[int, float]]] = {}
-    most = min(db.conn.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // 13, _ROWS_PER_INSERT)
-    for at in range(0, len(runs), most):
-        cells: list[object] = []
-        for key, group in itertools.groupby(chunk := runs[at : at + most], _SHAPE_OF):
-            if (shape := shapes.get(key)) is None:
-                shape = shapes[key] = [*_shape_row(db, *key), 0.0]
-                before.setdefault(shape[0], (shape[1], list(shape[2])))
-            for run in group:
-                if run.end > shape[3]:
-                    shape[3] = run.end
-                if run.kernel_seconds > 0.0:
-                    shape[1] += 1
-                    shape[2].append(run.kernel_seconds)
-                if run.moved_bytes:
-                    copies.setdefault(key[2], []).append((run.moved_bytes, run.transfer_seconds))
-                context = _encode((run.after, run.uses, run.allowed, run.owner)).decode()
-                cells += (session_id, run.job, shape[0], *_COLUMNS_OF(run), context)
-        rows = ", ".join([f"(NULL{', ?' * 13})"] * len(chunk))
-        sql(f"INSERT INTO runs VALUES {rows}", cells)
-    for id, count, recent, end in shapes.values():
-        _update_shape(db, id, count, recent, session.started + end)
-    for device, new in copies.items():
-        old = sql("SELECT copies FROM links WHERE device = ?", [device]).fetchone()
-        kept = [*(_decode_copies(old[0]) if old else []), *new][-RECENT_COPIES:]
-        sql("INSERT OR REPLACE INTO links VALUES (?, ?)", [device, _text(kept)])
-    return len(runs)
-
-
-def _shape_row(db: Database, work: Work, variant: str, device: str) -> tuple[int, int, list[float]]:
-    """A shape's id, count and recent times. The row is made if need be."""
-    text = work_text(work)
-    where = "kernel = ? AND variant = ? AND device = ? AND work = ?"
-    key = (work.kernel, variant, device, text)
-    if row := db.conn.execute(f"SELECT id, runs, recent FROM shapes WHERE {where}", key).fetchone():
-        return row[0], row[1], _decode_times(row[2])
-    row = (work.kernel, work.name, variant, device, text)
-    cursor = db.conn.execute("INSERT INTO shapes VALUES (NULL, ?, ?, ?, ?, ?, 0, '[]', 0)", row)
-    return cursor.lastrowid or 0, 0, []
-
-
-def _update_shape(db: Database, id: int, runs: int, recent: list[float], updated: float) -> None:
-    db.conn.execute(
-        "UPDATE shapes SET runs = ?, recent = ?, updated = max(updated, ?) WHERE id = ?",
-        (runs, _text(recent[-RECENT_SAMPLES:]), updated, id),
-    )
 
 
 def _trim(db: Database, max_runs: int, max_shapes: int) -> None:

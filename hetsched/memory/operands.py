@@ -54,7 +54,7 @@ class Managed:
         self.replicas = _NONE if layout or private else region.replicas
         """By device id, those that can be used as they are if they are current."""
         self.alone = (region,)
-        self.record = (Use(region.id, self.nbytes, written),)
+        self.record = Use(region.id, self.nbytes, written)
 
     def bytes_to_move(self, target: OpenDevice) -> int:
         if self.private:

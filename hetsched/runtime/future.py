@@ -76,7 +76,7 @@ class JobFuture(Future[Any]):
         """A task with this job's name, place and times."""
         if not self._number:
             return self._task
-        if self._task.has_ended(self._number) and len(self._task.batch.runs) < self._number:
+        if self._task.has_ended(self._number) and len(self._task.batch.seconds) < self._number:
             self._engine.look(self._task)
         facts: Task = self._task.batch.facts(self._task, self._number)
         return facts

@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import random
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pyopencl as cl
@@ -37,7 +38,10 @@ def test_tiny_launches_are_whole_futures_and_all_are_recorded(open_runtime):
         assert called == jobs[:1] and not jobs[0].cancel() and jobs[0].exception() is None
         assert all(job.seconds > 0 and job.reason.startswith(rt.devices[0].id) for job in jobs)
     history = open_history()
-    assert sum(len([*history.runs(session)]) for session in history.sessions()) == 500
+    runs = [*history.runs(*history.sessions())]
+    assert [run.job for run in runs] == [*range(1, 501)]
+    assert all(b.after in ((), (a.job,)) and a.end <= b.start + 1e-9 for a, b in pairwise(runs))
+    assert sum(shape.runs for shape in history.shapes()) == 500
 
 
 def test_unread_launches_are_ordered_with_all_that_follows(rt, prog, seed):

@@ -19,6 +19,8 @@ _MAX_PATIENCE = 50.0
 """A kernel has run for so many times a trial's loss before it is made: 2% goes to learning."""
 _LEAST_PRICE = 1e-3
 """However short the kernel, checking its time elsewhere drains a queue and takes two decisions."""
+_RUNS_OF_OTHER_SIZES = 4
+"""So many confirm a time as much as one of its own size. Else each of many sizes is tried anew."""
 _REMEMBERED_KERNELS = 4096
 _WHY = "a trial, since too little is known about it here"
 
@@ -115,8 +117,9 @@ class Trials:
         stake = spent.get(device, 0.0) if spent else 0.0
         if cost.samples:
             # A measured time is checked ever more rarely as it is confirmed.
-            price = max(loss, cost.seconds, _LEAST_PRICE if cost.samples > 2 else 0.0)
-            return stake > min(4.0 * cost.samples**2, _MAX_PATIENCE) * price
+            runs = max(cost.samples, cost.kernel_samples // _RUNS_OF_OTHER_SIZES)
+            price = max(loss, cost.seconds, _LEAST_PRICE if runs > 2 else 0.0)
+            return stake > min(4.0 * runs**2, _MAX_PATIENCE) * price
         best = group.costs[group.best]
         if cost.prediction.low > best.seconds:
             return stake > _MAX_PATIENCE * loss
