@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,6 @@ import numpy as np
 
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UnknownKernelError, UsageError
-from hetsched.execution.binding import Binding
-from hetsched.execution.launch import Launch
 from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
 from hetsched.kernel.analysis import read_valid_program
@@ -22,16 +21,16 @@ from hetsched.memory import dtypes, scalars
 from hetsched.predict import catalogue
 from hetsched.predict.explanation import Explanation, explain_counts
 from hetsched.predict.profiles import Profile
-from hetsched.runtime.future import JobFuture
 
 if TYPE_CHECKING:
     from hetsched.profiling.analyst import KernelAnalysis
+    from hetsched.runtime.future import JobFuture
 
 _Target = str | os.PathLike[str] | Device | None
 
 
 def explain(
-    source: str | os.PathLike[str] | JobFuture,
+    source: "str | os.PathLike[str] | JobFuture",
     kernel: str | None = None,
     global_size: Any = None,
     local_size: Any = None,
@@ -52,7 +51,7 @@ def explain(
         device: A profile's name, a `.toml` file, or a device here. The default is the first here.
         model: `default`, `hong-kim` or `gpuperf`.
     """
-    if isinstance(source, JobFuture):
+    if isinstance(source, Future):
         if any(value is not None for value in (kernel, global_size, local_size, args)) or options:
             raise UsageError("A job brings its own launch. Pass only device= and model= with it.")
         return _explain_job(source, device, model, home)
@@ -65,7 +64,10 @@ def explain(
     return explain_counts(info.name, counts, profile, model, program.source.where)
 
 
-def _explain_job(job: JobFuture, device: _Target, model: str, home: Home) -> Explanation:
+def _explain_job(job: "JobFuture", device: _Target, model: str, home: Home) -> Explanation:
+    from hetsched.execution.binding import Binding  # these load OpenCL
+    from hetsched.execution.launch import Launch
+
     task: Any = job._task
     if not isinstance(task, Launch) or not isinstance(binding := task.likeness, Binding):
         raise UsageError(f"{job.name} is not a kernel launch, so it has no source to explain.")

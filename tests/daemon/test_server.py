@@ -196,7 +196,7 @@ def test_bad_clients_are_refused_while_others_are_served(daemon, connect):
 
 def test_without_unix_sockets_the_library_works_and_the_daemon_says_why():
     code = """
-        import socket, sys
+        import socket, psutil  # on Linux, psutil counts on them
         del socket.AF_UNIX
         import hetsched
         with hetsched.lease("x"):

@@ -58,7 +58,9 @@ def test_each_driver_call_and_each_command_fails_in_turn(gpus, counter):
         until(lambda: not any(card.used for card in gpus.cards))
         if not reached:
             break
-    assert len(outcomes) > 5 and outcomes.count("error") < outcomes.count("right")
+    assert len(outcomes) > 5 and outcomes[-1] == "right"
+    # A call that is refused can be made again. A command that fails later may have done half.
+    assert counter == "command" or outcomes.count("error") < outcomes.count("right")
 
 
 @pytest.mark.parametrize("tested_before", [False, True])
