@@ -66,7 +66,8 @@ def install(folder, cards=1, compiler="cc", **each):
         ).items():
             setattr(card, name, value)
     os.environ |= {"OPENCL_LAYERS": str(library), "FAKE_GPU_SETTINGS": str(path)}
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    for name in ("CUDA_VISIBLE_DEVICES", "RUSTICL_ENABLE"):
+        os.environ.pop(name, None)
     return settings
 
 

@@ -301,11 +301,12 @@ class Dispatcher(Context):
         self._host.worker.post(self._recover)
 
     def _recover(self) -> None:
-        deferred = self._deferred
+        if (deferred := self._deferred) is None:
+            return  # an earlier call has done it, and the pipelines hold new tasks
         for pipeline in (*list(self.pipelines.values()), self._host):
             pipeline.drain()
         with self.lock:
-            if deferred is None or deferred is not self._deferred:
+            if deferred is not self._deferred:
                 return  # a later call does it
             left = [task for task in self.pending.values() if task not in deferred]
         for task in left:

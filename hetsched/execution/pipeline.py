@@ -274,6 +274,7 @@ class Pipeline:
                         launch.batch.interrupted = True
                 self.collect()
                 self.in_flight.clear()
+                self._bell.put(None)  # Ctrl-C may have struck just before it was rung
 
     def stop(self) -> None:
         self._stopping = True

@@ -31,8 +31,10 @@ def test_a_launch_gives_the_result_and_explains_itself(rt, prog, caplog):
 
 def test_every_demo_kernel_matches_numpy_on_each_device(rt):
     cases = make_cases(scales=(0.02,))
-    for device in rt.devices:
-        outcome = run_batch(rt, cases, device.id)
+    for device, own in zip(rt.devices, rt._drivers, strict=True):
+        fitting = [case for case in cases if np.prod(case.local_size or 1) <= own.max_group]
+        assert fitting == cases or device.vendor == "rusticl"
+        outcome = run_batch(rt, fitting, device.id)
         assert not outcome.wrong and {job.device for job in outcome.jobs} == {device}
 
 
@@ -70,7 +72,8 @@ def test_a_managed_array_moves_only_when_another_device_needs_it(open_runtime):
     a = rt.zeros(1 << 20, np.uint32)
     jobs = [bump(a.shape, None, a, device=d) for d in (first, first, second, second)]
     assert (a.get() == 4).all()
-    assert [job.transfer_seconds > 0 for job in jobs] == [True, False, True, False]
+    is_timed = bool(rt._drivers[0].timer_scale)
+    assert [job.transfer_seconds > 0 for job in jobs] == [is_timed, False, True, False]
     before = bump.predict(a.shape, None, a)
     a.fill(0)
     after = bump.predict(a.shape, None, a)
@@ -179,7 +182,7 @@ def test_a_device_whose_build_fails_is_left_out(rt, drivers, monkeypatch):
 def test_a_device_that_cannot_run_a_job_is_left_out_with_the_reason(
     limit, open_runtime, facts, reason
 ):
-    limit(**facts)
+    limit(**{"doubles": True} | facts)
     rt = open_runtime()
     kernel = rt.program(
         "kernel void k(global double *y, global double *x, local int *t) { y[0] = x[0]; }"
@@ -216,9 +219,10 @@ def test_impossible_timestamps_stay_out_of_the_history(open_runtime, monkeypatch
 
 
 def test_compilation_at_launch_is_not_run_time(open_runtime, drivers, monkeypatch):
-    launch = drivers[0].launch
+    timed = next(own for own in drivers if own.timer_scale)
+    launch = timed.launch
     monkeypatch.setattr(
-        drivers[0], "launch", lambda *args: (threading.Event().wait(0.3), launch(*args))[1]
+        timed, "launch", lambda *args: (threading.Event().wait(0.3), launch(*args))[1]
     )
     rt = open_runtime()
     bump, a = rt.program(KERNELS).bump, rt.zeros(70_000, np.uint32)
@@ -227,7 +231,7 @@ def test_compilation_at_launch_is_not_run_time(open_runtime, drivers, monkeypatc
         ((64,), (16,), (4,)),
         ((70_000,), (16,), None),
     ):
-        job = bump(size, local, a, global_offset=offset, device=rt.devices[0])
+        job = bump(size, local, a, global_offset=offset, device=timed.device)
         job.result()
         assert job.kernel_seconds < 0.3 <= job.build_seconds
 

@@ -71,7 +71,7 @@ def test_devices_that_share_host_memory_copy_nothing(open_runtime, drivers):
     for driver in drivers:
         job = rt.program(KERNELS).bump((4096,), None, a, device=driver.device)
         a.get()
-        assert (job.transfer_seconds == 0) == driver.in_place
+        assert (job.transfer_seconds == 0) == (driver.in_place or not driver.timer_scale)
     assert (a.get() == 2).all()
 
 

@@ -131,7 +131,7 @@ def test_a_policy_that_raises_fails_the_jobs_rather_than_hang(open_runtime):
 
 
 def test_a_copy_behind_a_long_kernel_does_not_stall_the_other_device(rt, prog):
-    first, second = rt.devices
+    second, first = rt.devices  # llvmpipe cuts long loops short
     y, quick = rt.zeros(2, np.uint32), zeros()
     for device in rt.devices:
         prog.bump((4,), None, quick, device=device).result()
@@ -215,6 +215,19 @@ def test_ctrl_c_at_any_point_of_a_submission_leaves_a_working_runtime(open_runti
         bump((4,), None, y := zeros()).result(PATIENCE)
         assert y[0] == 1
         rt.wait()
+
+
+def test_a_second_ctrl_c_during_the_recovery_loses_no_later_job(open_runtime):
+    rt, gate = open_runtime(), threading.Event()
+    engine, bump = rt._engine, rt.program(KERNELS).bump
+    for device in rt.devices:
+        bump((4,), None, zeros(), device=device).result()
+    engine._host.worker.post(gate.wait)
+    engine.interrupt()
+    engine.interrupt()
+    jobs = [bump((4,), None, zeros(1 << 20), device=device) for device in rt.devices * 2]
+    gate.set()
+    assert [job.exception(PATIENCE) for job in jobs] == [None] * 4
 
 
 def test_a_forked_child_gets_an_error_and_the_parent_goes_on():
