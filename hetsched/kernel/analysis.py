@@ -17,17 +17,19 @@ from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.registers import estimate_registers
 from hetsched.kernel.source import Source, load_source
+from hetsched.kernel.splitting import launch_queries, why_whole
 from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 
 MAX_DEVICE_MACROS = 4
 """Up to so many, each combination is read. Beyond, any buffer not `const` counts as written."""
+_UNREAD = "hetsched cannot read all of its source"
 _POINTER_CAST = re.compile(r"\((?![^()]*\bconst\b)[\w\s]+\*\s*\)")
 
 
 def analyze(
     source: str | os.PathLike[str], options: str | Sequence[str] = ""
 ) -> dict[str, KernelInfo]:
-    """Each kernel's `reads`, `writes` and `registers`, from OpenCL C text or a `Path`."""
+    """Each kernel's `reads`, `writes`, `registers` and `splittable`, from text or a `Path`."""
     return dict(read_valid_program(source, options).kernels)
 
 
@@ -57,10 +59,10 @@ def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> P
     else:
         first, *others = _present_devices(source, usual, branches)
     module = lower(source, first)
-    kernels = _kernels(source, module, trusted=not module.errors and others is not None)
+    kernels = _kernels(source, module, first, trusted=not module.errors and others is not None)
     for expanded in others or ():
         other = lower(source, expanded)
-        for name, info in _kernels(source, other, trusted=not other.errors).items():
+        for name, info in _kernels(source, other, expanded, trusted=not other.errors).items():
             kernels[name] = _merge(kernels.get(name, info), info, sound=not other.errors)
     varies = others is None or any(_code(other) != _code(first) for other in others)
     parsed = Parsed(module, first.text.encode())
@@ -118,16 +120,21 @@ def _possible_values(macro: str) -> tuple[str, ...]:
     return ("", USUAL_DEVICE.get(macro, "9999"))
 
 
-def _kernels(source: Source, module: ir.Module, trusted: bool) -> dict[str, KernelInfo]:
+def _kernels(
+    source: Source, module: ir.Module, expanded: Expanded, trusted: bool
+) -> dict[str, KernelInfo]:
     casts = not trusted and any(map(_POINTER_CAST.search, source.lines))
+    text = expanded.text.encode()
     try:
-        return {name: _describe(module, f, trusted, casts) for name, f in module.kernels.items()}
+        return {
+            name: _describe(module, f, text, trusted, casts) for name, f in module.kernels.items()
+        }
     except RecursionError:
         raise BuildError("The source nests calls too deeply to be read. Flatten it.") from None
 
 
 def _describe(
-    module: ir.Module, kernel: ir.Function, trusted: bool, casts_away_const: bool
+    module: ir.Module, kernel: ir.Function, text: bytes, trusted: bool, casts_away_const: bool
 ) -> KernelInfo:
     """Where the tree is not `trusted` to be whole, all that could be written is."""
     effects = effects_of(module, kernel)
@@ -157,7 +164,15 @@ def _describe(
         variables += [n.variable for n in function.body.walk() if isinstance(n, ir.Declare)]
     doubles = any(holds_double(variable.type) for variable in variables)
     registers = functools.cache(functools.partial(estimate_registers, module, kernel))
-    return KernelInfo(kernel.name, tuple(params), doubles, LOADED in effects.loops, registers)
+    return KernelInfo(
+        kernel.name,
+        tuple(params),
+        doubles,
+        LOADED in effects.loops,
+        registers,
+        why_whole=why_whole(module, kernel, text) if trusted else _UNREAD,
+        queries=launch_queries(module, kernel),
+    )
 
 
 def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:
@@ -177,7 +192,15 @@ def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:
         for p, q in zip(usual.params, other.params, strict=True):
             if _layout(p.type) != _layout(q.type) and not holds_double(p.type):
                 varying = f"'{p.name}' is {p.type} on some devices and {q.type} on others"
-    return replace(usual, params=params, needs_doubles=doubles, varying=varying)
+    whole, queries = usual.why_whole or other.why_whole, usual.queries | other.queries
+    return replace(
+        usual,
+        params=params,
+        needs_doubles=doubles,
+        varying=varying,
+        why_whole=whole,
+        queries=queries,
+    )
 
 
 def _layout(type: Type) -> Type:

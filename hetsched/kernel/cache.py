@@ -1,5 +1,6 @@
 """Analyses kept on disk, so that a second process neither preprocesses nor loads libclang."""
 
+import contextlib
 import functools
 import hashlib
 import pickle
@@ -30,7 +31,7 @@ def cached_program(
         for name, kernel in kernels.items():
             kernels[name] = replace(kernel, estimate_registers=functools.partial(registers, name))
         digest, errors, varies = rest
-        parse = functools.cache(functools.partial(_parsed, source, taken))
+        parse = functools.cache(functools.partial(_parsed, source, taken, cache, key))
         return ProgramInfo(source, kernels, digest, errors, varies, parse)
 
     from hetsched.kernel.analysis import asks_about_the_device, read_program  # loads libclang
@@ -39,6 +40,8 @@ def cached_program(
     program = read_program(source, taken)
     kernels = {name: replace(k, estimate_registers=int) for name, k in program.kernels.items()}
     cache.put(key, pickle.dumps((taken, kernels, program.digest, program.errors, program.varies)))
+    with contextlib.suppress(RecursionError):  # so deep a tree is parsed again
+        cache.put(f"tree {key}", pickle.dumps(program.parse()))
     return program
 
 
@@ -49,7 +52,10 @@ def _analyser() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _parsed(source: Source, taken: tuple[Taken, ...] | None) -> Parsed:
+def _parsed(source: Source, taken: tuple[Taken, ...] | None, cache: FileCache, key: str) -> Parsed:
+    if (stored := cache.get(f"tree {key}")) is not None:
+        return Parsed(*pickle.loads(stored))
+
     from hetsched.kernel.analysis import read_program
 
     return read_program(source, taken).parse()

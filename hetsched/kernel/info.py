@@ -38,6 +38,15 @@ class KernelInfo:
     estimate_registers: Callable[[], int] = field(repr=False, compare=False)
     varying: str = ""
     """How the signature depends on the device, if it does."""
+    why_whole: str = "it was not analysed"
+    """Why a launch cannot be split between devices; empty if it can."""
+    queries: frozenset[str] = frozenset()
+    """The built-in functions that its pieces need replaced."""
+
+    @property
+    def splittable(self) -> bool:
+        """Whether a launch can be split between devices. If not, `why_whole` gives the cause."""
+        return not self.why_whole
 
     @property
     def registers(self) -> int:
@@ -77,7 +86,7 @@ class ProgramInfo:
     varies: bool
     """Devices may see different texts."""
     parse: Callable[[], Parsed] = field(repr=False, compare=False)
-    """Slow at its first call, if the rest came from the cache."""
+    """If the rest came from the cache, this reads the tree at its first call."""
 
     @property
     def module(self) -> ir.Module:

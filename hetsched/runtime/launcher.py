@@ -9,6 +9,7 @@ from cachetools import FIFOCache
 
 from hetsched.core.values import Work
 from hetsched.errors import UsageError
+from hetsched.execution.addresses import LEAST_SAVED_BYTES, Addresses
 from hetsched.execution.binding import Binding
 from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
@@ -47,6 +48,9 @@ class Launcher:
         self.tuned: Tuned | None = None
         self._placement = placement
         self._signature = Signature(engine.host, info)
+        self._addresses = Addresses(analysis.program, info)
+        copies = not all(target.in_place for target in engine.devices.values())
+        self._may_spare = bool(copies and self._addresses.outputs and not verify)
         self._verified: set[str] | None = set() if verify else None
         self._steering = [i for i, param in enumerate(info.params) if param.steers]
         self._steering_of: Any = operator.itemgetter(*self._steering) if self._steering else len
@@ -137,6 +141,8 @@ class Launcher:
                     task.leave_out(target.id, why)
         if task.left_out and all(id in task.left_out for id in task.allowed):
             raise task.no_device()
+        if self._may_spare and bound.nbytes >= LEAST_SAVED_BYTES and grid.items:
+            self._addresses.spare_uploads(grid, bound)
         if self.tuned is not None and self._verified is None and grid.items:
             task.variants = self.tuned.variants_for(task)
         return task

@@ -163,3 +163,20 @@ def test_a_failure_in_a_queue_reaches_the_launches_behind_it(gpus):
             a.get()
         bump((4,), None, b)
         assert b.get()[0] == 1
+
+
+@with_fake_gpus()
+def test_an_output_that_is_overwritten_whole_is_not_uploaded(gpus):
+    card, n = gpus.cards[0], 1 << 16
+    with validated(), hetsched.Runtime("gpu") as rt:
+        copy, x = rt.program(KERNELS).copy, rt.array(np.arange(n, dtype=np.uint32))
+        copy((n,), None, rt.empty(n, np.uint32), x).result()
+        for make in (np.array, rt.array):
+            for items, uploaded in ((n, 0), (n - 1, 4 * n)):
+                y, before = make(np.full(n, 7, np.uint32)), card.uploaded
+                copy((items,), None, y, x).result()
+                assert card.uploaded - before == uploaded
+                assert np.array_equal(np.asarray(y), [*range(items), 7][:n])
+        before = card.uploaded
+        copy((n,), None, y := np.arange(n, dtype=np.uint32), y).result()
+        assert card.uploaded - before == 4 * n and y[-1] == n - 1

@@ -1,0 +1,97 @@
+"""Whether a launch of a kernel can be cut between work-groups, and the source for its pieces.
+
+OpenCL lets groups run in any order. So it can, unless they talk to each other or to the outside.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hetsched.kernel import ir
+from hetsched.kernel.source import Source
+from hetsched.kernel.types import Image, Pointer
+
+_ATOMIC = re.compile(r"(__c11_|__opencl_|__)?atom(ic)?_\w+|__sync_\w+")
+_FENCE = re.compile(r"(read_|write_)?mem_fence|atomic_work_item_fence")
+_OUTSIDE = re.compile(r"printf|enqueue_\w+|\w*(read|write)_pipe\w*")
+_LOCAL_FENCE = 1
+_VOLATILE = re.compile(rb"[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
+_QUERIES = {
+    "get_global_offset": "{origin}",
+    "get_global_size": "{size}",
+    "get_num_groups": "{size} / get_local_size(d)",
+    "get_group_id": "get_group_id(d) + (get_global_offset(d) - {origin}) / get_local_size(d)",
+    "get_global_linear_id": "",
+}
+"""Those that a global offset does not put right, with their answers in the dimension of the cut."""
+
+
+def why_whole(module: ir.Module, kernel: ir.Function, text: bytes) -> str:
+    """Why its launches cannot be split; empty if they can."""
+    return next(_obstacles(module, kernel, text), "")
+
+
+def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes) -> Iterator[str]:
+    functions = module.reachable(kernel)
+    for param in kernel.params:
+        if isinstance(param.type, Image) and param.type.access != "read_only":
+            yield f"it writes the image '{param.name}'"
+    for node in (node for function in functions for node in function.body.walk()):
+        if isinstance(node, ir.Unknown):
+            yield f"it has {node.what}, which hetsched cannot read"
+        elif isinstance(node, ir.Ref) and node.variable.space == "global":
+            yield f"it uses '{node.variable.name}', of which each device has its own"
+        elif isinstance(node, ir.Call) and not node.function:
+            if _FENCE.fullmatch(node.name):
+                if not node.args or _flags(node.args[0]) != _LOCAL_FENCE:
+                    yield f"it calls {node.name} on global memory, as groups that communicate do"
+            elif _ATOMIC.fullmatch(node.name):
+                spaces = {arg.type.space for arg in node.args[:1] if isinstance(arg.type, Pointer)}
+                if spaces != {"local"}:
+                    yield f"it calls {node.name} on global memory"
+            elif _OUTSIDE.fullmatch(node.name):
+                yield f"it calls {node.name}"
+    # The tree has no qualifiers, and this one may stand in a typedef or a struct.
+    unused = [f.extent for f in module.functions.values() if f not in functions]
+    for found in _VOLATILE.finditer(text) if b"volatile" in text else ():
+        is_used = not any(start <= found.end() - 1 < end for start, _, end in unused)
+        if is_used and not re.search(rb"\b(__)?local\b", found[0]):
+            yield "it has volatile data outside local memory, as groups that communicate do"
+
+
+def _flags(expr: ir.Expr) -> object:
+    while isinstance(expr, ir.Cast):
+        expr = expr.operand
+    return expr.value if isinstance(expr, ir.Const) else None
+
+
+def launch_queries(module: ir.Module, kernel: ir.Function) -> frozenset[str]:
+    """The built-in functions that it calls, and that would answer differently in a piece."""
+    nodes = (node for function in module.reachable(kernel) for node in function.body.walk())
+    calls = {node.name for node in nodes if isinstance(node, ir.Call) and not node.function}
+    return frozenset(calls & _QUERIES.keys())
+
+
+def piece_source(
+    source: Source,
+    queries: frozenset[str],
+    sizes: tuple[int, ...],
+    origins: tuple[int, ...],
+    dimension: int,
+) -> Source:
+    """The program with those queries answering for a whole launch of these sizes and offsets."""
+    functions, macros = [], []
+    for name in sorted(queries):
+        if answer := _QUERIES[name].format(
+            size=f"{sizes[dimension]}UL", origin=f"{origins[dimension]}UL"
+        ):
+            head, value = "uint d", f"d == {dimension} ? {answer} : {name}(d)"
+        else:
+            head, value = "void", "0"
+            for d in reversed(range(len(sizes))):
+                value = f"({value}) * {sizes[d]}UL + get_global_id({d}) - {origins[d]}UL"
+        functions.append(f"size_t hetsched_{name}({head}) {{ return {value}; }}")
+        macros += [f"#undef {name}", f"#define {name} hetsched_{name}"]
+    lines = (*functions, *macros)
+    places = tuple(f"<pieces>:{number}" for number in range(1, len(lines) + 1))
+    return replace(source, lines=lines + source.lines, origins=places + source.origins)
