@@ -56,7 +56,7 @@ def argument(param):
 
 
 parsed = valid = kernels = merged = 0
-times = []
+times, whole = [], []
 for path, options, program in programs(sys.argv[1:]):
     parsed += program is not None
     valid += program is not None or is_valid(path, options)
@@ -67,6 +67,8 @@ for path, options, program in programs(sys.argv[1:]):
     sizes = ((65536,), (256,)) if flat else ((256, 256), (16, 16))
     for name, info in program.kernels.items():
         kernels += 1
+        if not info.splittable:
+            whole.append(f"{name} in {path.name}: {info.why_whole}")
         with contextlib.suppress(VariantError):
             merged += bool(coarsened(program, name, 2, 0, 1))
         local = () if program.module.kernels[name].required_size else sizes[1]
@@ -85,3 +87,5 @@ report(
 )
 report("median time to count", 1e3 * statistics.median(times), unit=" ms")
 report("kernels that can be coarsened", 100 * merged / kernels, unit="%")
+report("kernels that can be split", 100 * (1 - len(whole) / kernels), 85, "%", at_least=True)
+print(*whole, sep="\n")

@@ -52,6 +52,8 @@ def exact():
             ratio,
             1.04 if name == "throughput" else None,
         )
+    split = pooled(table.dividing(), "throughput", pairs)[0]["throughput"]
+    report(f"{len(pairs)} pairs, exact, with --split: throughput / bound", split, 1.01)
     savings("all jobs", ratios)
     jobs = [job for job in table.batches[0][0].jobs if not job.timing.work.name.startswith("crc")]
     savings(

@@ -12,7 +12,7 @@ from hetsched.core.policies import find_policy
 from hetsched.core.policy import Policy
 from hetsched.core.records import Run
 from hetsched.core.scheduler import Scheduler
-from hetsched.core.values import Cost, Device, Option, Work
+from hetsched.core.values import PIECES, Cost, Device, Option, Work
 from hetsched.history.recorder import Recorder
 from hetsched.history.records import Session, Shape
 from hetsched.predict.link import Link
@@ -150,6 +150,7 @@ class LocalBroker:
 
     def learn(self, run: Run, device: str) -> None:
         overhead = (run.end - run.start) / run.repeats - run.kernel_seconds - run.transfer_seconds
+        overhead *= run.variant != PIECES
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         if (
             not 1 / _SURPRISE

@@ -160,12 +160,7 @@ class SharedBroker(LocalBroker):
         if self._connection is None:
             return grants
         if scheduler.changes:
-            changes, scheduler.changes = scheduler.changes, {}
-            for job, demand in changes.items():
-                self._withdraw(job)
-                if demand is not None:
-                    inherits = any(option.device == job.inside for option in demand.options)
-                    (self._inside if inherits else self._unsent)[job] = demand
+            self._take_changes()
         for job, demand in list(self._inside.items()) if self._inside else ():
             # The daemon would make it wait for the very grant that is waiting for it.
             if not scheduler.queues[job.inside].grants and scheduler.can_start(
@@ -174,20 +169,31 @@ class SharedBroker(LocalBroker):
                 self._release(job.inside)
                 del self._inside[job]
                 why = "its caller holds it"
-                grants.append(scheduler.assign(job, job.inside, why, scheduler.prices(demand), 0.0))
+                grants.append(
+                    scheduler.assign(job, job.inside, why, scheduler.prices(demand), 0.0, now)
+                )
         for id in list(self._leases):
             self._use_or_release(id, now, grants)
-        if self._granted or self._unsent:
+        if self._granted or self._unsent or scheduler.changes:
             self._accept_and_ask(now, grants)
         if self._outbox:
             self._flush()
         return grants
+
+    def _take_changes(self) -> None:
+        changes, self.scheduler.changes = self.scheduler.changes, {}
+        for job, demand in changes.items():
+            self._withdraw(job)
+            if demand is not None:
+                inherits = any(option.device == job.inside for option in demand.options)
+                (self._inside if inherits else self._unsent)[job] = demand
 
     def _accept_and_ask(self, now: float, grants: list[Grant]) -> None:
         for message in list(self._granted.values()):
             # After an expiry the daemon may grant what we are still using.
             if self.scheduler.can_start(self._asked[message.id], message.device, now):
                 grants.append(self._accept(message, now))
+        self._take_changes()  # the helpers of those that were split
         while self._unsent and len(self._sent) < WINDOW:
             job, demand = next(iter(self._unsent.items()))
             if any(lease.until and self._suits(demand, id) for id, lease in self._leases.items()):
@@ -206,7 +212,7 @@ class SharedBroker(LocalBroker):
                 break
             self._withdraw(job)
             why = "it is short, and shares the last grant"
-            grants.append(scheduler.assign(job, device, why, costs, lease.until - now))
+            grants.append(scheduler.assign(job, device, why, costs, lease.until - now, now))
         if scheduler.queues[device].grants:
             return
         if lease.until and not (self._sent or self._unsent) and now < lease.used + IDLE_SECONDS:
@@ -236,7 +242,7 @@ class SharedBroker(LocalBroker):
         self._release(message.device)
         self._leases[message.device] = _Lease(message.id, now + message.seconds, now)
         why = f"{message.why}, says the daemon"
-        return self.scheduler.assign(job, message.device, why, costs, message.seconds)
+        return self.scheduler.assign(job, message.device, why, costs, message.seconds, now)
 
     def _expire(self, device: str) -> None:
         """Nothing more joins the lease. It is released when its queue is empty."""

@@ -35,6 +35,9 @@ def replay(
     seed: Annotated[int, typer.Option(help="Equal seeds give equal output.")] = 0,
     rate: Annotated[float | None, typer.Option(help="Poisson arrivals, in jobs a second.")] = None,
     noise: Annotated[float, typer.Option(help="Error put on predictions; 0.3 is about 30%.")] = 0.0,
+    split: Annotated[
+        bool, typer.Option("--split", help="Jobs can be split, and their times divide evenly.")
+    ] = False,
     run: RunOption = None,
     example: Annotated[bool, typer.Option("--example", help="Replay the example trace.")] = False,
     schedule: Annotated[Path | None, typer.Option(help="Write each job's place as CSV.")] = None,
@@ -64,6 +67,7 @@ def replay(
         rate=rate,
         noise=noise,
         run=run,
+        split=split,
     )
     if not example and result.source == sources.EXAMPLE_NAME:
         note("Your history is empty, so this replays the example trace.")

@@ -1,10 +1,12 @@
 """Jobs as the scheduler sees them, groups of equal jobs, and grants."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hetsched.core.division import Division, Terms
 from hetsched.core.values import Cost, Demand, Device, Option, Work, format_seconds
 
 SEVERAL = "*"
@@ -26,6 +28,11 @@ class _Defaults:
     """Set while the job waits for a device."""
     turn = 0
     """How many grants had been made when the job became ready."""
+    piece_seconds = math.inf
+    """What each piece would cost beyond its work. Infinite for a job that stays whole."""
+    must_split = is_helper = False
+    split: "Split | None" = None
+    """Set on a job that is split, and on its helpers."""
 
 
 @dataclass(slots=True, init=False, eq=False, repr=False)
@@ -95,6 +102,34 @@ class Job(_Defaults):
         options parks the job until `Scheduler.refresh`.
         """
         raise NotImplementedError
+
+    def piece_options(self) -> tuple[Option, ...]:
+        """The devices that could take pieces, each with what the whole job would copy there."""
+        raise NotImplementedError
+
+    def terms(self, devices: Sequence[str], at_stake: float) -> Terms | None:
+        """How it can be split between these, which may save so many seconds; None for not now."""
+        raise NotImplementedError
+
+    def helper(self, device: str, priority: int) -> "Job":
+        """A new job that runs pieces of this one on that device."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False)
+class Split:
+    """A job that runs in pieces."""
+
+    division: Division
+    costs: dict[str, Cost]
+    """Of the whole job."""
+    wanted: list[str]
+    """The devices that get a helper when the job is next granted one."""
+    whole_seconds: float = 0.0
+    """The time that it must beat, if the comparison is a fair one."""
+    began: float = 0.0
+    jobs: list[Job] = field(default_factory=list)
+    """The job itself, and then its helpers."""
 
 
 class Group:

@@ -75,6 +75,8 @@ class Policy:
     budget_seconds = 0.0
     """A choice also stands for this much time of later launches of its kernel: those that follow it
     on its device, and those that come while nothing waits."""
+    splits = False
+    """Whether a chosen job may be split with the devices that `planned_seconds` leaves idle."""
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -89,6 +91,10 @@ class Policy:
 
     def reused(self, group: Group, device: str, seconds: float) -> None:
         """So much of the group's kernel has gone to `device` under the budget of a choice."""
+
+    def planned_seconds(self, device: str) -> float:
+        """How much of the waiting work is meant for the device."""
+        return sum(len(group.jobs) * group.seconds.get(device, 0.0) for group in self.groups)
 
     def choose(self, free: Sequence[Device]) -> Choice | None:
         """Pick a job for one of the `free` devices, whose queues have room, or None to wait.

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core.backlog import Backlog
 from hetsched.core.chains import SWITCH_SECONDS
-from hetsched.core.jobs import SEVERAL, Grant, Group, Job
+from hetsched.core.jobs import SEVERAL, Grant, Group, Job, Split
 from hetsched.core.policy import Choice, Policy, Trial, View
 from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue
 from hetsched.core.reuse import Costs, Decisions
+from hetsched.core.splitting import HELPING, Splitter
 from hetsched.core.values import Demand, Device, Option, Pricer, Work
 from hetsched.errors import UsageError
 
@@ -53,6 +54,7 @@ class Scheduler:
         self._make_policy = policy
         self._pricer = pricer
         self._priced_revision = pricer.revision
+        self._splitter = Splitter(self.view.devices, self.prices)
         self._free: dict[str, Device] = {}
         """Those whose queues have room, longest idle first."""
         self._changed: dict[DeviceQueue, None] = {}
@@ -75,6 +77,11 @@ class Scheduler:
     def running(self) -> dict[str, Grant]:
         """The oldest grant of each device that has any."""
         return {id: queue.grants[0] for id, queue in self.queues.items() if queue.grants}
+
+    @property
+    def is_contended(self) -> bool:
+        """Whether a job may be waiting for a device, here or at another scheduler."""
+        return self._diverted or bool(self._waiting or self._promised)
 
     # Events
 
@@ -129,6 +136,10 @@ class Scheduler:
         self.view.now = now
         self._vacate(job, now)
         job.done = True
+        if (split := job.split) is not None and split.jobs and not job.is_helper:
+            self._splitter.learn(job, split, now)
+            self._dismiss_helpers(split, now)
+            split.jobs = []
         for follower in job.followers:
             follower.blockers -= 1
             if not job.enqueued_on:
@@ -196,9 +207,14 @@ class Scheduler:
             return False
         return queue.has_room(now) if job.pipelined else not queue.grants
 
-    def assign(self, job: Job, device: str, why: str, costs: Costs, budget: float) -> Grant:
+    def assign(
+        self, job: Job, device: str, why: str, costs: Costs, budget: float, now: float
+    ) -> Grant:
         """Start a diverted job on a device where it can."""
         del self._parked[job]
+        if not self.queues[device].grants and self._splitter.is_long_enough(job, costs[device]):
+            self.update_view(now)
+            self._consider_splitting(job, device, None)
         return self._begin(Choice(job, self.view.devices[device], why), costs, budget)
 
     # Decisions
@@ -337,6 +353,8 @@ class Scheduler:
         policy = self._levels[job.priority].policy
         budget = policy.budget_seconds if chosen and not isinstance(choice, Trial) else 0.0
         self._withdraw(job, group, chosen)
+        if self._splitter.is_long_enough(job, group.costs[device.id]):
+            self._consider_splitting(job, device.id, policy)
         if self.can_start(job, device.id, self.view.now):
             self._granted.append(self._begin(choice, group.costs, budget))
         else:
@@ -345,6 +363,49 @@ class Scheduler:
             queue.promised += group.costs[device.id].busy_seconds
             self._changed[queue] = None
         return True
+
+    def _consider_splitting(self, job: Job, device: str, policy: Policy | None) -> None:
+        """A job that is split has its devices to itself."""
+        if policy is not None and not (policy.splits or job.must_split):
+            return
+
+        def idle_in(id: str) -> float:
+            grants = self.queues[id].grants
+            if grants and any(later is not job for later in grants[-1].job.followers):
+                return math.inf  # a chain is under way there
+            if policy is None:
+                return math.inf if self._parked else self.view.wait(id)
+            levels = (level for at, level in self._levels.items() if at != HELPING and level.size)
+            return self.view.wait(id) + sum(level.policy.planned_seconds(id) for level in levels)
+
+        if (split := self._splitter.plan(job, device, idle_in)) is not None:
+            job.split, job.pipelined, job.eager = split, False, False
+            self.decisions.revoke()
+
+    def _join_split(self, job: Job, split: Split, device: str) -> None:
+        split.division.holders.add(device)
+        if not split.jobs and not job.is_helper:
+            split.jobs, split.began = [job], self.view.now
+        wanted, split.wanted = split.wanted, []
+        for id in wanted:
+            helper = job.helper(id, job.priority if job.must_split else HELPING)
+            helper.split = split
+            split.jobs.append(helper)
+            self.submit(helper, (), self.view.now)
+
+    def _leave_split(self, job: Job, split: Split, device: Device | None, now: float) -> None:
+        """When no device is at work on it, its helpers are let go, and the job goes on."""
+        if device is not None:
+            split.division.holders.discard(device.id)
+        elif job.is_helper and not job.cancelled:
+            split.division.give_up(job.allowed[0])
+        if not split.division.is_busy and split.jobs:
+            self._dismiss_helpers(split, now)
+            self.refresh(split.jobs[0], now)
+
+    def _dismiss_helpers(self, split: Split, now: float) -> None:
+        while len(split.jobs) > 1:
+            self.cancel(split.jobs.pop(), now)
 
     def _take_promise(self, job: Job) -> tuple[Choice, Costs, float]:
         choice, costs, _ = promise = self._promised.pop(job)
@@ -372,6 +433,8 @@ class Scheduler:
         queue = self.queues[device.id]
         queue.add(job.grant, costs[device.id])
         self._changed[queue] = None
+        if job.split is not None:
+            self._join_split(job, job.split, device.id)
         return job.grant
 
     def _next_overrun(self) -> float | None:
@@ -383,6 +446,14 @@ class Scheduler:
     # Bookkeeping
 
     def _admit(self, job: Job) -> None:
+        if (
+            job.split is not None
+            and job.split.jobs
+            and job.split.division.is_busy
+            and not job.is_helper
+        ):
+            self._parked[job] = None
+            return
         demand = None if job.cancelled or (job.blockers and self._diverted) else job.demand()
         if demand is None:
             if job.blockers:
@@ -433,6 +504,8 @@ class Scheduler:
             queue = self.queues[device.id]
             queue.remove(job, grant, now)
             self._changed[queue] = None
+        if grant is not None and job.split is not None:
+            self._leave_split(job, job.split, grant.device, now)
 
     def update_view(self, now: float) -> View:
         """For readers other than the policy."""

@@ -7,6 +7,9 @@ than frozen dataclasses. All times are in seconds.
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+PIECES = "pieces"
+"""As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
+
 
 @dataclass(frozen=True, slots=True)
 class Device:

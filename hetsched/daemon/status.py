@@ -4,7 +4,7 @@ import itertools
 from time import perf_counter
 from typing import Any
 
-from hetsched.core.values import format_seconds
+from hetsched.core.values import PIECES, format_seconds
 from hetsched.daemon.clients import Ticket
 from hetsched.daemon.coordinator import Coordinator
 
@@ -14,6 +14,8 @@ MAX_LISTED = 200
 def snapshot(coordinator: Coordinator) -> dict[str, Any]:
     scheduler = coordinator.scheduler
     view, grants = scheduler.update_view(now := perf_counter()), scheduler.running
+    tickets = (ticket for client in coordinator.clients for ticket in client.tickets.values())
+    split = {(t.client, t.work) for t in tickets if any(o.variant == PIECES for o in t.options)}
     devices = []
     for id, device in view.devices.items():
         grant = grants.get(id)
@@ -25,6 +27,7 @@ def snapshot(coordinator: Coordinator) -> dict[str, Any]:
                 _described(job)
                 | times
                 | {"predicted_seconds": job.predicted, "reason": grant.reason()}
+                | {"in_pieces": (job.client, job.work) in split}
             )
         devices.append(
             {"id": id, "kind": device.kind, "name": device.name, "cores": device.cores}

@@ -151,6 +151,7 @@ class Batch:
         _, arrival, binding, _, costs = self.members[number - 1]
         member = Task(task.context, binding.work.name, ())
         member.placed = task.placed and task.placed._replace(costs=costs)
+        member.likeness = binding
         member.left_out, member.started = binding.grid.left_out, arrival
         if number <= len(self.seconds) and number not in self.failed:
             end = self.start

@@ -14,3 +14,5 @@ class Binding:
     allowed: tuple[str, ...]
     analysis: Any
     """What `explain` needs of the kernel."""
+    why_whole: str = ""
+    """Why the launches cannot be split, where there are devices to split them between."""

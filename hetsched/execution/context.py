@@ -1,7 +1,9 @@
 """What tasks share with the engine that runs them."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import Any
 
 from hetsched.broker.local import LocalBroker
@@ -34,6 +36,9 @@ class Context:
         """The owner of this runtime's managed arrays."""
         self.lock = threading.RLock()
         """Guards the broker, the order of tasks and their states. No driver is called under it."""
+        self.pending: OrderedDict[int, Any] = OrderedDict()
+        """Tasks by id, oldest first."""
+        self._last_id = 0
         self.thread = _ThreadState()
         self.builders = {d.id: Worker(f"build-{d.id}", d.driver.pinned) for d in devices}
         self.set_aside: dict[str, str] = {}
@@ -44,6 +49,18 @@ class Context:
         """The last task submitted, while short launches may still join it."""
         self.refusal = ""
         """Why no more work is taken: the runtime is closed, or the process was forked."""
+
+    def register(self, task: Any) -> None:
+        """Needs the lock, as `new_id` does."""
+        task.id = task.last_id = self._last_id = self._last_id + 1
+        self.open = None
+        task.arrival = perf_counter()
+        self.pending[task.id] = task
+
+    def new_id(self) -> int:
+        self._last_id += 1
+        self.open = None  # the ids of a task's launches have no gaps
+        return self._last_id
 
     def check_open(self) -> None:
         if self.refusal:

@@ -7,7 +7,6 @@ changes thread nowhere.
 import logging
 import math
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from time import perf_counter
@@ -23,7 +22,7 @@ from hetsched.execution.context import Context
 from hetsched.execution.health import Health
 from hetsched.execution.launch import Launch
 from hetsched.execution.pipeline import Pipeline
-from hetsched.execution.states import CANCELLED, DONE, ENQUEUED, FAILED, GRANTED, WAITING
+from hetsched.execution.states import CANCELLED, DIVIDED, DONE, ENQUEUED, FAILED, GRANTED, WAITING
 from hetsched.execution.tasks import Failure, HostTask, Retry, Task
 from hetsched.execution.waiting import Waiters
 from hetsched.execution.worker import Worker
@@ -41,15 +40,12 @@ class Dispatcher(Context):
         super().__init__(devices, broker)
         self.snapshots = Snapshots(snapshot_limit)
         self.when_stopped: list[Callable[[], None]] = []
-        self.pending: OrderedDict[int, Task] = OrderedDict()
-        """By id, oldest first."""
         self.pipelines = {d.id: Pipeline(d.id, d, self) for d in devices}
         self.waiters = Waiters(self.lock, self.hurry)
         self._host = Pipeline("host", None, self)
         self._callbacks = Worker("callbacks")
         self._callbacks_due = 0
         self._unread: dict[Failure, None] = {}
-        self._last_id = 0
         self._deferred: dict[Task, Iterable[Task]] | None = None
         """During recovery new tasks wait here, and the broker is told nothing."""
         self._health = Health(self, self.call_back)
@@ -141,7 +137,7 @@ class Dispatcher(Context):
                     if not (may_block or launch.is_light(target, grant)):
                         return pipeline.worker.post(self._start_granted, pipeline, None, True)
                     others, more = self._enqueue(pipeline, target, launch, own)
-                elif may_block or task.failure is not None:
+                elif may_block or task.failure is not None or task.ended is not None:
                     others = self.run(task)
                     with self.lock:
                         pipeline.granted.popleft()
@@ -208,8 +204,11 @@ class Dispatcher(Context):
             if error is not None and task.placed is not None and task.placed.device is not None:
                 log.info("job %d, %s, moves to another device: %s", task.id, task.name, error)
                 task.leave_out(task.placed.device.id, str(error))
-            task.move(WAITING)
-            task.placed = task.started = None
+            if task.split is not None and not task.is_helper:
+                task.move(DIVIDED)
+            else:
+                task.move(WAITING)
+                task.placed = task.started = None
             self.hurry()
             return self._ask(self.broker.hand_back, task)
 
@@ -317,7 +316,11 @@ class Dispatcher(Context):
                     if task.report
                     else CancelledError(f"{task.name} was interrupted")
                 )
-                task.cancelled = task.report is None and task.state < ENQUEUED
+                task.cancelled = (
+                    task.report is None
+                    and task.state < ENQUEUED
+                    and not (task.split and task.placed)
+                )
             self.settle([task])
             if isinstance(task.failure, CancelledError) and task.report is not None:
                 self.mark_read(task.report)

@@ -90,13 +90,6 @@ class Engine(Dispatcher):
                 return self._abandon(error), False
             return mine, task.state is GRANTED and task.placed is None
 
-    def register(self, task: Task) -> None:
-        """Needs the lock."""
-        task.id = task.last_id = self._last_id = self._last_id + 1
-        self.open = None
-        task.arrival = perf_counter()
-        self.pending[task.id] = task
-
     def join(self, task: Launch, binding: Binding, bound: Bound, pin: Pin | None) -> int:
         """Enqueue a launch as part of the open task. Return its number there; 0 if it cannot."""
         id, values = task.enqueued_on, bound.values.copy()

@@ -27,7 +27,7 @@ from hetsched.opencl.values import Sampler
 FIRST_BUILD_SECONDS = 1.0
 CACHED_BUILD_SECONDS = 0.05
 """What a build is taken to cost where the kernel has never run, and where it has."""
-_COMPILE_SPIKE_SECONDS = 0.02
+COMPILE_SPIKE_SECONDS = 0.02
 """A first launch that takes this much longer than its kernel was being compiled. It must be well
 above the time for which an end can go unnoticed."""
 _LIGHT_BYTES = 1 << 16
@@ -257,12 +257,16 @@ class Launch(Task):
         self, target: OpenDevice, values: list[Any], after: list[Event] | None
     ) -> Event:
         if not self.bound.plain:
-            values = [self._special(target, value) for value in values]
+            values = self.driver_values(target, values)
         id = target.id
         grid = self.variants[id].grid if id in self.variants else self.grid
         return target.driver.launch(
             grid.fitting[id], values, grid.global_size, grid.local_sizes[id], grid.offset, after
         )
+
+    def driver_values(self, target: OpenDevice, values: list[Any]) -> list[Any]:
+        """A copy with the device's own samplers and placeholders."""
+        return [self._special(target, value) for value in values]
 
     @staticmethod
     def _special(target: OpenDevice, value: Any) -> Any:
@@ -333,7 +337,7 @@ class Launch(Task):
             return 0.0
         variant.grid.launched_on.add(id)
         # PoCL compiles again for each new local size, before the kernel's clock starts.
-        spike = unexplained if unexplained > _COMPILE_SPIKE_SECONDS else 0.0
+        spike = unexplained if unexplained > COMPILE_SPIKE_SECONDS else 0.0
         return variant.builds.unreported_seconds.pop(id, 0.0) + spike
 
     def check_again(self) -> bool:

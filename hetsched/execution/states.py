@@ -12,22 +12,25 @@ class State(enum.IntEnum):
     """The scheduler is choosing its device, or its program is being built."""
     GRANTED = 2
     """It has a place in a queue, and can no longer be cancelled."""
-    ENQUEUED = 3
+    DIVIDED = 3
+    """Some of its pieces have run. It waits for other devices to run the rest, or for a new one."""
+    ENQUEUED = 4
     """Its commands are with the driver, or its function is running."""
-    DONE = 4
-    FAILED = 5
-    CANCELLED = 6
+    DONE = 5
+    FAILED = 6
+    CANCELLED = 7
 
 
-WAITING, READY, GRANTED, ENQUEUED, DONE, FAILED, CANCELLED = State
+WAITING, READY, GRANTED, DIVIDED, ENQUEUED, DONE, FAILED, CANCELLED = State
 
 MOVES: dict[State, frozenset[State]] = {
     # Straight to GRANTED by a reused decision. Straight to an end after Ctrl-C.
     WAITING: frozenset([READY, GRANTED, FAILED, CANCELLED]),
     READY: frozenset([GRANTED, FAILED, CANCELLED]),
     # Back to WAITING when it is handed back with its data untouched.
-    GRANTED: frozenset([ENQUEUED, WAITING, FAILED, CANCELLED]),
-    ENQUEUED: frozenset([DONE, WAITING, FAILED]),
+    GRANTED: frozenset([ENQUEUED, WAITING, DONE, FAILED, CANCELLED]),
+    DIVIDED: frozenset([GRANTED, DONE, FAILED]),
+    ENQUEUED: frozenset([DONE, WAITING, DIVIDED, FAILED]),
     DONE: frozenset(),
     FAILED: frozenset(),
     CANCELLED: frozenset(),

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.records import Run, Use
-from hetsched.core.values import Demand
+from hetsched.core.values import Demand, Device
 from hetsched.errors import DependencyError, DeviceError, DriverError
 from hetsched.execution.context import Context
 from hetsched.execution.states import DONE, MOVES, READY, WAITING, State
@@ -36,6 +36,18 @@ class Failure:
         self.unread = True
 
 
+class Part(NamedTuple):
+    """One piece of a launch, or all of it."""
+
+    device: Device
+    groups: int
+    """How many work-groups it has."""
+    seconds: float
+    """Its kernel's time, and that of the copies made for it."""
+    moved_bytes: int | None = None
+    """Copied between the host and devices for a piece. None for a whole launch."""
+
+
 class Pin:
     """One `pinned()` block. The first of its jobs to be granted fixes the device."""
 
@@ -59,6 +71,8 @@ class _Defaults(Job):
     overwrites = False
     """It replaces its outputs whole, so it does not matter what became of them before."""
     value: Any = None
+    parts: Sequence[Part] = ()
+    """Of a launch that has run in pieces."""
     error_of_the_policy: Failure | None = None
     """What it is to fail with, unless it has been started by the time of the recovery."""
 
@@ -210,17 +224,20 @@ class Task(_Defaults):
         if not costs or device is None:
             return  # nested work is part of the enclosing job's time
         cost, epoch = costs[device.id], self.context.broker.epoch
-        uses = [use.record for use in self.managed]
-        for use in self.borrowed:
-            uses.append(Use(0, use.array.nbytes, use.written))
         allowed = self.candidates() if self.pin or self.left_out else self.allowed
         kernel, transfer, build = times
         run = Run(
             self.id, self.work, device.key, cost.option.variant,
             self.arrival - epoch, start - epoch, end - epoch, kernel, transfer, build, moved,
-            cost.prediction.seconds, self.priority, self.after, tuple(uses), tuple(allowed),
+            cost.prediction.seconds, self.priority, self.after, self.uses(), tuple(allowed),
         )  # fmt: skip
         self.runs = (run,)
+
+    def uses(self) -> tuple[Use, ...]:
+        uses = [use.record for use in self.managed]
+        for use in self.borrowed:
+            uses.append(Use(0, use.array.nbytes, use.written))
+        return tuple(uses)
 
     def drop_references(self) -> None:
         """Let go of the arrays, which the caller may keep its Future far longer than."""

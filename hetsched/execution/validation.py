@@ -2,7 +2,7 @@
 
 from hetsched.core.queues import MAX_QUEUED
 from hetsched.execution.engine import Engine
-from hetsched.execution.states import DONE, ENQUEUED, GRANTED, READY
+from hetsched.execution.states import DIVIDED, DONE, ENQUEUED, GRANTED, READY
 from hetsched.execution.tasks import Task
 
 
@@ -15,7 +15,9 @@ def validate(engine: Engine) -> None:
         _validate_order(task)
         if task.state <= READY:
             assert task.grant is None and task.placed is None, f"{_named(task)} has a place"
-        assert task.group is None or task.state is READY, f"{_named(task)} is with the policy"
+        assert task.group is None or task.state in (READY, DIVIDED), (
+            f"{_named(task)} is with the policy"
+        )
         assert task.state is ENQUEUED or not task.enqueued_on, f"{_named(task)} is with a driver"
     for id, queue in engine.broker.scheduler.queues.items():
         jobs = [grant.job for grant in queue.grants]

@@ -9,6 +9,7 @@ from hetsched.kernel.ir import Module
 from hetsched.kernel.ranges import ANY_BUFFER, ANYWHERE, Access, Outcome, follow
 
 Sizes = tuple[int, ...]
+ANYTHING = frozenset([Access(ANY_BUFFER, True, ANYWHERE, 1, (0, 1 << 63), 1)])
 
 
 class Call(NamedTuple):
@@ -52,7 +53,7 @@ def accesses_along(module: Module | None, call: Call, dimension: int) -> frozens
     assert call.local_size is not None
     span = 0, call.global_size[dimension] // call.local_size[dimension] - 1
     if module is None:
-        return frozenset([Access(ANY_BUFFER, True, ANYWHERE, 1, span, 1)])
+        return ANYTHING
     ids, width = _ids(call, call.global_size), call.local_size[dimension]
     origin = call.offset[dimension] if call.offset else 0
     ids["get_global_id"][dimension] = Bounds(width, origin, origin + width - 1)

@@ -10,7 +10,7 @@ from hetsched.core.values import Work
 from hetsched.memory.device import OpenDevice, Replica
 from hetsched.memory.storage import Region, Storage
 from hetsched.memory.transfers import Transfers
-from hetsched.opencl.alignment import address_of, aligned_bytes
+from hetsched.opencl.alignment import HOST_ALIGNMENT, address_of, aligned_bytes
 from hetsched.opencl.driver import Event
 from hetsched.opencl.values import ImageLayout
 
@@ -60,6 +60,9 @@ class Managed:
         if self.private:
             return self.storage.bytes_off_host(self.region) + self.nbytes
         return self.storage.bytes_to_move(self.region, target, self.layout, *self.needed)
+
+    def is_in_place(self, target: OpenDevice) -> bool:
+        return target.works_in_place(0 if self.private else self.region.address, self.layout)
 
     def on_device(self, transfers: Transfers) -> Replica:
         if self.private:
@@ -164,6 +167,25 @@ class Borrowed:
         """After the download: put what the kernel wrote into the caller's array."""
         if self.written and not self._direct(transfers.target):
             transfers.now(self._unstage, counted=transfers.target.in_place)
+
+    def is_in_place(self, target: OpenDevice) -> bool:
+        return target.works_in_place(0, self.layout)
+
+    def shared_bytes(self, any_in_place: bool) -> np.ndarray:
+        """Its bytes for several devices, aligned if one of them works on host memory."""
+        array = self.array
+        is_plain = array.flags.c_contiguous and is_native(array.dtype)
+        if self.snapshot is not None or (
+            is_plain and not (any_in_place and self.lo % HOST_ALIGNMENT)
+        ):
+            return as_bytes(self.value)
+        self._stage_a_copy()
+        assert self.staged is not None
+        return self.staged
+
+    def take_back_shared(self) -> None:
+        if self.written and self.staged is not None:
+            self._unstage()
 
     def let_go(self) -> None:
         self.staged = self._staging = None

@@ -189,6 +189,20 @@ class Storage:
         with self._lock:
             return self._to_host(region.lo, region.hi)
 
+    def prefetch(self, region: Region, target: OpenDevice, lo: int, hi: int) -> int:
+        """Bring to the host those bytes that the device lacks. Return how many were copied."""
+        with self._lock:
+            runs = self.residence.missing(HOST, lo, hi)
+            in_place = target.works_in_place(region.address, None)
+            lacking = (run for run in runs if in_place or not _beside(run[2], target, None))
+            return sum(self._to_host(start, end) for start, end, _ in lacking)
+
+    def fetch_from(self, target: OpenDevice) -> int:
+        """Bring to the host what only that device has. Return the bytes copied."""
+        with self._lock:
+            runs = self.residence.missing(HOST, 0, self.whole.hi)
+            return sum(self._to_host(lo, hi) for lo, hi, at in runs if _beside(at, target, None))
+
     def written_on_host(self, region: Region) -> None:
         with self._lock:
             self._write(HOST, region.lo, region.hi)

@@ -53,6 +53,7 @@ class Facts:
     uuid: str = ""
     platform_number: int = 0
     """Tells platforms of one name apart."""
+    compute_units: int = 1
 
     @property
     def vendor(self) -> str:
@@ -92,6 +93,7 @@ def read_facts(device: cl.Device, platform_number: int) -> Facts:
         max_image=image_limits,
         uuid=_uuid(device),
         platform_number=platform_number,
+        compute_units=device.max_compute_units,
     )
 
 

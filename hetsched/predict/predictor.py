@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from hetsched.core.values import Cost, Device, Option, Prediction, Work
+from hetsched.core.values import PIECES, Cost, Device, Option, Prediction, Work
 from hetsched.predict.link import Link, Overhead
 from hetsched.predict.priors import UNTIMED, Prior, Priors
 from hetsched.predict.series import Series
@@ -110,7 +110,7 @@ class Predictor:
         self.revision += 1
 
     def has_run(self, kernel: str) -> bool:
-        return (kernel, "") in self._curves
+        return (kernel, "") in self._curves or (kernel, PIECES) in self._curves
 
     def observe(self, work: Work, key: str, variant: str, seconds: float) -> bool:
         """Learn from one run's kernel time. Return whether the sample was usable."""
@@ -215,14 +215,20 @@ class Predictor:
     def price(self, work: Work, device: Device, option: Option) -> Cost:
         """Kernel and copies, with an interval, and how long the device would be held."""
         key = device.key
-        curves = self._curves.get((work.kernel, option.variant), {})
+        variant, source = "" if option.variant == PIECES else option.variant, "history"
+        curves = self._curves.get((work.kernel, variant), {})
         series = curves[key].series.get(work) if key in curves else None
+        # Pieces may not be typical of their launch, so they count only where no whole one has run.
+        if series is None and not variant and (pieces := self._curves.get((work.kernel, PIECES))):
+            curves = pieces | curves
+            if key in pieces and (series := pieces[key].series.get(work)) is not None:
+                curves[key], source = pieces[key], "pieces of it"
         if series is None:
             seconds, sigma, basis = self._estimate(work, key, curves)
             seconds, spread = _bounded(seconds), math.exp(_Z90 * sigma)
             low, high, samples = seconds / spread, seconds * spread, 0
         else:
-            seconds, (low, high), basis = series.seconds, series.interval(), "history"
+            seconds, (low, high), basis = series.seconds, series.interval(), source
             samples, low = series.count, min(low, seconds)
             twin = self._twin_seconds(work, key, curves) if samples <= 5 else 0.0
             if twin and seconds > twin * _TWIN_DOUBT:

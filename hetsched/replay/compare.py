@@ -41,6 +41,7 @@ def replay(
     noise: float = 0.0,
     run: str | None = None,
     home: Home = None,
+    split: bool = False,
 ) -> ReplayResult:
     """Simulate the same jobs under several policies. Equal arguments give equal results.
 
@@ -56,6 +57,8 @@ def replay(
         rate: Jobs arrive at random, this many a second on average.
         noise: The sigma of a log-normal error put on each prediction.
         run: One run of the history, by its id or `"last"`.
+        split: Every job can be split, and its time divides evenly. Otherwise only those can
+            that were split when they were recorded.
     """
     for name, count in (("batch", 1 if batch is None else batch), ("batches", batches)):
         if not isinstance(count, int) or count < 1:
@@ -70,6 +73,7 @@ def replay(
         workload = workload_of(trace, "your history")
     else:
         workload = sources.load_file(sources.EXAMPLE if source is None else source)
+    workload = workload.dividing() if split else workload
     return compare(workload, policies, devices, oracle, batch, batches, seed, rate, noise)
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from statistics import median
 
 from hetsched.core.records import Use
-from hetsched.core.values import Device, Option
+from hetsched.core.values import PIECES, Device, Option
 from hetsched.predict.link import Link
 from hetsched.predict.predictor import Predictor
 from hetsched.replay.arrays import Arrays
@@ -24,12 +24,14 @@ from hetsched.replay.workload import (
 
 
 def workload_of(trace: Trace, source: str) -> Workload:
-    """Each run becomes a batch."""
+    """Each run becomes a batch. Of a launch's pieces, those that name its arrays stand for it."""
     jobs = [job for _, run in trace.runs for job in run]
     machines = _machines(trace, jobs)
     timings = _timings(trace, jobs, [machine.device for machine in machines.values()])
     batches = [
-        _phases(sorted(run, key=lambda job: job.id), timings, machines) for _, run in trace.runs
+        _phases(sorted(whole, key=lambda job: job.id), timings, machines)
+        for _, run in trace.runs
+        if (whole := [job for job in run if job.arrays or job.variant != PIECES] or run)
     ]
     makespan = sum(max(j.end for j in run) - min(j.arrival for j in run) for _, run in trace.runs)
     policies = tuple(dict.fromkeys(run.policy for run, _ in trace.runs if run.policy))
@@ -53,7 +55,7 @@ def _machines(trace: Trace, jobs: Sequence[TraceJob]) -> dict[str, Machine]:
         device = Device(
             id, d.name or id, d.kind, frozenset(d.resources or [id]), id, vendor=d.vendor
         )
-        overhead = median(map(_overhead, own or jobs))
+        overhead = median([_overhead(job) for job in own or jobs if job.variant != PIECES] or [0.0])
         machines[id] = Machine(device, d.in_place, link.latency, link.seconds_per_byte, overhead)
     return machines
 
@@ -116,8 +118,9 @@ def _phases(
                 tuple(position[id] for id in job.after if id in position),
                 job.priority,
                 tuple(map(Use._make, job.arrays)),
-                recorded[job.id],
+                None if job.variant == PIECES else recorded[job.id],
                 frozenset([*job.allowed, job.device]) if job.allowed else None,
+                job.variant == PIECES,
             )
             for job in group
         ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
-from hetsched.replay.simulator import Placed
+from hetsched.replay.placed import Placed
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def summarise(
     busy = dict.fromkeys(devices, 0.0)
     for job in schedule:
         busy[job.device] += job.end - job.start
-    turnarounds = sorted(job.end - job.arrival for job in schedule)
+    turnarounds = sorted(job.end - job.arrival for job in schedule if job.is_last)
     return PolicyResult(
         policy,
         makespan=sum(own),

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hetsched.core.bound import lower_bound
+from hetsched.core.bound import lower_bound, lp_bound
 from hetsched.core.fleet import pools_of
 from hetsched.errors import UsageError
 from hetsched.replay.workload import MAX_JOBS, JobSpec, Machine, Phase, Workload, describe, is_fleet
@@ -49,7 +49,7 @@ def draw(
     )
     chosen = workload.batches * batches
     if batch is not None:
-        alone = [JobSpec(job.timing, allowed=job.allowed) for job in pool]
+        alone = [JobSpec(job.timing, allowed=job.allowed, divides=job.divides) for job in pool]
         chosen = [[Phase(picks.choices(alone, k=batch))] for _ in range(batches)]
     if rate is not None:
         chosen = [[_poisson(phases, rate, arrivals)] for phases in chosen]
@@ -101,9 +101,14 @@ def bound_of(phases: Sequence[DrawnPhase], machines: Sequence[Machine]) -> float
         ]
         ends: list[float] = []
         for job, times in zip(jobs, held, strict=True):
-            ends.append(max([job.arrival, *(ends[i] for i in job.after)]) + min(times.values()))
+            least = min(times.values())
+            if job.divides and not sizes:
+                least = 1 / sum(1 / seconds for seconds in times.values())
+            ends.append(max([job.arrival, *(ends[i] for i in job.after)]) + least)
         first = min((job.arrival for job in jobs), default=math.inf)
-        total += drawn.phase.pause + max(max(ends), first + lower_bound(held, devices, sizes))
+        divides = not sizes and any(job.divides for job in jobs)
+        load = lp_bound(held, devices) if divides else lower_bound(held, devices, sizes)
+        total += drawn.phase.pause + max(max(ends), first + load)
     return total
 
 

@@ -3,35 +3,24 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from hetsched.core import chains
+from hetsched.core.division import Terms
 from hetsched.core.fleet import Fleet
 from hetsched.core.jobs import Grant, Job
-from hetsched.core.policy import Policy
+from hetsched.core.policy import BUDGET_SECONDS, Policy
 from hetsched.core.scheduler import Scheduler
-from hetsched.core.values import Demand, Option, Pricer, Work
+from hetsched.core.values import PIECES, Demand, Option, Pricer
 from hetsched.predict.predictor import Predictor
 from hetsched.replay.arrays import Arrays
+from hetsched.replay.placed import Placed, PlacedPieces
 from hetsched.replay.scenario import DrawnPhase, overhead
 from hetsched.replay.workload import JobSpec, Machine, is_fleet
 
-
-class Placed(NamedTuple):
-    """One job in a simulated schedule. Moments are seconds since the first batch began."""
-
-    work: Work
-    batch: int
-    device: str
-    arrival: float
-    start: float
-    end: float
-    seconds: float
-    """Kernel and copies."""
-    predicted_seconds: float
-    measured: bool
-    """False if the job never ran on this device, so that its time is itself a prediction."""
+_GROUPS = 1024
+"""Of a job that divides. Traces and tables do not say how many it has."""
 
 
 class _Job(Job):
@@ -47,6 +36,8 @@ class _Job(Job):
         self.allowed = tuple(seconds)
         self.likeness = self.work, self.allowed
         self.arrival = 0.0
+        if spec.divides:
+            self.piece_seconds = max(machine.overhead for _, machine in simulator.offered())
 
     def present_options(self) -> tuple[Option, ...]:
         return tuple(
@@ -61,12 +52,46 @@ class _Job(Job):
             self.spec, machine
         )
 
-    def demand(self) -> Demand:
+    def piece_options(self) -> tuple[Option, ...]:
+        return self.present_options()
+
+    def terms(self, devices: Sequence[str], at_stake: float) -> Terms:
+        return Terms(_GROUPS, dict.fromkeys(devices, 1), dict.fromkeys(devices, 0.0))
+
+    def helper(self, device: str, priority: int) -> Job:
+        return _Helper(self, device, priority)
+
+    def demand(self) -> Demand | None:
+        if self.split is not None and not self.split.division.left:
+            return None
         options = self.present_options()
         written = sum(use.nbytes for use in self.spec.uses if use.array and use.written)
         if written and len(options) > 1:
             options = self.simulator.with_lookahead(self, options, written)
         return Demand(self.work, options)
+
+
+class _Helper(Job):
+    is_helper = True
+
+    def __init__(self, job: _Job, device: str, priority: int) -> None:
+        super().__init__(job.id, priority)
+        self.job, self.work, self.allowed = job, job.work, (device,)
+
+    def demand(self) -> Demand:
+        return Demand(self.work, (Option(self.allowed[0], variant=PIECES),))
+
+
+@dataclass(slots=True)
+class _Turn:
+    """A device's grant to run pieces of `job`."""
+
+    grant: Grant
+    job: _Job
+    machine: Machine
+    seconds: float
+    """That the whole job would take there, with its copies."""
+    groups: int = 0
 
 
 class Simulator:
@@ -91,7 +116,10 @@ class Simulator:
         self._arrays = Arrays()
         self._ids = itertools.count()
         self._batch = -1
-        self._running: list[tuple[float, int, _Job, Machine, int, float]] = []
+        self._running: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
+        """A heap of what is to be called, and when."""
+        self._order = itertools.count()
+        self._left = 0
 
     def run_batch(self, phases: Sequence[DrawnPhase]) -> float:
         """Return the batch's makespan."""
@@ -144,15 +172,15 @@ class Simulator:
                 events.append((began + drawn.phase.late_devices[machine.device.key], machine))
         events.sort(key=lambda event: event[0])
         events.reverse()
-        left = len(jobs)
-        while left:
+        self._left = len(jobs)
+        while self._left:
             arrival = events[-1][0] if events else math.inf
             end = self._running[0][0] if self._running else math.inf
             now = self.now = min(arrival, end, scheduler.wake_at or math.inf)
             assert now < math.inf, "jobs wait, but nothing runs"
             while self._running and self._running[0][0] <= now:
-                self._finish(*heapq.heappop(self._running)[2:])
-                left -= 1
+                *_, action, args = heapq.heappop(self._running)
+                action(*args)
             while events and events[-1][0] <= now:
                 subject = events.pop()[1]
                 if isinstance(subject, Machine):
@@ -163,7 +191,7 @@ class Simulator:
             while grants := scheduler.decide(now):
                 for grant in grants:
                     self._start(grant)
-                if not any(grant.job.pipelined for grant in grants):
+                if not any(grant.job.pipelined or grant.job.split for grant in grants):
                     break
         for _, subject in events:
             if isinstance(subject, Machine):
@@ -171,6 +199,8 @@ class Simulator:
 
     def _start(self, grant: Grant) -> None:
         job, device = grant.job, grant.device
+        if job.split is not None:
+            return self._start_turn(grant)
         assert isinstance(job, _Job) and device is not None
         spec, machine, recorded = job.spec, self.machines[device.id], job.spec.recorded
         moved = self.bytes_to_move(spec, machine)
@@ -183,7 +213,7 @@ class Simulator:
         start = max(self.now, self._free_at[device.id])
         ready = max(self.now + copies, start)
         end = self._free_at[device.id] = ready + job.times[device.key] + overhead(spec, machine)
-        heapq.heappush(self._running, (end, job.id, job, machine, moved, copies))
+        heapq.heappush(self._running, (end, job.id, self._finish, (job, machine, moved, copies)))
         if job.pipelined:
             self._scheduler.enqueued(job, self.now)
         predicted = grant.costs[device.id].prediction.seconds
@@ -207,4 +237,52 @@ class Simulator:
             key = machine.device.key
             self._learner.observe(job.spec.timing.work, key, "", job.times[key])
             self._learner.observe_costs(key, moved, copies, overhead(job.spec, machine))
+        self._end(job)
+
+    def _end(self, job: Job) -> None:
         self._scheduler.finish(job, self.now)
+        self._left -= not job.is_helper
+
+    # Jobs that are split
+
+    def _start_turn(self, grant: Grant) -> None:
+        if grant.device is None:
+            return self._end(grant.job)
+        job = grant.job.job if isinstance(grant.job, _Helper) else grant.job
+        assert isinstance(job, _Job)
+        machine = self.machines[grant.device.id]
+        copies = machine.transfer_seconds(self.bytes_to_move(job.spec, machine))
+        self._next_piece(_Turn(grant, job, machine, job.times[machine.device.key] + copies), None)
+
+    def _next_piece(self, turn: _Turn, last: range | None) -> None:
+        scheduler, split, id = self._scheduler, turn.job.split, turn.machine.device.id
+        assert split is not None and isinstance(scheduler, Scheduler)
+        division, holder, pace = split.division, turn.grant.job, turn.seconds / _GROUPS
+        if last is not None:
+            division.done(id, last, len(last) * pace)
+            turn.groups += len(last)
+        is_due = holder.is_helper and self.now - turn.grant.time > BUDGET_SECONDS
+        pauses = is_due and scheduler.is_contended and division.may_pause(id)
+        if not pauses and (piece := division.take(id, self.now)) is not None:
+            end = self.now + len(piece) * pace + turn.machine.overhead
+            order = -next(self._order)  # unlike any job's id
+            return heapq.heappush(self._running, (end, order - 1, self._next_piece, (turn, piece)))
+        if turn.groups:
+            self._note_turn(turn, not division.left and not division.taking)
+        if holder.is_helper and not pauses:
+            self._end(holder)
+        else:
+            scheduler.hand_back(holder, self.now)
+
+    def _note_turn(self, turn: _Turn, is_last: bool) -> None:
+        job, device, share = turn.job, turn.machine.device, turn.groups / _GROUPS
+        if self._learner is not None:
+            self._learner.observe(job.work, device.key, PIECES, job.times[device.key])
+        if is_last:
+            self._arrays.ran(job.spec.uses, turn.machine)
+        predicted = turn.grant.costs[device.id].prediction.seconds
+        times = (job.arrival, turn.grant.time, self.now, share * turn.seconds, share * predicted)
+        measured = device.key not in job.spec.timing.predicted
+        entry = PlacedPieces(job.work, self._batch, device.id, *times, measured)
+        entry.share, entry.is_last = share, is_last
+        self.schedule.append(entry)

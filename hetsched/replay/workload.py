@@ -71,6 +71,8 @@ class JobSpec:
     recorded: Recorded | None = None
     allowed: frozenset[str] | None = None
     """Device keys, where it may not use all that have a time."""
+    divides: bool = False
+    """It can be split, and its time divides evenly."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,14 @@ class Workload:
     """Each is timed on its own. What the predictor learns carries over."""
     recorded_makespan: float | None = None
     recorded_policies: tuple[str, ...] = ()
+
+    def dividing(self) -> "Workload":
+        """The same, with jobs that can all be split."""
+        batches = [
+            [replace(p, jobs=[replace(job, divides=True) for job in p.jobs]) for p in phases]
+            for phases in self.batches
+        ]
+        return replace(self, batches=batches)
 
 
 def choose_machines(workload: Workload, names: Sequence[str] | None) -> list[Machine]:

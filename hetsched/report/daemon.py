@@ -31,7 +31,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
             devices.append(
                 [
                     name,
-                    job["name"],
+                    job["name"] + " (pieces)" * job.get("in_pieces", False),
                     _client(job),
                     *times,
                     f"{device['booked_bytes'] / 2**20:,.0f} MiB",

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hetsched.core.values import format_seconds
+from hetsched.replay.placed import Placed
 from hetsched.replay.results import PolicyResult, ReplayResult
-from hetsched.replay.simulator import Placed
 from hetsched.replay.workload import describe
 from hetsched.report import html
 from hetsched.report.plot import Axis, Plot
@@ -103,7 +103,8 @@ def gantt(result: ReplayResult, policy: PolicyResult, colours: dict[str, str]) -
         ):
             job = max(jobs, key=lambda job: job.seconds)
             more = f", and {len(jobs) - 1} shorter jobs" if len(jobs) > 1 else ""
-            tip = f"{describe(job.work)}: {format_seconds(job.seconds)}{more}"
+            part = f", {job.share:.0%} of it" if job.share < 1 else ""
+            tip = f"{describe(job.work)}{part}: {format_seconds(job.seconds)}{more}"
             plot.bar(row, jobs[0].start, jobs[-1].end, colours.get(job.work.name, html.OTHER), tip)
     plot.line([(result.bound, 0), (result.bound, len(devices))], "#000", dashed=True)
     return plot.svg()

@@ -54,6 +54,7 @@ def chrome_trace(result: ReplayResult) -> str:
             # Whole nanoseconds, or rounding could make neighbours overlap.
             start, end = round(job.start * 1e9), round(job.end * 1e9)
             facts = {"size": _plain(job.work.items), "input": job.work.label}
+            facts |= {"share": job.share} if job.share < 1 else {}
             events.append(
                 {"ph": "X", "pid": pid, "tid": threads[job.device], "name": job.work.name}
                 | {"ts": start / 1e3, "dur": (end - start) / 1e3}

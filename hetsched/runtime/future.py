@@ -1,14 +1,17 @@
 """What a launch returns."""
 
+import math
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from hetsched.core.values import Device, Prediction
+from hetsched.execution.cutting import usual_local_size
 from hetsched.execution.engine import Engine
 from hetsched.execution.states import DONE, GRANTED
-from hetsched.execution.tasks import Task
+from hetsched.execution.tasks import Part, Task
 from hetsched.opencl.advice import missing_attribute
 
 _SETTING_UP = threading.RLock()
@@ -130,8 +133,26 @@ class JobFuture(Future[Any]):
     @property
     def reason(self) -> str | None:
         """Why this device, what the others would have cost, and why any was left out."""
-        grant = self._facts().placed
-        return None if grant is None else f"{grant.reason(self._facts().why_not())}."
+        facts = self._facts()
+        if facts.placed is None:
+            return None
+        reason = f"{facts.placed.reason(facts.why_not())}."
+        if facts.parts:
+            return f"{reason} It ran in {len(facts.parts)} pieces: {_shares(facts.parts)}."
+        why = getattr(getattr(facts, "likeness", None), "why_whole", "")
+        return f"{reason} It cannot be split: {why}." if why else reason
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its pieces, or one entry for a job that ran whole. Empty until it has ended well."""
+        facts, device, seconds = self._facts(), self.device, self.seconds
+        if facts.parts or device is None or seconds is None:
+            return list(facts.parts)
+        if (binding := getattr(facts, "likeness", None)) is None:
+            return [Part(device, 1, seconds)]
+        grid = binding.grid
+        local_size = grid.local_sizes[device.id] or usual_local_size(grid.global_size)
+        return [Part(device, int(grid.items) // math.prod(local_size), seconds)]
 
     def result(self, timeout: float | None = None) -> Any:
         if (error := self.exception(timeout)) is not None:
@@ -171,6 +192,13 @@ class JobFuture(Future[Any]):
             super().add_done_callback(fn)
         else:
             super().add_done_callback(lambda _: self._engine.call_back(lambda: fn(self)))
+
+
+def _shares(parts: Sequence[Part]) -> str:
+    groups: Counter[str] = Counter()
+    for part in parts:
+        groups[part.device.id] += part.groups
+    return ", ".join(f"{n / groups.total():.0%} on {id}" for id, n in groups.most_common())
 
 
 def submitted(engine: Engine, task: Task) -> JobFuture:

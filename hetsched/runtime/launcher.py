@@ -5,17 +5,20 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from cachetools import FIFOCache
 
 from hetsched.core.values import Work
-from hetsched.errors import UsageError
+from hetsched.errors import ArgumentError, UsageError
 from hetsched.execution.addresses import LEAST_SAVED_BYTES, Addresses
 from hetsched.execution.binding import Binding
 from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
+from hetsched.execution.cutting import Cutter, common_local_size
 from hetsched.execution.grid import Grid, arguments_misfit
 from hetsched.execution.launch import Launch
 from hetsched.execution.placement import Placement, checked_key, checked_priority
+from hetsched.execution.split import SplittableLaunch
 from hetsched.execution.tasks import HostTask
 from hetsched.execution.verify import VerifiedLaunch
 from hetsched.kernel.info import KernelInfo
@@ -42,6 +45,7 @@ class Launcher:
         info: KernelInfo,
         key: str,
         verify: bool,
+        split: bool,
     ) -> None:
         self.engine = engine = analysis.analyst.engine
         self.analysis, self.builds, self.info, self.key = analysis, builds, info, key
@@ -51,6 +55,11 @@ class Launcher:
         self._addresses = Addresses(analysis.program, info)
         copies = not all(target.in_place for target in engine.devices.values())
         self._may_spare = bool(copies and self._addresses.outputs and not verify)
+        self._cutter = Cutter(engine, analysis.program, info, builds, self._addresses)
+        hardware = [target.device.resources for target in engine.devices.values()]
+        self._has_partners = any(not a & b for a in hardware for b in hardware)
+        self._why_whole = info.why_whole or ("verify=True checks whole launches" if verify else "")
+        self._may_split = split and self._has_partners and not self._why_whole
         self._verified: set[str] | None = set() if verify else None
         self._steering = [i for i, param in enumerate(info.params) if param.steers]
         self._steering_of: Any = operator.itemgetter(*self._steering) if self._steering else len
@@ -68,18 +77,28 @@ class Launcher:
         device: Selection,
         priority: int,
         key: object,
+        split: bool | None,
     ) -> JobFuture:
         engine = self.engine
         binding, bound = self._bind(global_size, local_size, offset, args, device, key)
         if priority != 0:
             priority = checked_priority(priority)
         last = engine.open
+        if split is not None and self._is_forced(split, binding.grid):
+            last = None
         plain = bound.plain and self.tuned is None and self._verified is None
         if last is not None and last.priority == priority and plain:
             number = engine.join(last, binding, bound, self._placement.pin())
             if number:
                 return JobFuture(engine, last, number)
-        task = self._task(binding, bound, priority)
+        task = self._task(
+            binding,
+            bound,
+            priority,
+            split or (split is None and device is None and self._may_split),
+        )
+        if split and self._verified is None:
+            task.must_split, task.pipelined, task.eager, task.variants = True, False, False, {}
         if not binding.grid.items:
             return submitted(engine, HostTask(engine, self.info.name, [], lambda: None))
         if self.analysis.wanted and engine.thread.outer is None:
@@ -101,7 +120,7 @@ class Launcher:
         key: object,
     ) -> Launch:
         """One that is not submitted."""
-        return self._task(*self._bind(global_size, local_size, offset, args, device, key), 0)
+        return self._task(*self._bind(global_size, local_size, offset, args, device, key), 0, False)
 
     def _bind(
         self,
@@ -123,10 +142,25 @@ class Launcher:
         except TypeError:  # a list cannot be a key; a wrong size is refused again
             return self._new_binding(*how), bound
 
-    def _task(self, binding: Binding, bound: Bound, priority: int) -> Launch:
+    def _is_forced(self, split: object, grid: Grid) -> bool:
+        """Check a launch's `split=`."""
+        if not isinstance(split, bool | np.bool_):
+            raise ArgumentError(f"split must be True, False or None, not {split!r}.")
+        why = self.info.why_whole
+        if not why and common_local_size(grid, [1]) is None:
+            why = "its local size differs between the devices"
+        if split and why:
+            raise UsageError(f"{self.info.name} cannot be split: {why}. Leave out split=True.")
+        return bool(split)
+
+    def _task(self, binding: Binding, bound: Bound, priority: int, split: bool) -> Launch:
         engine = self.engine
         grid = binding.grid
-        if self._verified is None:
+        task: Launch
+        if split and self._verified is None:
+            task = SplittableLaunch(engine, self.info, self.builds, grid, bound, binding.work)
+            task.cutter = self._cutter
+        elif self._verified is None:
             task = Launch(engine, self.info, self.builds, grid, bound, binding.work)
         else:
             task = VerifiedLaunch(engine, self.info, self.builds, grid, bound, binding.work)
@@ -169,7 +203,13 @@ class Launcher:
             found[self.info.params[i].steers].append(value if value - value == 0.0 else 0.0)
         sizes = tuple(found["loop"]), tuple(found["branch"]), grid.global_size, grid.shared_local
         work = Work(self.key, self.info.name, grid.items, nbytes, *sizes, label)
-        return Binding(grid, work, self._placement.select(device), self.analysis)
+        return Binding(
+            grid,
+            work,
+            self._placement.select(device),
+            self.analysis,
+            self._why_whole * self._has_partners,
+        )
 
     def _new_grid(self, global_size: Any, local_size: Any, offset: Any) -> Grid:
         """Sizes that are spelled differently share one, with what is known of its builds."""

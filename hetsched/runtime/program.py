@@ -27,7 +27,13 @@ class Program:
     """Made by `Runtime.program`. Its kernels are its attributes; `program["name"]` works too."""
 
     def __init__(
-        self, analyst: Analyst, placement: Placement, info: ProgramInfo, cache: Path, verify: bool
+        self,
+        analyst: Analyst,
+        placement: Placement,
+        info: ProgramInfo,
+        cache: Path,
+        verify: bool,
+        split: bool,
     ) -> None:
         engine = analyst.engine
         builds = Builds(engine, info.source, info.kernels, cache)
@@ -35,7 +41,12 @@ class Program:
             _ask_the_drivers(engine, builds, info)
         self._kernels = {
             name: Kernel(
-                KernelAnalysis(analyst, info, kernel, builds), placement, builds, kernel, verify
+                KernelAnalysis(analyst, info, kernel, builds),
+                placement,
+                builds,
+                kernel,
+                verify,
+                split,
             )
             for name, kernel in info.kernels.items()
         }
@@ -91,10 +102,11 @@ class Kernel:
         builds: Builds,
         info: KernelInfo,
         verify: bool,
+        split: bool,
     ) -> None:
         self.name = info.name
         self._key = kernel_key(analysis.program.digest, info.name)
-        self._launcher = Launcher(analysis, placement, builds, info, self._key, verify)
+        self._launcher = Launcher(analysis, placement, builds, info, self._key, verify, split)
         self._submit = self._launcher.submit
         self._engine, self._analysis = self._launcher.engine, analysis
         self._builds, self._info = builds, info
@@ -108,16 +120,20 @@ class Kernel:
         priority: int = 0,
         global_offset: Any = None,
         key: object = None,
+        split: bool | None = None,
         **unknown: Any,
     ) -> JobFuture:
         """Submit a launch and return at once.
 
         `local_size` is None, a tuple, or a function from a `Device` to either. `key` labels
         the input where the time depends on its contents. Higher `priority` goes first.
+        A launch is split between devices when that pays; `split` forces or forbids it.
         """
         if unknown:
             raise self._unknown_keywords(unknown)
-        return self._submit(global_size, local_size, global_offset, args, device, priority, key)
+        return self._submit(
+            global_size, local_size, global_offset, args, device, priority, key, split
+        )
 
     def predict(
         self,
@@ -253,6 +269,6 @@ class Kernel:
             "allow_empty_ndrange": "Leave it out: empty ranges are always allowed.",
         }.get(name, "Pass the kernel's arguments by position.")
         return ArgumentError(
-            f"A launch of {self.name} takes device=, priority=, global_offset= and key=, "
-            f"not {name}=. {advice}"
+            f"A launch of {self.name} takes device=, priority=, global_offset=, key= and "
+            f"split=, not {name}=. {advice}"
         )

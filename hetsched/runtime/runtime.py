@@ -59,6 +59,7 @@ class Runtime:
         snapshot_bytes: Submitting blocks while copies of NumPy inputs take more than this.
         daemon: Join the daemon whenever one runs. Its policy then decides, and its devices
             are the default.
+        split: Split a launch between devices whenever that is predicted to pay.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Runtime:
         zero_copy: bool = True,
         snapshot_bytes: int = 1 << 30,
         daemon: bool = True,
+        split: bool = True,
     ) -> None:
         for name, value in (("device_memory", device_memory), ("snapshot_bytes", snapshot_bytes)):
             if value is not None and not (isinstance(value, int | np.integer) and value > 0):
@@ -91,7 +93,7 @@ class Runtime:
             broker = SharedBroker(every, policy, self._folder, in_place, link)
             undo.pop_all()
         self._all_devices = not (devices or os.environ.get("HETSCHED_DEVICES") or granted)
-        self._verify = verify
+        self._verify, self._split = verify, bool(split)
         self._placement = Placement(every)
         self._programs: LRUCache[Source, Program] = LRUCache(_CACHED_PROGRAMS)
         self._reading = threading.Lock()
@@ -134,7 +136,9 @@ class Runtime:
                 info = cached_program(
                     loaded, keys, lambda: self._branches(loaded), FileCache(cache)
                 )
-                program = Program(self._analyst, self._placement, info, cache, self._verify)
+                program = Program(
+                    self._analyst, self._placement, info, cache, self._verify, self._split
+                )
                 self._programs[loaded] = program
             return program
 

@@ -212,7 +212,7 @@ def test_a_required_work_group_size_is_used_or_named(rt):
 def test_impossible_timestamps_stay_out_of_the_history(open_runtime, monkeypatch, nanoseconds):
     monkeypatch.setattr(driver.Driver, "duration", lambda _, event: nanoseconds * 1e-9)
     with open_runtime() as rt:
-        job = rt.program(KERNELS).bump((4,), None, zeros())
+        job = rt.program(KERNELS).bump((4,), None, zeros(), device=rt.devices[1])
     assert 0 < job.seconds < PATIENCE
     assert rt._engine.broker.predictor.rejected == 1
     assert [shape.recent for shape in open_history().shapes()] == [[]]

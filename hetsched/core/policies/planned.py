@@ -68,7 +68,7 @@ class _Lane:
 class PlannedPolicy(Policy):
     """Keeps a plan, renews it as jobs come, end or overrun, and makes trials on the side."""
 
-    ages = True
+    ages = splits = True
     budget_seconds = BUDGET_SECONDS
     off_fastest = ""
     """The reason given when a job is planned for another device than its fastest."""
@@ -114,6 +114,11 @@ class PlannedPolicy(Policy):
 
     def reused(self, group: Group, device: str, seconds: float) -> None:
         self._trials.charge(group, device, seconds)
+
+    def planned_seconds(self, device: str) -> float:
+        if self._age > self._lifetime or not self._waiting:
+            return super().planned_seconds(device)
+        return self._lane_of[device].seconds
 
     def choose(self, free: Sequence[Device]) -> Choice | None:
         if self._waiting == 1:

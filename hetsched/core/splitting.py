@@ -1,0 +1,167 @@
+"""Whether to split a job that has been given a device, and between which others."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from cachetools import LRUCache
+
+from hetsched.core.division import Division, Terms, common_end
+from hetsched.core.jobs import Job, Split
+from hetsched.core.values import Cost, Demand, Device
+
+HELPING = -(2**62)
+"""The priority of a helper: it gets only a device that no whole job wants."""
+LONG_SECONDS = 0.1
+"""A job that may take this long is not given whole to an untried device. For a shorter one, the
+compiling that some drivers do for a piece would cost more than the probe can save."""
+_PIECES = 8
+"""About so many follow one another on each device."""
+_WORTHWHILE = 0.95
+"""A split must take at most this share of the whole launch's time. Less is lost in the noise."""
+_JUDGED_BY, _FIRST_REST = 3, 32
+"""Splits that have not paid, so many in a row, are followed by so many whole launches, and twice
+as many the next time."""
+_MEMORY, _DRIFT = 0.25, 1.08
+"""Where data stays put: the weight of the last launch in a device's speed, and by how much the old
+cut must be slower than the best one before it moves."""
+_REMEMBERED = 1024
+
+
+@dataclass(slots=True)
+class _Past:
+    """Of the splits of one kernel at one size."""
+
+    shares: dict[str, int] = field(default_factory=dict)
+    pace: dict[str, float] = field(default_factory=dict)
+    ratios: deque[float] = field(default_factory=lambda: deque(maxlen=_JUDGED_BY))
+    """Each one's time over the whole launch's. The first is left out, since it compiles."""
+    splits: int = 0
+    rest: int = 0
+    next_rest: int = _FIRST_REST
+
+
+class Splitter:
+    def __init__(
+        self, devices: Mapping[str, Device], prices: Callable[[Demand], dict[str, Cost]]
+    ) -> None:
+        self._devices, self._prices = devices, prices
+        self._past: LRUCache[Hashable, _Past] = LRUCache(_REMEMBERED)
+
+    @staticmethod
+    def is_long_enough(job: Job, cost: Cost) -> bool:
+        is_begun = job.split is not None and not job.is_helper
+        return job.must_split or is_begun or cost.prediction.high > 3 * _PIECES * job.piece_seconds
+
+    def plan(self, job: Job, lead: str, idle_in: Callable[[str], float]) -> Split | None:
+        """`idle_in` gives the seconds until another device will have nothing to do."""
+        costs = self._prices(Demand(job.work, job.piece_options()))
+        if (split := job.split) is not None:  # what an earlier attempt has left over
+            able = {id: cost for id, cost in costs.items() if id in split.division.terms.least}
+            split.wanted, split.whole_seconds = self._beside(lead, able)[1:], 0.0
+            return split
+        if lead not in costs:
+            return None
+        here = costs[lead]
+        is_probe = not here.kernel_samples and here.prediction.high > LONG_SECONDS
+        is_owed = job.must_split or is_probe
+        team = self._beside(lead, costs)
+        waits = {id: 0.0 if id == lead or is_owed else idle_in(id) for id in team}
+        kernels = {id: _kernel_seconds(cost) for id, cost in costs.items()}
+        # A probe costs little, so an untried helper is given the benefit of the doubt.
+        hoped = {
+            id: kernels[id]
+            * (1.0 if id == lead or c.kernel_samples else c.prediction.low / c.prediction.seconds)
+            for id, c in costs.items()
+        }
+        overhead = _PIECES * job.piece_seconds
+        gain = kernels[lead] - common_end(1.0, hoped, waits) - overhead
+        if len(team) < 2 or not (is_owed or gain > (1 - _WORTHWHILE) * kernels[lead]):
+            return None
+        past = self._past.setdefault(job.work, _Past())
+        if past.rest and not is_owed:
+            past.rest -= 1
+            return None
+        at_stake = math.inf if job.must_split else here.prediction.high if is_probe else gain
+        if (terms := job.terms(list(costs), at_stake)) is None or lead not in terms.least:
+            return None
+        for id in terms.least:
+            start, copies = terms.start_seconds[id], costs[id].transfer_seconds / terms.repeats
+            hoped[id] += max(copies - start, 0.0)
+            if id in waits:
+                waits[id] += start
+        waits = {id: wait for id, wait in waits.items() if id in terms.least}
+        end, whole = (
+            common_end(1.0, hoped, waits),
+            kernels[lead] + here.transfer_seconds / terms.repeats,
+        )
+        team = [id for id in waits if is_owed or waits[id] < end][: terms.groups]
+        if (
+            len(team) < 2
+            or lead not in team
+            or not (is_owed or end + overhead < _WORTHWHILE * whole)
+        ):
+            return None
+        rates = {id: 1 / kernels[id] if is_owed else (end - waits[id]) / hoped[id] for id in team}
+        kept = _kept_shares(past, team, terms)
+        shares = kept or _in_proportion(terms.groups, rates)
+        division = Division(
+            terms, shares, {id: kernels[id] for id in terms.least}, job.piece_seconds
+        )
+        division.is_familiar = kept is not None
+        division.untried = {id for id in terms.least if not costs[id].kernel_samples}
+        if job.must_split:
+            division.reserve()
+        is_fair = not is_owed and all(waits[id] - terms.start_seconds[id] < end / 4 for id in team)
+        return Split(division, costs, [id for id in team if id != lead], whole if is_fair else 0.0)
+
+    def learn(self, job: Job, split: Split, now: float) -> None:
+        """The job has ended."""
+        past, done = self._past.setdefault(job.work, _Past()), split.division.work_done
+        past.shares = dict(split.division.shares) if split.division.is_settled else {}
+        for id, (groups, seconds) in done.items():
+            pace = max(seconds, 1e-9) / groups
+            past.pace[id] = past.pace.get(id, pace) * (1 - _MEMORY) + pace * _MEMORY
+        is_typical = split.whole_seconds or split.division.terms.keeps_data
+        if not past.shares and is_typical and done.keys() == split.division.shares.keys():
+            past.shares = {id: done[id][0] for id in split.division.shares}
+        past.splits += 1
+        if split.whole_seconds and past.splits > 1:
+            past.ratios.append((now - split.began) / split.whole_seconds)
+            if len(past.ratios) == _JUDGED_BY and median(past.ratios) > 1.0:
+                past.ratios.clear()
+                past.rest, past.next_rest = past.next_rest, 2 * past.next_rest
+
+    def _beside(self, lead: str, costs: Mapping[str, Cost]) -> list[str]:
+        """The lead, and the quickest devices that share hardware neither with it nor each other."""
+        team, taken = [], set[str]()
+        for id in sorted(costs, key=lambda id: (id != lead, costs[id].seconds)):
+            if not taken & self._devices[id].resources:
+                team.append(id)
+                taken |= self._devices[id].resources
+        return team
+
+
+def _kernel_seconds(cost: Cost) -> float:
+    return max(cost.prediction.seconds - cost.transfer_seconds, 1e-9)
+
+
+def _kept_shares(past: _Past, team: list[str], terms: Terms) -> dict[str, int] | None:
+    """The last cut, or a better one if the devices' speeds have drifted far from it."""
+    if past.shares.keys() != set(team) or sum(past.shares.values()) != terms.groups:
+        return None
+    if not terms.keeps_data:
+        return past.shares
+    best = _in_proportion(terms.groups, {id: 1 / past.pace[id] for id in team})
+    old, new = (max(s[id] * past.pace[id] for id in team) for s in (past.shares, best))
+    return best if old > _DRIFT * new else past.shares
+
+
+def _in_proportion(groups: int, rates: Mapping[str, float]) -> dict[str, int]:
+    """At least one each, in an order that does not depend on which device leads."""
+    spare, total = groups - len(rates), sum(rates.values())
+    shares = {id: 1 + int(spare * rates[id] / total) for id in sorted(rates)}
+    shares[max(rates, key=rates.__getitem__)] += groups - sum(shares.values())
+    return shares

@@ -1,0 +1,120 @@
+"""Where a launch is cut: its work-groups, the dimension, and the kernel that runs the pieces."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from hetsched.execution.addresses import Addresses
+from hetsched.execution.bound import Bound
+from hetsched.execution.builds import Builds
+from hetsched.execution.context import Context
+from hetsched.execution.grid import Grid
+from hetsched.execution.sizes import Sizes
+from hetsched.kernel.info import KernelInfo, ProgramInfo
+from hetsched.kernel.splitting import piece_source
+from hetsched.memory.operands import Operand
+
+if TYPE_CHECKING:
+    from hetsched.kernel.reach import Reach
+
+_ENOUGH_SLABS = 32
+"""A dimension with so many groups along it can be cut finely enough."""
+_KEPT_BUILDS = 16
+
+
+class Cut(NamedTuple):
+    local_size: Sizes
+    dimension: int
+    slabs: int
+    """Groups along that dimension. A piece is a range of these."""
+    groups_in_a_slab: int
+    builds: Builds
+    reaches: "list[tuple[list[int], Operand, Reach]]"
+    """Each array once, after the positions at which it is passed."""
+
+
+class Cutter:
+    """One for a kernel."""
+
+    def __init__(
+        self,
+        context: Context,
+        program: ProgramInfo,
+        info: KernelInfo,
+        builds: Builds,
+        addresses: Addresses,
+    ) -> None:
+        self.forgone_seconds = 0.0
+        """What splits would have saved while their kernels were not built."""
+        self._info, self._addresses = info, addresses
+        self._program, self._builds = program, builds
+        self._rebuilt = functools.lru_cache(_KEPT_BUILDS)(
+            lambda source: Builds(context, source, [info.name], builds.cache)
+        )
+
+    def cut(self, grid: Grid, bound: Bound, local_size: Sizes, copies: bool) -> Cut:
+        """Addresses matter only where some device `copies` its data."""
+        counts = [size // width for size, width in zip(grid.global_size, local_size, strict=True)]
+        # Of equal ones the last, which is usually the rows.
+        order = sorted(range(len(counts)), key=lambda d: (-min(counts[d], _ENOUGH_SLABS), -d))
+        fine = [d for d in order if counts[d] >= min(counts[order[0]], _ENOUGH_SLABS) / 4 > 0.25]
+        first = None
+        for dimension in fine or order[:1]:
+            reaches = self._reaches(grid, bound, local_size, dimension if copies else None)
+            first = first or (dimension, reaches)
+            if not copies or all(reach.is_separate for *_, reach in reaches):
+                break
+        else:
+            assert first is not None
+            dimension, reaches = first
+        slabs, builds = counts[dimension], self._builds
+        if queries := self._info.queries:
+            origins = grid.offset or (0,) * len(counts)
+            source = piece_source(
+                self._program.source, queries, grid.global_size, origins, dimension
+            )
+            builds = self._rebuilt(source)
+        return Cut(local_size, dimension, slabs, math.prod(counts) // slabs, builds, reaches)
+
+    def _reaches(
+        self, grid: Grid, bound: Bound, local_size: Sizes, dimension: int | None
+    ) -> "list[tuple[list[int], Operand, Reach]]":
+        from hetsched.kernel.reach import ANYTHING, Reach
+
+        accesses = ANYTHING
+        if dimension is not None:
+            call = self._addresses.call(grid, local_size, bound.values)
+            accesses = self._addresses.accesses(call, dimension)
+        arrays: dict[object, list[tuple[int, Operand]]] = {}
+        for position, use in bound.operands:
+            is_shared = hasattr(use, "region") and not getattr(use, "private", False)
+            key = (getattr(use, "region", None), use.layout) if is_shared else use
+            arrays.setdefault(key, []).append((position, use))
+        found = []
+        for uses in arrays.values():
+            positions = [position for position, _ in uses]
+            use = max((use for _, use in uses), key=lambda use: use.written)
+            known = ANYTHING if use.layout else accesses
+            found.append((positions, use, Reach(known, positions, use.written)))
+        return found
+
+
+def common_local_size(grid: Grid, limits: Sequence[int]) -> Sizes | None:
+    """One for all devices, within each of `limits`. None if they were given different ones."""
+    given = {sizes for sizes in grid.local_sizes.values() if sizes is not None}
+    if given:
+        return given.pop() if len(given) == 1 else None
+    return usual_local_size(grid.global_size, min(limits))
+
+
+@functools.lru_cache(1024)
+def usual_local_size(global_size: Sizes, limit: int = 256) -> Sizes:
+    """As large as leaves some 64 groups, and fit for vector units if the global size allows it."""
+    room, sizes = max(min(limit, math.prod(global_size) // 64), 1), []
+    for d, size in enumerate(global_size):
+        most = min(room, size, 64 if d == 2 else room)  # GPUs take no more in the third
+        divisors = (n for n in range(1, most + 1) if not size % n)
+        sizes.append(max(divisors, key=lambda n: (not n % 16, n), default=1))
+        room //= sizes[-1]
+    return tuple(sizes)
