@@ -1,6 +1,7 @@
 // Beside some of mixed.cl's: two kernels whose work is uneven, and an iterated stencil.
 
-kernel void mandelbrot(global int *rounds, int n) {
+// The hint keeps Intel's compiler from vectorising it, so that the two devices are alike.
+kernel __attribute__((vec_type_hint(float4))) void mandelbrot(global int *rounds, int n) {
     float cx = 3.0f * get_global_id(0) / n - 2, cy = 2.4f * get_global_id(1) / n - 0.9f, x = 0, y = 0;
     int i = 0;
     for (; i < 200 && x * x + y * y < 4; i++) {

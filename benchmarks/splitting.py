@@ -1,4 +1,4 @@
-"""One launch on both devices: splitting.py warm | suite | stencil | first
+"""One launch on both devices: splitting.py warm | suite | stencil EDGE | first
 
 The ideal is 1 / (1/t1 + 1/t2), from the whole launch's time on each device alone.
 """
@@ -25,11 +25,11 @@ def waited(kernel, *args, **options):
     return timed(lambda: kernel(*args, **options).result())
 
 
-def against_ideal(rt, run):
+def against_ideal(rt, run, warm_up=WARM_UP):
     """`run(device)` gives seconds. Return the split's over the ideal, and the devices' own."""
     forms = {device: partial(run, device) for device in (*rt.devices, None)}
     for form in forms.values():
-        for _ in range(WARM_UP):
+        for _ in range(warm_up):
             form()
     times = interleaved(forms)
     split = times.pop(None)
@@ -98,8 +98,8 @@ def suite(rt):
     report("  those over 1.05x", sum(ratio > 1.05 for ratio in ratios.values()), unit="")
 
 
-def stencil(rt):
-    n, steps, heat, moved = 4096, 100, rt.program(OWN).heat, []
+def stencil(rt, n):
+    steps, heat, moved = 100, rt.program(OWN).heat, []
     grids = {d: [rt.array(np.ones((n, n), np.float32)) for _ in "ab"] for d in (*rt.devices, None)}
 
     def run(device):
@@ -115,9 +115,9 @@ def stencil(rt):
             moved[:] = [sum(p.moved_bytes for p in j.parts) for j in jobs if len(j.parts) > 1]
         return seconds
 
-    ratio, times = against_ideal(rt, run)
+    ratio, times = against_ideal(rt, run, 1)
     each = ", ".join(f"{seconds / steps * 1e3:.0f} ms" for seconds in times)
-    report(f"{steps} steps with separate buffers ({each} a step) / the ideal", ratio, 1.25)
+    report(f"{steps} steps of {n} x {n} ({each} a step) / the ideal", ratio, 1.25)
     report("  steps that were split", len(moved), unit="")
     # Each device needs one row of the other's, which goes down to the host and up again.
     halos = 2 * 2 * 4 * n
@@ -165,4 +165,6 @@ with scratch_home() as folder:
         first(folder)
     else:
         with hetsched.Runtime(BED, home=folder, zero_copy=mode != "stencil") as runtime:
-            {"warm": warm, "suite": suite, "stencil": stencil}[mode](runtime)
+            {"warm": warm, "suite": suite, "stencil": stencil}[mode](
+                runtime, *map(int, sys.argv[2:])
+            )

@@ -19,7 +19,7 @@ _LEAST_OVERHEADS = 6
 """A piece takes so many times what it costs to start one."""
 _LONGEST_SECONDS = 0.05
 """A helper can make way for another job only between pieces."""
-_LAGGING = 1 / 4
+_LAGGING = 1 / 2
 """Where data stays put, a segment is entered only while this much of it has not been begun."""
 _MISJUDGED = 2.0
 """An untried device gives up once it proves so many times slower than another should be."""
@@ -123,8 +123,7 @@ class Division:
         if not self.left or self._is_misjudged(device):
             return None
         if self.is_settled and own:
-            rest = len(own) <= _LAGGING * self.shares[device] / 2
-            return self._cut(device, len(own) if rest else math.ceil(len(own) * 0.6), True)
+            return self._cut(device, math.ceil(_LONGEST_SECONDS / self._pace[device]), True)
         if not (size := self._size(device, now)):
             return None
         if self._returned:
@@ -142,7 +141,7 @@ class Division:
 
     def _keeps_up(self, device: str) -> bool:
         """Whether helping it would cost more in copies than it saves."""
-        is_near_its_end = len(self.segments[device]) < 2 * _LAGGING * self.shares[device]
+        is_near_its_end = len(self.segments[device]) < _LAGGING * self.shares[device]
         return self.is_settled and is_near_its_end and device in self.taking
 
     def _is_misjudged(self, device: str) -> bool:

@@ -373,10 +373,12 @@ class Scheduler:
             grants = self.queues[id].grants
             if grants and any(later is not job for later in grants[-1].job.followers):
                 return math.inf  # a chain is under way there
+            split = grants[-1].job.split if grants else None
+            wait = 0.0 if split and not split.jobs else self.view.wait(id)  # its job has ended
             if policy is None:
-                return math.inf if self._parked else self.view.wait(id)
+                return math.inf if self._parked else wait
             levels = (level for at, level in self._levels.items() if at != HELPING and level.size)
-            return self.view.wait(id) + sum(level.policy.planned_seconds(id) for level in levels)
+            return wait + sum(level.policy.planned_seconds(id) for level in levels)
 
         if (split := self._splitter.plan(job, device, idle_in)) is not None:
             job.split, job.pipelined, job.eager = split, False, False

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from statistics import median
 
 from cachetools import LRUCache
 
@@ -21,9 +20,9 @@ _PIECES = 8
 """About so many follow one another on each device."""
 _WORTHWHILE = 0.95
 """A split must take at most this share of the whole launch's time. Less is lost in the noise."""
-_JUDGED_BY, _FIRST_REST = 3, 32
-"""Splits that have not paid, so many in a row, are followed by so many whole launches, and twice
-as many the next time."""
+_JUDGED_BY, _FIRST_REST = 5, 64
+"""If most of so many splits have not paid, so many whole launches follow, and twice as many the
+next time."""
 _MEMORY, _DRIFT = 0.25, 1.08
 """Where data stays put: the weight of the last launch in a device's speed, and by how much the old
 cut must be slower than the best one before it moves."""
@@ -38,6 +37,8 @@ class _Past:
     pace: dict[str, float] = field(default_factory=dict)
     ratios: deque[float] = field(default_factory=lambda: deque(maxlen=_JUDGED_BY))
     """Each one's time over the whole launch's. The first is left out, since it compiles."""
+    forgone: float = 0.0
+    """What splits would have saved while spreading the data seemed too dear."""
     splits: int = 0
     rest: int = 0
     next_rest: int = _FIRST_REST
@@ -62,60 +63,70 @@ class Splitter:
             able = {id: cost for id, cost in costs.items() if id in split.division.terms.least}
             split.wanted, split.whole_seconds = self._beside(lead, able)[1:], 0.0
             return split
-        if lead not in costs:
+        if lead not in costs or len(team := self._beside(lead, costs)) < 2:
             return None
         here = costs[lead]
-        is_probe = not here.kernel_samples and here.prediction.high > LONG_SECONDS
-        is_owed = job.must_split or is_probe
-        team = self._beside(lead, costs)
-        waits = {id: 0.0 if id == lead or is_owed else idle_in(id) for id in team}
-        kernels = {id: _kernel_seconds(cost) for id, cost in costs.items()}
+        if job.must_split or (not here.kernel_samples and here.prediction.high > LONG_SECONDS):
+            terms = job.terms(list(costs), math.inf if job.must_split else here.prediction.high)
+            rates = {id: 1 / _kernel_seconds(costs[id]) for id in team}
+            return terms and self._split(job, lead, costs, terms, rates)
+        return self._if_it_pays(job, lead, costs, {id: idle_in(id) for id in team[1:]})
+
+    def _if_it_pays(
+        self, job: Job, lead: str, costs: dict[str, Cost], waits: dict[str, float]
+    ) -> Split | None:
         # A probe costs little, so an untried helper is given the benefit of the doubt.
-        hoped = {
-            id: kernels[id]
-            * (1.0 if id == lead or c.kernel_samples else c.prediction.low / c.prediction.seconds)
-            for id, c in costs.items()
-        }
-        overhead = _PIECES * job.piece_seconds
-        gain = kernels[lead] - common_end(1.0, hoped, waits) - overhead
-        if len(team) < 2 or not (is_owed or gain > (1 - _WORTHWHILE) * kernels[lead]):
+        seconds = {id: _kernel_seconds(cost, hopeful=id != lead) for id, cost in costs.items()}
+        whole, overhead, waits = seconds[lead], _PIECES * job.piece_seconds, {lead: 0.0} | waits
+        if (end := common_end(1.0, seconds, waits) + overhead) > _WORTHWHILE * whole:
             return None
         past = self._past.setdefault(job.work, _Past())
-        if past.rest and not is_owed:
+        if past.rest:
             past.rest -= 1
             return None
-        at_stake = math.inf if job.must_split else here.prediction.high if is_probe else gain
-        if (terms := job.terms(list(costs), at_stake)) is None or lead not in terms.least:
+        if (terms := job.terms(list(costs), whole - end)) is None or lead not in terms.least:
             return None
-        for id in terms.least:
-            start, copies = terms.start_seconds[id], costs[id].transfer_seconds / terms.repeats
-            hoped[id] += max(copies - start, 0.0)
-            if id in waits:
-                waits[id] += start
-        waits = {id: wait for id, wait in waits.items() if id in terms.least}
-        end, whole = (
-            common_end(1.0, hoped, waits),
-            kernels[lead] + here.transfer_seconds / terms.repeats,
-        )
-        team = [id for id in waits if is_owed or waits[id] < end][: terms.groups]
-        if (
-            len(team) < 2
-            or lead not in team
-            or not (is_owed or end + overhead < _WORTHWHILE * whole)
-        ):
+        is_fair = all(wait < end / 4 for wait in waits.values())
+        waits = {id: waits[id] + terms.start_seconds[id] for id in waits if id in terms.least}
+        copies = {id: costs[id].transfer_seconds for id in waits}
+        if not terms.keeps_data:
+            whole += copies[lead]
+            seconds = {
+                id: seconds[id] + max(copies[id] - terms.start_seconds[id], 0) for id in waits
+            }
+        end = common_end(1.0, seconds, waits)
+        rates = {id: (end - wait) / seconds[id] for id, wait in waits.items() if wait < end}
+        if end + overhead > _WORTHWHILE * whole:
             return None
-        rates = {id: 1 / kernels[id] if is_owed else (end - waits[id]) / hoped[id] for id in team}
-        kept = _kept_shares(past, team, terms)
-        shares = kept or _in_proportion(terms.groups, rates)
-        division = Division(
-            terms, shares, {id: kernels[id] for id in terms.least}, job.piece_seconds
-        )
+        is_spread = past.shares and costs[lead].option.move_bytes
+        if terms.keeps_data and not is_spread:
+            # Spreading the data is paid once: from the launches to come, or from those gone by.
+            spreading = sum(share * copies[id] for id, share in rates.items()) - copies[lead]
+            past.forgone += whole - end - overhead
+            if spreading > max(terms.repeats * (whole - end - overhead), past.forgone):
+                return None
+            past.forgone = 0.0
+        split = self._split(job, lead, costs, terms, rates)
+        # While data is still on its way to the devices, a launch says little about later ones.
+        if split and is_fair and (split.division.shares == past.shares or not terms.keeps_data):
+            split.whole_seconds = whole
+        return split
+
+    def _split(
+        self, job: Job, lead: str, costs: dict[str, Cost], terms: Terms, rates: dict[str, float]
+    ) -> Split | None:
+        team = [id for id in rates if id in terms.least][: terms.groups]
+        if len(team) < 2 or lead not in team:
+            return None
+        kept = _kept_shares(self._past.get(job.work) or _Past(), team, terms)
+        shares = kept or _in_proportion(terms.groups, {id: rates[id] for id in team})
+        seconds = {id: _kernel_seconds(costs[id]) for id in terms.least}
+        division = Division(terms, shares, seconds, job.piece_seconds)
         division.is_familiar = kept is not None
         division.untried = {id for id in terms.least if not costs[id].kernel_samples}
         if job.must_split:
             division.reserve()
-        is_fair = not is_owed and all(waits[id] - terms.start_seconds[id] < end / 4 for id in team)
-        return Split(division, costs, [id for id in team if id != lead], whole if is_fair else 0.0)
+        return Split(division, costs, [id for id in team if id != lead])
 
     def learn(self, job: Job, split: Split, now: float) -> None:
         """The job has ended."""
@@ -130,7 +141,7 @@ class Splitter:
         past.splits += 1
         if split.whole_seconds and past.splits > 1:
             past.ratios.append((now - split.began) / split.whole_seconds)
-            if len(past.ratios) == _JUDGED_BY and median(past.ratios) > 1.0:
+            if sum(ratio > 1.0 for ratio in past.ratios) > _JUDGED_BY / 2:
                 past.ratios.clear()
                 past.rest, past.next_rest = past.next_rest, 2 * past.next_rest
 
@@ -144,8 +155,10 @@ class Splitter:
         return team
 
 
-def _kernel_seconds(cost: Cost) -> float:
-    return max(cost.prediction.seconds - cost.transfer_seconds, 1e-9)
+def _kernel_seconds(cost: Cost, hopeful: bool = False) -> float:
+    seconds, low, *_ = cost.prediction
+    hope = low / seconds if hopeful and not cost.kernel_samples else 1.0
+    return max(hope * (seconds - cost.transfer_seconds), 1e-9)
 
 
 def _kept_shares(past: _Past, team: list[str], terms: Terms) -> dict[str, int] | None:

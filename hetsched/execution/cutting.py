@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from cachetools import LRUCache
+
 from hetsched.execution.addresses import Addresses
 from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
 
 _ENOUGH_SLABS = 32
 """A dimension with so many groups along it can be cut finely enough."""
-_KEPT_BUILDS = 16
+_TOLERATED_LOSS = 1.25
+"""Less may be noise, or two devices at one memory, and is not worth another build."""
+_KEPT_BUILDS, _KEPT_LOSSES = 16, 256
 
 
 class Cut(NamedTuple):
@@ -47,7 +51,9 @@ class Cutter:
     ) -> None:
         self.forgone_seconds = 0.0
         """What splits would have saved while their kernels were not built."""
-        self._info, self._addresses = info, addresses
+        self.losses: LRUCache[tuple[str, Sizes, Sizes], float] = LRUCache(_KEPT_LOSSES)
+        """By device, global size and local size: the pieces' last pace over a whole launch's."""
+        self._context, self._info, self._addresses = context, info, addresses
         self._program, self._builds = program, builds
         self._rebuilt = functools.lru_cache(_KEPT_BUILDS)(
             lambda source: Builds(context, source, [info.name], builds.cache)
@@ -76,6 +82,21 @@ class Cutter:
             )
             builds = self._rebuilt(source)
         return Cut(local_size, dimension, slabs, math.prod(counts) // slabs, builds, reaches)
+
+    def local_size_on(self, device: str, grid: Grid, cut: Cut) -> Sizes:
+        """For the pieces there. It can make a kernel several times slower or faster.
+
+        The driver's own choice cannot be read, and leaving it to PoCL would make that compile for
+        each piece. So rows are tried first, and squarer groups if those are slow.
+        """
+        if self._info.sees_groups or grid.local_sizes[device] is not None or not cut.dimension:
+            return cut.local_size
+        width = _largest_divisor(grid.global_size[0], math.prod(cut.local_size))
+        row = (width, *[1] * (len(cut.local_size) - 1))
+        shapes = (row, cut.local_size) if width > cut.local_size[0] else (cut.local_size,)
+        with self._context.lock:
+            losses = [self.losses.get((device, grid.global_size, shape), 0.0) for shape in shapes]
+        return shapes[0 if losses[0] < _TOLERATED_LOSS else losses.index(min(losses))]
 
     def _reaches(
         self, grid: Grid, bound: Bound, local_size: Sizes, dimension: int | None
@@ -110,11 +131,18 @@ def common_local_size(grid: Grid, limits: Sequence[int]) -> Sizes | None:
 
 @functools.lru_cache(1024)
 def usual_local_size(global_size: Sizes, limit: int = 256) -> Sizes:
-    """As large as leaves some 64 groups, and fit for vector units if the global size allows it."""
+    """As large as leaves some 64 groups, and not much longer than it is wide."""
     room, sizes = max(min(limit, math.prod(global_size) // 64), 1), []
     for d, size in enumerate(global_size):
-        most = min(room, size, 64 if d == 2 else room)  # GPUs take no more in the third
-        divisors = (n for n in range(1, most + 1) if not size % n)
-        sizes.append(max(divisors, key=lambda n: (not n % 16, n), default=1))
+        is_last = math.prod(global_size[d + 1 :]) == 1
+        # GPUs take no more than 64 in the third dimension.
+        sizes.append(_largest_divisor(size, room if is_last and d < 2 else min(room, 64)))
         room //= sizes[-1]
     return tuple(sizes)
+
+
+@functools.lru_cache(1024)
+def _largest_divisor(size: int, limit: int) -> int:
+    """One that fills vector units, if there is any."""
+    divisors = (n for n in range(1, min(size, limit) + 1) if not size % n)
+    return max(divisors, key=lambda n: (not n % 16, n), default=1)

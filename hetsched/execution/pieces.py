@@ -11,9 +11,10 @@ from hetsched.core.policy import BUDGET_SECONDS
 from hetsched.core.records import Run
 from hetsched.core.values import PIECES
 from hetsched.errors import DriverError
-from hetsched.execution.cutting import Cut
+from hetsched.execution.cutting import Cut, Cutter
 from hetsched.execution.grid import Grid
 from hetsched.execution.launch import COMPILE_SPIKE_SECONDS, Launch
+from hetsched.execution.sizes import Sizes
 from hetsched.execution.tasks import Part
 from hetsched.memory.device import OpenDevice
 from hetsched.memory.pieces import SharedArray
@@ -27,6 +28,7 @@ class _Turn:
 
     target: OpenDevice
     start: float
+    local_size: Sizes
     parts: list[Part] = field(default_factory=list)
     slabs: int = 0
     kernel: float = 0.0
@@ -41,9 +43,9 @@ class _Turn:
 class Pieces:
     """The division is read and changed under the engine's lock, and no driver is called there."""
 
-    def __init__(self, launch: Launch, cut: Cut, split: Split) -> None:
+    def __init__(self, launch: Launch, cutter: Cutter, cut: Cut, split: Split) -> None:
         self._launch, self._cut, self._division = launch, cut, split.division
-        self._costs = split.costs
+        self._cutter, self._split, self._costs = cutter, split, split.costs
         self._context = launch.context
         self._preparing = threading.Lock()
         self._arrays: list[tuple[list[int], SharedArray]] | None = None
@@ -62,7 +64,8 @@ class Pieces:
                 return None
             self._present += 1
             self.paused.discard(id)
-        turn, refusal = _Turn(target, perf_counter()), None
+        local_size = self._cutter.local_size_on(id, self._launch.grid, self._cut)
+        turn, refusal = _Turn(target, perf_counter(), local_size), None
         try:
             refusal = self._take_turn(turn, may_pause)
         except BaseException as error:
@@ -91,7 +94,7 @@ class Pieces:
 
     def _take_turn(self, turn: _Turn, may_pause: bool) -> DriverError | None:
         context, division, target = self._context, self._division, turn.target
-        kernel = self._kernel(target)
+        kernel = self._kernel(target, turn.local_size)
         if isinstance(kernel, DriverError):
             return kernel
         turn.start, refusal = perf_counter(), None
@@ -126,7 +129,7 @@ class Pieces:
         target.finished = target.clock
         return refusal
 
-    def _kernel(self, target: OpenDevice) -> Kernel | DriverError:
+    def _kernel(self, target: OpenDevice, local_size: Sizes) -> Kernel | DriverError:
         launch, cut = self._launch, self._cut
         built = cut.builds.wait(target.id)
         kernel = built.get(launch.name) if isinstance(built, dict) else None
@@ -135,7 +138,7 @@ class Pieces:
         elif kernel.arity != len(launch.info.params):
             why = f"the kernel takes {kernel.arity} arguments there"
         else:
-            grid = Grid(launch.info, [target], launch.grid.global_size, cut.local_size, None)
+            grid = Grid(launch.info, [target], launch.grid.global_size, local_size, None)
             if not (why := grid.left_out.get(target.id) or grid.kernel_misfit(target, kernel)):
                 return kernel
         return DriverError(why, target.id, job_specific=True)
@@ -175,7 +178,7 @@ class Pieces:
                     values[position] = replica.memory
             enqueued = perf_counter()
             event = driver.launch(
-                kernel, values, tuple(sizes), cut.local_size, tuple(offset), transfers.uploads
+                kernel, values, tuple(sizes), turn.local_size, tuple(offset), transfers.uploads
             )
         except DriverError as error:
             driver.finish()
@@ -235,6 +238,9 @@ class Pieces:
             launch.placed = launch.placed._replace(
                 device=target.device, costs=self._costs | launch.placed.costs
             )
+            self._split.began += max(
+                turn.build for turn in turns
+            )  # it is not to be held against it
             launch.started = min(turn.start for turn in turns)
             launch.times = (
                 sum(turn.kernel for turn in own),
@@ -254,5 +260,8 @@ class Pieces:
             cost.prediction.seconds, launch.priority, launch.after if is_last else (),
             launch.uses() if is_last else (), tuple(launch.allowed),
         )  # fmt: skip
+        if cost.samples:
+            loss = run.kernel_seconds / (cost.prediction.seconds - cost.transfer_seconds)
+            self._cutter.losses[target.id, launch.grid.global_size, turn.local_size] = loss
         broker.learn(run, target.id)
         broker.record([run], target.id)

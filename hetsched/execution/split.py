@@ -126,7 +126,7 @@ class SplittableLaunch(Launch):
 
     def _pieces(self) -> Pieces:
         assert self.cut is not None and self.split is not None
-        self.pieces = self.pieces or Pieces(self, self.cut, self.split)
+        self.pieces = self.pieces or Pieces(self, self.cutter, self.cut, self.split)
         return self.pieces
 
     def drop_references(self) -> None:

@@ -17,7 +17,7 @@ from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.registers import estimate_registers
 from hetsched.kernel.source import Source, load_source
-from hetsched.kernel.splitting import launch_queries, why_whole
+from hetsched.kernel.splitting import launch_queries, sees_groups, why_whole
 from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 
 MAX_DEVICE_MACROS = 4
@@ -172,6 +172,7 @@ def _describe(
         registers,
         why_whole=why_whole(module, kernel, text) if trusted else _UNREAD,
         queries=launch_queries(module, kernel),
+        sees_groups=sees_groups(module, kernel),
     )
 
 
@@ -200,6 +201,7 @@ def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:
         varying=varying,
         why_whole=whole,
         queries=queries,
+        sees_groups=usual.sees_groups or other.sees_groups,
     )
 
 

@@ -42,6 +42,7 @@ class KernelInfo:
     """Why a launch cannot be split between devices; empty if it can."""
     queries: frozenset[str] = frozenset()
     """The built-in functions that its pieces need replaced."""
+    sees_groups: bool = True
 
     @property
     def splittable(self) -> bool:

@@ -14,6 +14,7 @@ from hetsched.kernel.types import Image, Pointer
 _ATOMIC = re.compile(r"(__c11_|__opencl_|__)?atom(ic)?_\w+|__sync_\w+")
 _FENCE = re.compile(r"(read_|write_)?mem_fence|atomic_work_item_fence")
 _OUTSIDE = re.compile(r"printf|enqueue_\w+|\w*(read|write)_pipe\w*")
+_OF_GROUPS = re.compile(r"local|group|barrier")
 _LOCAL_FENCE = 1
 _VOLATILE = re.compile(rb"[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
 _QUERIES = {
@@ -70,6 +71,19 @@ def launch_queries(module: ir.Module, kernel: ir.Function) -> frozenset[str]:
     nodes = (node for function in module.reachable(kernel) for node in function.body.walk())
     calls = {node.name for node in nodes if isinstance(node, ir.Call) and not node.function}
     return frozenset(calls & _QUERIES.keys())
+
+
+def sees_groups(module: ir.Module, kernel: ir.Function) -> bool:
+    """Whether its results can depend on its local size."""
+    for node in (node for function in module.reachable(kernel) for node in function.body.walk()):
+        if isinstance(node, ir.Call) and not node.function and _OF_GROUPS.search(node.name):
+            return True
+        if isinstance(node, ir.Ref) and "local" in (
+            node.variable.space,
+            getattr(node.type, "space", ""),
+        ):
+            return True
+    return bool(kernel.required_size)
 
 
 def piece_source(

@@ -47,6 +47,17 @@ def pin(cores: Collection[int], thread: int = 0) -> None:
             os.sched_setaffinity(thread, cores)
 
 
+def pin_runtime_thread(cores: Collection[int], thread: int) -> None:
+    """Confine a CPU runtime's thread, and keep it from pushing aside the thread that wakes it.
+
+    That one holds the interpreter's lock, which every other device's thread would then wait for.
+    """
+    pin(cores, thread)
+    if CAN_PIN and cores:
+        with contextlib.suppress(OSError):  # it has ended, or a sandbox forbids this
+            os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+
+
 @contextlib.contextmanager
 def pinned(cores: Collection[int]) -> Iterator[None]:
     """Confine the calling thread for the length of the block."""

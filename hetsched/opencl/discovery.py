@@ -204,7 +204,7 @@ def _discover(selectors: list[Selector]) -> _Process:
     # PoCL starts each device's threads at discovery, in the order of its devices.
     pocl = [f.device for f in found if f.device.vendor == "pocl" and f.device.cores]
     for position, thread in enumerate(sorted(pocl_threads) if pocl else ()):
-        cores.pin(pocl[position * len(pocl) // len(pocl_threads)].cores, thread)
+        cores.pin_runtime_thread(pocl[position * len(pocl) // len(pocl_threads)].cores, thread)
     found.sort(key=lambda f: (f.device.kind == "cpu", f.device.id))
     return _Process(os.getpid(), found, notes, limits, allowed)
 

@@ -103,7 +103,7 @@ class Driver:
                 if self.pinned and self.device.vendor != "pocl":
                     self._count(4096)  # more work-groups than it has threads
             for thread in threads:
-                cores.pin(self.pinned, thread)
+                cores.pin_runtime_thread(self.pinned, thread)
             self.is_open = True
 
     def works(self) -> bool:
