@@ -35,5 +35,5 @@ with scratch_home() as home, hetsched.Runtime(BED, home=home) as rt:
         report(
             f"{case.name} / plain PyOpenCL on {best.id} ({times[best] * 1e3:.0f} ms)",
             own / times[best],
-            1.15,
+            1.1,
         )

@@ -1,15 +1,17 @@
-"""A mixed batch under each policy, against the LP lower bound from solo times.
+"""A mixed batch under each policy, against the LP lower bound from each device's own times.
 
 With --unpinned: the same batch on CPU runtimes that share their cores, against each alone.
 """
 
+import math
 import shutil
 import statistics
 import sys
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
-from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home
+from common import BED, interleaved, report, scratch_home
 from mixed import make_cases, shuffled_batch
 from mixed_batch import compile_everywhere, run_batch
 
@@ -18,14 +20,13 @@ from hetsched.core.bound import lp_bound
 
 cases = make_cases()
 batch = shuffled_batch(cases, 120)
-outcomes, solos = {}, {id(case): {} for case in cases}
+outcomes, alone = {}, {}
 
 
 def seconds(rt, device=None):
     outcome = run_batch(rt, batch, device)
     assert not outcome.wrong, outcome.wrong
-    launches = [(job.device.id, job.seconds) for job in outcome.jobs]
-    outcomes.setdefault(rt, []).append((outcome.seconds, launches))
+    outcomes.setdefault(rt, []).append(outcome)
     return outcome.seconds
 
 
@@ -36,20 +37,28 @@ def solo_bound(rt):
         for case, job in zip(batch, run_batch(rt, batch, device.id).jobs, strict=True):
             times[id(case)].setdefault(device.id, []).append(job.seconds)
     medians = {key: {d: statistics.median(t) for d, t in by.items()} for key, by in times.items()}
-    for key, by in medians.items():
-        for device, median in by.items():
-            solos[key].setdefault(device, []).append(median)
+    alone.update({d.id: sum(medians[id(c)][d.id] for c in batch) for d in rt.devices})
     return lp_bound([medians[id(case)] for case in batch], rt.devices)
 
 
-def placement_alone(rt):
-    """The busier device's load over the bound, both at solo times, so without any overhead."""
-    usual = [{d: statistics.median(t) for d, t in solos[id(case)].items()} for case in batch]
-    loads = []
-    for _, launches in outcomes[rt]:
-        pairs = list(zip(usual, (device for device, _ in launches), strict=True))
-        loads.append(max(sum(t[d] for t, d in pairs if d == one.id) for one in rt.devices))
-    return statistics.median(loads) / lp_bound(usual, rt.devices)
+def busy_bound(rt):
+    """The same, while the other device runs the batch too. It repeats it, so as to end last."""
+    times = {id(case): {} for case in cases}
+    for device, other in permutations(rt.devices):
+        rounds = math.ceil(alone[device.id] / alone[other.id] * 1.3)
+        places = [device.id, *[other.id] * rounds]
+        jobs = run_batch(rt, [case for case in batch for _ in places], places * len(batch)).jobs
+        for case, job in zip(batch, jobs[:: len(places)], strict=True):
+            times[id(case)].setdefault(device.id, []).append(job.seconds)
+    medians = {key: {d: statistics.median(t) for d, t in by.items()} for key, by in times.items()}
+    return lp_bound([medians[id(case)] for case in batch], rt.devices)
+
+
+def idle_share(outcome, rt):
+    """Of the time from the first launch's start to the last one's end."""
+    span = max(job.ended for job in outcome.jobs) - min(job.started for job in outcome.jobs)
+    busy = sum(part.seconds for job in outcome.jobs for part in job.parts)
+    return 1 - busy / span / len(rt.devices)
 
 
 def cold(home):
@@ -69,25 +78,22 @@ def pinned(home):
     runtimes = {policy: hetsched.Runtime(BED, policy, home) for policy in policies}
     for rt in runtimes.values():
         compile_everywhere(rt, cases)
+    solo_bound(runtimes["preferred"])
+    bounds = {"plain": solo_bound, "busy": busy_bound}
     times = interleaved(
         {policy: partial(seconds, rt) for policy, rt in runtimes.items()}
-        | {"bound": partial(solo_bound, runtimes["preferred"]), "cold": partial(cold, home)},
-        CLOSE_REPEATS,
+        | {name: partial(bound, runtimes["preferred"]) for name, bound in bounds.items()}
+        | {"cold": partial(cold, home)}
     )
     for rt in runtimes.values():
         rt.close()
-    print(f"{len(batch)} launches on {BED}; the bound is {times['bound']:.3f} s")
-    report("throughput, warm / bound", times["throughput"] / times["bound"], 1.15)
+    print(f"{len(batch)} launches on {BED}; the bound is {times['busy']:.3f} s with both busy")
+    for name, limit in {"throughput": 1.08, "cold": 1.3, **dict.fromkeys(policies[1:])}.items():
+        report(f"{name} / the bound with both busy", times[name] / times["busy"], limit)
+        report("  the same / the plain bound", times[name] / times["plain"])
     ours = runtimes["throughput"]
-    report("  its placement alone", placement_alone(ours))
-    busy = (sum(s for _, s in launches) / total for total, launches in outcomes[ours])
-    share = statistics.median(busy) / len(ours.devices)
-    report("  the devices are in launches for", 100 * share, unit="%")
-    report("throughput, cold / bound", times["cold"] / times["bound"])
-    for policy in policies[1:]:
-        report(f"{policy}, warm / bound", times[policy] / times["bound"])
-        report("  its placement alone", placement_alone(runtimes[policy]))
-        report(f"throughput / {policy}", times["throughput"] / times[policy], 1)
+    idle = statistics.median(idle_share(outcome, ours) for outcome in outcomes[ours])
+    report("under throughput, the devices are idle for", 100 * idle, 2, unit="%")
 
 
 def unpinned(home):

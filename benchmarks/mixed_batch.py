@@ -24,7 +24,7 @@ class Outcome:
 def run_batch(
     rt: Runtime,
     batch: Sequence[Case],
-    device: str | None = None,
+    device: str | list[str] | None = None,
     before: Callable[[], object] = tuple,
     after: Callable[[], object] = tuple,
 ) -> Outcome:
@@ -36,13 +36,12 @@ def run_batch(
         for key, case in distinct.items()
     }
     outputs = [rt.zeros(case.expected.shape, case.expected.dtype) for case in batch]
+    devices = device if isinstance(device, list) else [device] * len(batch)
     before()
     start = perf_counter()
     jobs = [
-        program[case.kernel](
-            case.global_size, case.local_size, out, *inputs[id(case)], device=device
-        )
-        for case, out in zip(batch, outputs, strict=True)
+        program[case.kernel](case.global_size, case.local_size, out, *inputs[id(case)], device=own)
+        for case, out, own in zip(batch, outputs, devices, strict=True)
     ]
     rt.wait()
     seconds = perf_counter() - start

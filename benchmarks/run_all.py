@@ -1,9 +1,10 @@
 """Run the benchmarks, each in its own process.
 
-Those that need outside files or Devito are left out without them. See docs/benchmarks.md.
+Those that need outside files, StarPU or Devito are left out without them. See docs/benchmarks.md.
 """
 
 import argparse
+import ctypes.util
 import importlib.util
 import subprocess
 import sys
@@ -22,8 +23,16 @@ commands = [
     ["noise.py"],
     ["start_up.py"],
     ["program_load.py"],
-    ["launch_cost.py"],
-    ["launch_cost.py", BED],
+    ["launch_cost.py", "tiny"],
+    ["launch_cost.py", "tiny", BED],
+    ["launch_cost.py", "chain"],
+    ["launch_cost.py", "chains"],
+    ["overlap.py"],
+    ["splitting.py", "warm"],
+    ["splitting.py", "suite"],
+    ["splitting.py", "stencil", "4096"],
+    ["splitting.py", "stencil", "8192"],
+    ["splitting.py", "first"],
     ["makespan.py"],
     ["makespan.py", "--unpinned"],
     ["scaling.py"],
@@ -47,6 +56,8 @@ commands = [
 ]
 if importlib.util.find_spec("devito"):
     commands.append(["stencils.py", "devito"])
+if ctypes.util.find_library("starpu-1.3"):
+    commands += [["starpu_side.py", mode] for mode in ("task", "tiny", "batch")]
 if data := options.data:
     commands.append(["replay_table.py", data / "cpu_gpu_runs.csv"])
     commands.append(["fleet.py", data / "cpu_gpu_runs.csv"])

@@ -380,7 +380,9 @@ class Scheduler:
             levels = (level for at, level in self._levels.items() if at != HELPING and level.size)
             return wait + sum(level.policy.planned_seconds(id) for level in levels)
 
-        if (split := self._splitter.plan(job, device, idle_in)) is not None:
+        if (
+            split := self._splitter.plan(job, device, self.view.start(job, device), idle_in)
+        ) is not None:
             job.split, job.pipelined, job.eager = split, False, False
             self.decisions.revoke()
 

@@ -44,6 +44,11 @@ class _Past:
     next_rest: int = _FIRST_REST
 
 
+def can_be_split(job: Job, cost: Cost) -> bool:
+    """Whether it is surely long enough to pay for its pieces."""
+    return cost.prediction.low > 3 * _PIECES * job.piece_seconds
+
+
 class Splitter:
     def __init__(
         self, devices: Mapping[str, Device], prices: Callable[[Demand], dict[str, Cost]]
@@ -56,7 +61,9 @@ class Splitter:
         is_begun = job.split is not None and not job.is_helper
         return job.must_split or is_begun or cost.prediction.high > 3 * _PIECES * job.piece_seconds
 
-    def plan(self, job: Job, lead: str, idle_in: Callable[[str], float]) -> Split | None:
+    def plan(
+        self, job: Job, lead: str, starts_in: float, idle_in: Callable[[str], float]
+    ) -> Split | None:
         """`idle_in` gives the seconds until another device will have nothing to do."""
         costs = self._prices(Demand(job.work, job.piece_options()))
         if (split := job.split) is not None:  # what an earlier attempt has left over
@@ -70,7 +77,8 @@ class Splitter:
             terms = job.terms(list(costs), math.inf if job.must_split else here.prediction.high)
             rates = {id: 1 / _kernel_seconds(costs[id]) for id in team}
             return terms and self._split(job, lead, costs, terms, rates)
-        return self._if_it_pays(job, lead, costs, {id: idle_in(id) for id in team[1:]})
+        waits = {id: max(idle_in(id) - starts_in, 0.0) for id in team[1:]}
+        return self._if_it_pays(job, lead, costs, waits)
 
     def _if_it_pays(
         self, job: Job, lead: str, costs: dict[str, Cost], waits: dict[str, float]

@@ -5,6 +5,10 @@ import math
 from hetsched.core.balance import balance
 from hetsched.core.policies.planned import Plan, PlannedPolicy
 from hetsched.core.pooling import share_out
+from hetsched.core.splitting import can_be_split
+
+_PARTS = 32
+"""More would balance a little better, and make the search longer."""
 
 
 class Throughput(PlannedPolicy):
@@ -23,7 +27,26 @@ class Throughput(PlannedPolicy):
                 )
                 for i in range(len(ready))
             ]
-        shares, _ = balance(seconds, counts, ready)
+        # A job that can be split is planned in parts, of which all but a few stay together.
+        parts = [_PARTS if can_be_split(g.first, g.costs[g.best]) else 1 for g in self.groups]
+        shares, _ = balance(
+            [
+                [time / n for time in row] if n > 1 else row
+                for row, n in zip(seconds, parts, strict=True)
+            ],
+            [count * n for count, n in zip(counts, parts, strict=True)],
+            ready,
+        )
+        last: Plan = [[] for _ in ready]
+        for g in (g for g, n in enumerate(parts) if n > 1):
+            shares[g], rests = map(list, zip(*(divmod(n, _PARTS) for n in shares[g]), strict=True))
+            # Such a job is led by the lane that has most of it, when the others have run dry.
+            most = sorted(
+                range(len(ready)),
+                key=lambda lane: -rests[lane] * seconds[g][lane] if rests[lane] else 0,
+            )
+            for lane in most[: counts[g] - sum(shares[g])]:
+                last[lane].append((g, 1))
         plan: Plan = []
         for lane in range(len(ready)):
             # First the jobs that would take longest anywhere else. That keeps the short and
@@ -34,5 +57,5 @@ class Throughput(PlannedPolicy):
                 if share[lane]
             }
             order = sorted(elsewhere, key=elsewhere.__getitem__, reverse=True)
-            plan.append([(g, shares[g][lane]) for g in order])
+            plan.append([(g, shares[g][lane]) for g in order] + last[lane])
         return plan

@@ -18,9 +18,9 @@ _Z90 = 1.645
 _MAX_PATIENCE = 50.0
 """A kernel has run for so many times a trial's loss before it is made: 2% goes to learning."""
 _LEAST_PRICE = 1e-3
-"""However short the kernel, checking its time elsewhere drains a queue and takes two decisions."""
+"""However short a chain's kernel, a check elsewhere drains a queue and takes two decisions."""
 _RUNS_OF_OTHER_SIZES = 4
-"""So many confirm a time as much as one of its own size. Else each of many sizes is tried anew."""
+"""In a chain, so many confirm a time as one of its own size does. Else each size is tried anew."""
 _REMEMBERED_KERNELS = 4096
 _WHY = "a trial, since too little is known about it here"
 
@@ -69,7 +69,7 @@ class Trials:
                     continue
                 start = self._view.start(group.first, device.id)
                 loss = start + expected_seconds(group.costs[device.id]) - end
-                if self._affordable(group, device.id, loss, 0.0):
+                if self._affordable(group, device.id, loss, 0.0, alone=True):
                     return Trial(group.first, device, _WHY)
         return None
 
@@ -111,14 +111,16 @@ class Trials:
                     return Trial(group.first, device, _WHY)
         return None
 
-    def _affordable(self, group: Group, device: str, loss: float, ahead: float) -> bool:
+    def _affordable(
+        self, group: Group, device: str, loss: float, ahead: float, alone: bool = False
+    ) -> bool:
         cost = group.costs[device]
         spent = self._spent.get(group.demand.work.kernel)
         stake = spent.get(device, 0.0) if spent else 0.0
         if cost.samples:
             # A measured time is checked ever more rarely as it is confirmed.
-            runs = max(cost.samples, cost.kernel_samples // _RUNS_OF_OTHER_SIZES)
-            price = max(loss, cost.seconds, _LEAST_PRICE if runs > 2 else 0.0)
+            runs = max(cost.samples, alone * cost.kernel_samples // _RUNS_OF_OTHER_SIZES)
+            price = max(loss, cost.seconds, _LEAST_PRICE if alone and runs > 2 else 0.0)
             return stake > min(4.0 * runs**2, _MAX_PATIENCE) * price
         best = group.costs[group.best]
         if cost.prediction.low > best.seconds:
