@@ -1,5 +1,6 @@
 """Each application alone, against plain PyOpenCL on its better device."""
 
+import sys
 import warnings
 from functools import partial
 
@@ -7,7 +8,7 @@ from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home, timed
 
 import hetsched
 from hetsched.opencl import cores
-from hetsched.suite.cases import make_cases
+from hetsched.suite.cases import NAMES, make_cases
 
 
 def plain_seconds(case, plain, device):
@@ -22,7 +23,7 @@ with scratch_home() as home, hetsched.Runtime(BED, home=home) as rt:
     plains = {
         d: Plain(rt.submit(lambda queue: queue.context, device=d).result()) for d in rt.devices
     }
-    for case in make_cases():
+    for case in make_cases(sys.argv[1:] or NAMES):
         for device, plain in plains.items():
             with rt.pinned(device):
                 assert case.matches(case.run(plain)) and case.matches(case.run(rt))

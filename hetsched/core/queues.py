@@ -15,10 +15,19 @@ MAX_QUEUED = 128
 """However short they are predicted to be: it bounds the harm when they turn out long."""
 _EARLY_SHARE, _MOST_EARLY_SECONDS = 0.25, 0.02
 """A job may end sooner than predicted, so its successor is granted this much earlier."""
+_GAP_SECONDS = 20e-6
+"""The most of a launch's overhead that is left behind another launch. Counting all of it would make
+a queue look full while the device runs dry."""
 _TICK_SECONDS = 1e-6
 """Puts a wake-up past the moment that it is for, whatever the rounding."""
 _OVERDUE = 1.5
 """Nothing more is put behind work that has taken this many times its prediction."""
+
+
+def queued_seconds(cost: Cost) -> float:
+    """What a pipelined job counts for. One that has never been timed may be long."""
+    seconds, _, high, _ = cost.prediction
+    return (seconds if cost.samples else high) + min(cost.busy_seconds - seconds, _GAP_SECONDS)
 
 
 class DeviceQueue:
@@ -42,11 +51,11 @@ class DeviceQueue:
 
     def add(self, grant: Grant, cost: Cost) -> None:
         job, seconds, copies = grant.job, cost.busy_seconds, cost.transfer_seconds
+        if job.pipelined:
+            seconds = queued_seconds(cost)
         if job.pipelined and self.grants and copies:
             # Its uploads and downloads each overlap another job's kernel.
             seconds = max(seconds - copies, copies / 2)
-        if job.pipelined and not cost.samples:
-            seconds += cost.prediction.high - cost.prediction.seconds
         self.append(job, grant, seconds, grant.time)
         self._lead = self._lead + copies if job.pipelined else -1.0
 

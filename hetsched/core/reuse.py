@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core.chains import SWITCH_SECONDS
 from hetsched.core.jobs import Job
-from hetsched.core.queues import DeviceQueue
+from hetsched.core.queues import DeviceQueue, queued_seconds
 from hetsched.core.values import Cost, Work
 
 _DECISIONS, _SIZES = 2048, 1024
@@ -87,8 +87,7 @@ class Decisions:
 
     def _keep(self, decision: Decision, job: Job, costs: Costs) -> Price:
         here = costs[decision.queue.id]
-        doubt = 0.0 if here.samples else here.prediction.high - here.prediction.seconds
-        price = costs, here.busy_seconds + doubt, job.work
+        price = costs, queued_seconds(here), job.work
         if here.samples >= _SETTLED_SAMPLES:
             if len(decision.prices) >= _SIZES:
                 decision.prices.clear()
