@@ -17,7 +17,7 @@ _PART_OF_SHARE = 1 / 3
 """Of what a device should still do, it takes this much at once. Of a familiar segment, half."""
 _LEAST_OVERHEADS = 6
 """A piece takes so many times what it costs to start one."""
-_LONGEST_SECONDS = 0.05
+LONGEST_SECONDS = 0.05
 """A helper can make way for another job only between pieces."""
 _LAGGING = 1 / 2
 """Where data stays put, a segment is entered only while this much of it has not been begun."""
@@ -123,7 +123,7 @@ class Division:
         if not self.left or self._is_misjudged(device):
             return None
         if self.is_settled and own:
-            return self._cut(device, math.ceil(_LONGEST_SECONDS / self._pace[device]), True)
+            return self._cut(device, math.ceil(LONGEST_SECONDS / self._pace[device]), True)
         if not (size := self._size(device, now)):
             return None
         if self._returned:
@@ -152,7 +152,7 @@ class Division:
             return False
         self.untried.discard(device)
         pace = self._pace[device]
-        return pace > _MISJUDGED * min(self._pace.values()) and pace * self.left > _LONGEST_SECONDS
+        return pace > _MISJUDGED * min(self._pace.values()) and pace * self.left > LONGEST_SECONDS
 
     def _size(self, device: str, now: float) -> int:
         """0 if the others would end sooner without it."""
@@ -174,7 +174,7 @@ class Division:
         worthwhile = _LEAST_OVERHEADS * self._piece_seconds / pace
         if share < 1.5 * worthwhile:  # or a crumb would be left
             worthwhile = share
-        return max(least, round(min(size, _LONGEST_SECONDS / pace)), round(min(worthwhile, most)))
+        return max(least, round(min(size, LONGEST_SECONDS / pace)), round(min(worthwhile, most)))
 
     def _cut(self, owner: str, size: int, at_its_front: bool) -> range:
         segment = self.segments[owner]

@@ -2,8 +2,9 @@
 
 from collections import OrderedDict, deque
 
+from hetsched.core.division import LONGEST_SECONDS
 from hetsched.core.jobs import Grant, Job
-from hetsched.core.values import Cost, Device
+from hetsched.core.values import PIECES, Cost, Device
 
 DEPTH_SECONDS = 2e-3
 """Jobs are granted while less than this is queued. More would ride out longer pauses of the host,
@@ -53,6 +54,8 @@ class DeviceQueue:
         job, seconds, copies = grant.job, cost.busy_seconds, cost.transfer_seconds
         if job.pipelined:
             seconds = queued_seconds(cost)
+        elif cost.option.variant == PIECES:  # a helper, which makes way for others
+            seconds = min(seconds, LONGEST_SECONDS)
         if job.pipelined and self.grants and copies:
             # Its uploads and downloads each overlap another job's kernel.
             seconds = max(seconds - copies, copies / 2)

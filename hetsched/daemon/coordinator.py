@@ -13,7 +13,8 @@ from hetsched.broker import processes, protocol
 from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run, Use
-from hetsched.core.values import Device, Option, Work
+from hetsched.core.splitting import HELPING
+from hetsched.core.values import PIECES, Device, Option, Work
 from hetsched.daemon.clients import Client, Ticket
 from hetsched.errors import DaemonError
 from hetsched.history.summary import device_label
@@ -310,7 +311,10 @@ class Coordinator:
             r.transfer_seconds,
             r.build_seconds,
         )
-        rest = (ticket.request.priority, after, uses, tuple(ticket.names), ticket.owner, r.repeats)
+        priority, allowed = ticket.request.priority, tuple(ticket.names)
+        if variant == PIECES:  # a helper's request is not its launch's
+            priority, allowed = priority * (priority != HELPING), ()
+        rest = (priority, after, uses, allowed, ticket.owner, r.repeats)
         return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
 
     def _end(self, ticket: Ticket) -> None:

@@ -16,6 +16,8 @@ class Bound:
     foreign: Sequence[tuple[Any, np.ndarray]] = ()
     """PyOpenCL arrays that the kernel writes, each with the copy that it really works on."""
     local_bytes = 0
+    copies_an_input = False
+    """On the host, as the launch starts, because it overlaps an output."""
 
     def __init__(self, args: Sequence[Any]) -> None:
         self.args = args

@@ -12,7 +12,7 @@ from hetsched.kernel.source import Source
 from hetsched.memory.device import OpenDevice
 from hetsched.opencl.driver import Kernel
 
-_ATTEMPTS = 2
+_ATTEMPTS = 3
 
 
 class Builds:
@@ -69,7 +69,10 @@ class Builds:
                     source.for_driver(), source.options, self._names, self.cache
                 )
             except BuildError as error:
-                return error.with_traceback(None)
+                failure = error.with_traceback(None)
+                # PoCL fails without a diagnostic when processes fill its cache at the same time.
+                if "error" in str(error).lower():
+                    break
             except Exception as error:
                 failure = DriverError(str(error), target.id)
         return failure

@@ -77,7 +77,7 @@ class Launch(Task):
         work: Work,
     ) -> None:
         Task.__init__(self, context, info.name, bound.managed)
-        self.pipelined = self.eager = True
+        self.pipelined, self.eager = True, not bound.copies_an_input
         self.info = info
         self.builds = builds
         self.grid = grid

@@ -94,6 +94,12 @@ class _Follower:
         places = (node.place for node in nodes if isinstance(node, ir.AddressOf))
         self._exposed = {place.variable for place in places if isinstance(place, ir.Ref)}
         """Variables that may change through a pointer."""
+        members = (node for node in nodes if isinstance(node, ir.Member))
+        self._is_packed = any(
+            math.gcd(member.field.offset, member.base.type.size) % _unit(member.type)
+            for member in members
+        )
+        """What it stores need not be aligned."""
 
     def run(self, function: ir.Function, state: State) -> tuple[State | None, Value]:
         outer = self._left["return"], self._result
@@ -239,6 +245,9 @@ class _Follower:
                 return _converted(self._value(expr.operand, state), expr, state.span)
             case ir.Deref() | ir.Member() | ir.Swizzle():
                 self._touch(expr, self._address(expr, state), False, state)
+            case ir.AddressOf(place=ir.Swizzle()):  # a subscript, which picks among reordered lanes
+                vector = self._address(expr.place, state)
+                return vector and vector.moved(ANYWHERE)
             case ir.AddressOf():
                 return self._address(expr.place, state)
             case ir.Assign():
@@ -313,10 +322,7 @@ class _Follower:
         is_whole = isinstance(type, Scalar) or (isinstance(type, Vector) and type.count != 3)
         while isinstance(place, ir.Swizzle):
             place, is_whole = place.base, False
-        size, unit = place.type.size, _unit(type)
-        while isinstance(place, ir.Member):  # a packed struct need not align its members
-            unit, place = math.gcd(unit, place.field.offset, place.base.type.size), place.base
-        self._note(address, written, size, unit, state, is_whole)
+        self._note(address, written, place.type.size, _unit(type), state, is_whole)
 
     def _note(
         self, address: Address | None, written: bool, size: int, unit: int, state: State, all: bool
@@ -324,7 +330,7 @@ class _Follower:
         """`all` says that no byte of them is left out."""
         position, offset = address or (ANY_BUFFER, ANYWHERE)
         if position != NO_BUFFER:
-            offset = fitted(offset, LONG, state.span)
+            offset, unit = fitted(offset, LONG, state.span), 1 if self._is_packed else unit
             self.accesses.add(Access(position, written, offset, size, state.span, unit))
             if written and all and offset.formula:
                 state.stored |= {(position, offset.formula, size)}

@@ -20,8 +20,8 @@ _VOLATILE = re.compile(rb"[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
 _QUERIES = {
     "get_global_offset": "{origin}",
     "get_global_size": "{size}",
-    "get_num_groups": "{size} / get_local_size(d)",
-    "get_group_id": "get_group_id(d) + (get_global_offset(d) - {origin}) / get_local_size(d)",
+    "get_num_groups": "{size} / get_local_size({d})",
+    "get_group_id": "get_group_id({d}) + (get_global_offset({d}) - {origin}) / get_local_size({d})",
     "get_global_linear_id": "",
 }
 """Those that a global offset does not put right, with their answers in the dimension of the cut."""
@@ -97,9 +97,12 @@ def piece_source(
     functions, macros = [], []
     for name in sorted(queries):
         if answer := _QUERIES[name].format(
-            size=f"{sizes[dimension]}UL", origin=f"{origins[dimension]}UL"
+            d=dimension, size=f"{sizes[dimension]}UL", origin=f"{origins[dimension]}UL"
         ):
-            head, value = "uint d", f"d == {dimension} ? {answer} : {name}(d)"
+            head, value = (
+                "uint hetsched_d",
+                f"hetsched_d == {dimension} ? {answer} : {name}(hetsched_d)",
+            )
         else:
             head, value = "void", "0"
             for d in reversed(range(len(sizes))):

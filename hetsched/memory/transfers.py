@@ -33,7 +33,8 @@ class Transfers:
 
     def copy(self, to: Replica, source: Replica, lo: int, hi: int) -> None:
         """Between two buffers of the device."""
-        source.last_used = max(source.last_used, self.target.clock)
+        # Just before this job, so that it may be evicted for it once the copy has been made.
+        source.last_used = max(source.last_used, self.target.clock - 0.5)
         self._held.append(source)
         to.written_by = self.target.driver.start_copy(
             to.memory, lo - to.lo, source.memory, lo - source.lo, hi - lo, self.uploads

@@ -181,6 +181,7 @@ class Signature:
                         i, read = (at, second) if first.written else (earlier, first)
                         copy = Managed(read.storage, read.region, False, read.layout, private=True)
                         bound.operands[i] = (bound.operands[i][0], copy)
+                        bound.copies_an_input = True
                 elif isinstance(first, Borrowed) and isinstance(second, Borrowed):
                     overlap = first.overlaps(second)
                     same = overlap and first.same_view(second) and first.layout == second.layout

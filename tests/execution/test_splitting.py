@@ -20,7 +20,7 @@ from hetsched.suite.cases import make_cases
 from hetsched.suite.watching import Watcher
 
 IDS = """
-#define ASK(f) for (int d = 0; d < 3; d++) *out++ = f(d);
+#define ASK(f) for (int e = 0; e < d; e++) *out++ = f(e);
 void ask(global uint *out) {
     ASK(get_global_id) ASK(get_group_id) ASK(get_local_id) ASK(get_num_groups)
     ASK(get_global_size) ASK(get_local_size) ASK(get_global_offset)
@@ -28,8 +28,8 @@ void ask(global uint *out) {
 }
 kernel void ids(global uint *out) {
     size_t at = 0;
-    for (int d = 2; d >= 0; d--)
-        at = at * get_global_size(d) + get_global_id(d) - get_global_offset(d);
+    for (int e = 2; e >= 0; e--)
+        at = at * get_global_size(e) + get_global_id(e) - get_global_offset(e);
     ask(out + 22 * at);
 }"""
 HEAT = """
@@ -49,7 +49,7 @@ def devices_of(job):
     [((64,), (4,), (5,)), ((32, 2), (2, 2), None), ((2, 4, 24), (2, 1, 3), (1, 2, 3))],
 )
 def test_pieces_see_the_whole_launch(rt, size, local, offset):
-    ids, (whole, split) = rt.program(IDS).ids, np.zeros((2, np.prod(size), 22), np.uint32)
+    ids, (whole, split) = rt.program(IDS, "-Dd=3").ids, np.zeros((2, np.prod(size), 22), np.uint32)
     one = ids(size, local, whole, global_offset=offset, device=rt.devices[1])
     job = ids(size, local, split, global_offset=offset, split=True)
     assert devices_of(job) == set(rt.devices) and devices_of(one) == {rt.devices[1]}
@@ -86,11 +86,14 @@ def test_linear_ids_and_a_local_size_that_is_left_open(gpus):
         "y[(i % 64) * (n / 64) + i / 64] = i;",
         "((global uchar *)y)[x[i]] = i;",  # two devices write in one word
         "if (x[i] == 5) y[0] = 0x7fc00000; else if (x[i] == 6) y[n - 1] = 0x80000000;",
+        "if (x[i] < 1800) ((global odd *)y)[x[i]].v[0] = ((global odd *)y)[x[i]].v[1] = ~i;",
+        "if (i < n / 4) ((global uint4 *)y)[i].wzyx[0] = i;",
         "y[(ushort)(i * 17) % n] = 1;",
     ],
 )
 def test_results_are_those_of_the_whole_launch(rt, body):
-    head = "kernel void k(global uint *y, global const uint *x, int n)"
+    head = "typedef struct __attribute__((packed)) { uchar tag; int v[2]; } odd;"
+    head += "kernel void k(global uint *y, global const uint *x, int n)"
     kernel, n = rt.program(f"{head} {{ int i = get_global_id(0); {body} }}").k, 4096
     x, start = (
         np.random.default_rng(0).permutation(n).astype(np.uint32),
@@ -336,3 +339,5 @@ def test_pieces_go_through_the_daemon(daemon, open_runtime):
         assert (a.get() == 5).all()
     daemon.stop()
     assert {shape.variant for shape in open_history().shapes()} == {"pieces"}
+    history = open_history()
+    assert {run.allowed for run in history.runs(*history.sessions())} == {()}

@@ -158,3 +158,23 @@ def test_converting_a_pending_output_is_ordered_and_lists_must_fit(rt, prog):
     for values, dtype in (([300, -1], np.uint8), ([[1], [1, 2]], None), ([1], "no such dtype")):
         with pytest.raises(hetsched.ArgumentError):
             rt.array(values, dtype)
+
+
+def test_an_input_that_overlaps_an_output_is_copied_after_its_writer_has_ended(rt, prog):
+    a, device = rt.zeros(64, np.uint32), rt.devices[1]
+    rounds = rt.array(np.uint32([3_000_000]))
+    for step in range(1, 12):
+        prog.spin((1,), None, a, rounds, device=device)
+        prog.copy((8,), None, a[2:10], a[1:9], device=device)
+        assert a.get()[2] == step
+
+
+def test_slices_make_room_for_their_whole_array(open_runtime):
+    rt, n = open_runtime(device_memory=640 << 10), 1 << 16
+    program, a, b = rt.program(KERNELS), rt.zeros(n, np.uint32), rt.zeros(n, np.uint32)
+    with rt.pinned(rt.devices[1]):
+        slices = [a[i : i + n // 4] for i in range(0, n, n // 4)]
+        for part in slices:
+            program.bump(part.shape, None, part)
+        program.mix_in((n,), None, a, b, 0)
+    assert (a.get() == 3).all()
