@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
 import numpy as np
-from common import BED, CLOSE_REPEATS, interleaved, report, scratch_home, timed
+from common import BED, CLOSE_REPEATS, REPEATS, interleaved, report, scratch_home, timed
 from mixed import MAKERS, SOURCE
 
 import hetsched
@@ -73,7 +73,7 @@ def warm(rt):
 
 def suite(rt):
     """Each kernel's largest launch in each application, at each size."""
-    ratios = {}
+    ratios, were_split = {}, set()
     for case in make_cases(sizes=SIZES):
         launches = []
         case.run(Watcher(rt, launches.append))
@@ -90,12 +90,16 @@ def suite(rt):
             times = interleaved(
                 {split: partial(run, split) for split in (None, False)}, CLOSE_REPEATS
             )
-            ratios[f"{case.name} {case.size} {name}"] = times[None] / times[False]
+            ratios[label := f"{case.name} {case.size} {name}"] = times[None] / times[False]
+            (job := kernel(*args)).result()
+            were_split.update([label] * (len(job.parts) > 1))
     worst, best = max(ratios, key=ratios.get), min(ratios, key=ratios.get)
     report(f"{len(ratios)} launches / split=False: geometric mean", geometric_mean(ratios.values()))
     report(f"  the best, {best}", ratios[best])
     report(f"  the worst, {worst}", ratios[worst], 1.05)
-    report("  those over 1.05x", sum(ratio > 1.05 for ratio in ratios.values()), unit="")
+    for name, ratio in ratios.items():
+        if ratio > 1.05:
+            report(f"  {name}, {'split' if name in were_split else 'whole'}", ratio)
 
 
 def stencil(rt, n):
@@ -112,13 +116,13 @@ def stencil(rt, n):
 
         seconds = timed(launch)
         if device is None:
-            moved[:] = [sum(p.moved_bytes for p in j.parts) for j in jobs if len(j.parts) > 1]
+            moved[:] += [sum(p.moved_bytes for p in j.parts) for j in jobs if len(j.parts) > 1]
         return seconds
 
     ratio, times = against_ideal(rt, run, 1)
     each = ", ".join(f"{seconds / steps * 1e3:.0f} ms" for seconds in times)
     report(f"{steps} steps of {n} x {n} ({each} a step) / the ideal", ratio, 1.25)
-    report("  steps that were split", len(moved), unit="")
+    report("  steps that were split", 100 * len(moved) / steps / (1 + REPEATS), unit="%")
     # Each device needs one row of the other's, which goes down to the host and up again.
     halos = 2 * 2 * 4 * n
     report("  bytes moved in a step / the halos: the median", median(moved) / halos, 1)

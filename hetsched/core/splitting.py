@@ -1,7 +1,6 @@
 """Whether to split a job that has been given a device, and between which others."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
@@ -20,9 +19,11 @@ _PIECES = 8
 """About so many follow one another on each device."""
 _WORTHWHILE = 0.95
 """A split must take at most this share of the whole launch's time. Less is lost in the noise."""
-_JUDGED_BY, _FIRST_REST = 5, 64
-"""If most of so many splits have not paid, so many whole launches follow, and twice as many the
-next time."""
+_MOST_CREDIT, _MOST_DEBT, _WORST_LOSS = 3.0, 0.5, 0.2
+"""In whole launches: how much of what splits have saved is remembered, how much they may lose, and
+the most that one counts for. So a spell of noise does not end them, and three bad ones do."""
+_FIRST_REST = 64
+"""Whole launches after splits that have not paid. It doubles each time."""
 _MEMORY, _DRIFT = 0.25, 1.08
 """Where data stays put: the weight of the last launch in a device's speed, and by how much the old
 cut must be slower than the best one before it moves."""
@@ -35,8 +36,8 @@ class _Past:
 
     shares: dict[str, int] = field(default_factory=dict)
     pace: dict[str, float] = field(default_factory=dict)
-    ratios: deque[float] = field(default_factory=lambda: deque(maxlen=_JUDGED_BY))
-    """Each one's time over the whole launch's. The first is left out, since it compiles."""
+    credit: float = 0.0
+    """The time that they have saved. The first is left out, since it compiles."""
     forgone: float = 0.0
     """What splits would have saved while spreading the data seemed too dear."""
     splits: int = 0
@@ -148,9 +149,10 @@ class Splitter:
             past.shares = {id: done[id][0] for id in split.division.shares}
         past.splits += 1
         if split.whole_seconds and past.splits > 1:
-            past.ratios.append((now - split.began) / split.whole_seconds)
-            if sum(ratio > 1.0 for ratio in past.ratios) > _JUDGED_BY / 2:
-                past.ratios.clear()
+            saved = max(1 - (now - split.began) / split.whole_seconds, -_WORST_LOSS)
+            past.credit = min(past.credit + saved, _MOST_CREDIT)
+            if past.credit < -_MOST_DEBT:
+                past.credit = 0.0
                 past.rest, past.next_rest = past.next_rest, 2 * past.next_rest
 
     def _beside(self, lead: str, costs: Mapping[str, Cost]) -> list[str]:

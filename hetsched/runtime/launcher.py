@@ -84,7 +84,7 @@ class Launcher:
         if priority != 0:
             priority = checked_priority(priority)
         last = engine.open
-        if split is not None and self._is_forced(split, binding.grid):
+        if split is not None and split is not False and self._is_forced(split, binding.grid):
             last = None
         plain = bound.plain and self.tuned is None and self._verified is None
         if last is not None and last.priority == priority and plain:

@@ -4,8 +4,10 @@ import heapq
 import random
 
 import pytest
+from support import TableJob, TablePricer, device
 
 from hetsched.core.division import Division, Terms
+from hetsched.core.splitting import Splitter
 from hetsched.replay import replay
 
 GROUPS = 1000
@@ -113,3 +115,22 @@ def test_learning_from_nothing_with_pieces_runs_every_job_once(table, seed):
             assert sum(entry.share for entry in result.schedule) == pytest.approx(40)
             assert sum(entry.is_last for entry in result.schedule) == 40
             assert result.ratio_to_bound >= 1
+
+
+def test_splits_that_do_not_pay_are_given_up_and_tried_again_later():
+    devices, job = {id: device(id) for id in "ab"}, TableJob(1, {"a": 1.0, "b": 1.0})
+    demand = job.demand()
+    job.work, job.piece_seconds, job.piece_options = demand.work, 1e-4, lambda: demand.options
+    job.terms = lambda ids, _: Terms(GROUPS, dict.fromkeys(ids, 1), dict.fromkeys(ids, 0.0))
+    costs = {o.device: TablePricer().price(job.work, devices[o.device], o) for o in demand.options}
+
+    def splits(seconds):
+        splitter, made = Splitter(devices, lambda _: costs), []
+        for launch in range(300):
+            if (split := splitter.plan(job, "a", 0.0, lambda _: 0.0)) is not None:
+                splitter.learn(job, split, seconds(launch))
+                made.append(launch)
+        return made
+
+    assert len(splits(lambda launch: 3.0 if launch % 10 > 7 else 0.6)) == 300
+    assert 8 < len(splits(lambda launch: 1.5)) < 12
