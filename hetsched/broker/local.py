@@ -150,7 +150,8 @@ class LocalBroker:
 
     def learn(self, run: Run, device: str) -> None:
         overhead = (run.end - run.start) / run.repeats - run.kernel_seconds - run.transfer_seconds
-        overhead *= run.variant != PIECES
+        # After a long kernel the host's caches are cold. That would overprice the short ones.
+        overhead *= run.variant != PIECES and run.kernel_seconds < _SHORT_SECONDS
         self.predictor.observe(run.work, run.device, run.variant, run.kernel_seconds)
         if (
             not 1 / _SURPRISE
