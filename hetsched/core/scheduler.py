@@ -5,9 +5,10 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 
+from hetsched.core import helpers
 from hetsched.core.backlog import Backlog
 from hetsched.core.chains import SWITCH_SECONDS
-from hetsched.core.jobs import SEVERAL, Grant, Group, Job, Split
+from hetsched.core.jobs import SEVERAL, Grant, Group, Job
 from hetsched.core.policy import Choice, Policy, Trial, View
 from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue
 from hetsched.core.reuse import Costs, Decisions
@@ -138,7 +139,7 @@ class Scheduler:
         job.done = True
         if (split := job.split) is not None and split.jobs and not job.is_helper:
             self._splitter.learn(job, split, now)
-            self._dismiss_helpers(split, now)
+            helpers.dismiss(self, split, now)
             split.jobs = []
         for follower in job.followers:
             follower.blockers -= 1
@@ -386,31 +387,6 @@ class Scheduler:
             job.split, job.pipelined, job.eager = split, False, False
             self.decisions.revoke()
 
-    def _join_split(self, job: Job, split: Split, device: str) -> None:
-        split.division.holders.add(device)
-        if not split.jobs and not job.is_helper:
-            split.jobs, split.began = [job], self.view.now
-        wanted, split.wanted = split.wanted, []
-        for id in wanted:
-            helper = job.helper(id, job.priority if job.must_split else HELPING)
-            helper.split = split
-            split.jobs.append(helper)
-            self.submit(helper, (), self.view.now)
-
-    def _leave_split(self, job: Job, split: Split, device: Device | None, now: float) -> None:
-        """When no device is at work on it, its helpers are let go, and the job goes on."""
-        if device is not None:
-            split.division.holders.discard(device.id)
-        elif job.is_helper and not job.cancelled:
-            split.division.give_up(job.allowed[0])
-        if not split.division.is_busy and split.jobs:
-            self._dismiss_helpers(split, now)
-            self.refresh(split.jobs[0], now)
-
-    def _dismiss_helpers(self, split: Split, now: float) -> None:
-        while len(split.jobs) > 1:
-            self.cancel(split.jobs.pop(), now)
-
     def _take_promise(self, job: Job) -> tuple[Choice, Costs, float]:
         choice, costs, _ = promise = self._promised.pop(job)
         queue = self.queues[choice.device.id]
@@ -438,7 +414,7 @@ class Scheduler:
         queue.add(job.grant, costs[device.id])
         self._changed[queue] = None
         if job.split is not None:
-            self._join_split(job, job.split, device.id)
+            helpers.enter(self, job, job.split, device.id, self.view.now)
         return job.grant
 
     def _next_overrun(self) -> float | None:
@@ -509,7 +485,7 @@ class Scheduler:
             queue.remove(job, grant, now)
             self._changed[queue] = None
         if grant is not None and job.split is not None:
-            self._leave_split(job, job.split, grant.device, now)
+            helpers.leave(self, job, job.split, grant.device, now)
 
     def update_view(self, now: float) -> View:
         """For readers other than the policy."""
