@@ -18,7 +18,7 @@ kernel void smooth(global float *out, global const float *in, int n) {
             sum += in[clamp(y + dy, 0, n - 1) * n + clamp(x + dx, 0, n - 1)];
     out[y * n + x] = sum / 9;
 }"""
-N, STEPS = 2048, 10
+N, STEPS = 2048, 8
 
 
 def chain(rt, image, device):

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -41,6 +42,8 @@ def home(tmp_path, monkeypatch, machine):
     shutil.copy(machine[1] / "smoke-tests.json", folder)
     (folder / "builds").symlink_to(machine[1] / "builds")
     monkeypatch.setenv("HETSCHED_HOME", str(folder.parent))
+    # Training runs at the lowest priority, so beside other tests `close` would wait long for it.
+    monkeypatch.setattr("hetsched.profiling.learning.WORTH_WAITING_AFTER", math.inf)
     return folder
 
 

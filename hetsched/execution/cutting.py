@@ -132,7 +132,9 @@ def common_local_size(grid: Grid, limits: Sequence[int]) -> Sizes | None:
 @functools.lru_cache(1024)
 def usual_local_size(global_size: Sizes, limit: int = 256) -> Sizes:
     """As large as leaves some 64 groups, and not much longer than it is wide."""
-    room, sizes = max(min(limit, math.prod(global_size) // 64), 1), []
+    # A smaller group would leave vector lanes to a scalar path, which rounds differently.
+    items, sizes = math.prod(global_size), []
+    room = max(min(limit, max(items // 64, min(64, items // 2))), 1)
     for d, size in enumerate(global_size):
         is_last = math.prod(global_size[d + 1 :]) == 1
         # GPUs take no more than 64 in the third dimension.

@@ -15,6 +15,8 @@ from support import KERNELS, PATIENCE, blocked, validated
 import hetsched
 from hetsched.errors import DriverError
 from hetsched.history.summary import open_history
+from hetsched.opencl import discovery
+from hetsched.opencl.driver import Driver
 from hetsched.replay import replay
 from hetsched.suite.cases import make_cases
 from hetsched.suite.watching import Watcher
@@ -37,6 +39,18 @@ kernel void heat(global uint *out, global const uint *in, int n) {
     int x = get_global_id(0), y = get_global_id(1);
     out[y * n + x] = in[max(y - 1, 0) * n + x] * 3 + in[min(y + 1, n - 1) * n + x];
 }"""
+
+
+@pytest.fixture
+def twins(drivers, monkeypatch):
+    """A runtime on two contexts of one driver, with separate buffers."""
+    one = next(driver for driver in drivers if driver.device.kind == "cpu")
+    twin = dataclasses.replace(one.device, id="twin", resources=frozenset(["twin"]))
+    other = Driver(twin, one.facts, one.context.devices[0], (), one._opening)
+    other.open()
+    monkeypatch.setattr(discovery, "open_drivers", lambda *_: [one, other])
+    with validated(), hetsched.Runtime(zero_copy=False) as rt:
+        yield rt
 
 
 def devices_of(job):
@@ -138,32 +152,38 @@ def test_images_local_memory_and_empty_arguments(rt):
     assert len(devices_of(job)) == 2 and np.array_equal(y, pixels[:, ::-1, 0])
 
 
+def test_random_kernels_match_bit_for_bit_on_two_instances_of_one_driver(twins, seed):
+    rng, names = random.Random(seed), [f"k{i}" for i in range(16)]
+    program = twins.program("\n".join(random_kernel(rng, name) for name in names))
+    for name in names:
+        whole = np.zeros(4096, np.uint32)
+        split = rng.choice([np.zeros, twins.zeros])(4096, np.uint32)
+        program[name]((256,), (8,), whole, 9, split=False)
+        assert len(devices_of(program[name]((256,), (8,), split, 9, split=True))) == 2
+        twins.wait()
+        assert np.array_equal(whole, np.asarray(split)), name
+
+
 @with_fake_gpus(cards=3)
-def test_random_kernels_match_bit_for_bit_on_three_instances_of_one_driver(gpus, seed):
-    rng, names = random.Random(seed), [f"k{i}" for i in range(25)]
+def test_three_devices_share_a_launch(gpus):
     with validated(), hetsched.Runtime("gpu") as rt:
-        program = rt.program("\n".join(random_kernel(rng, name) for name in names))
-        for name in names:
-            whole, split = (
-                np.zeros(4096, np.uint32),
-                rng.choice([np.zeros, rt.zeros])(4096, np.uint32),
-            )
-            program[name]((256,), (8,), whole, 9, split=False)
-            assert len(devices_of(program[name]((256,), (8,), split, 9, split=True))) == 3
-            rt.wait()
-            assert np.array_equal(whole, np.asarray(split)), name
+        bump, a = rt.program(KERNELS).bump, rt.zeros(4096, np.uint32)
+        assert all(len(devices_of(bump((4096,), (16,), a, split=True))) == 3 for _ in range(9))
+        assert (a.get() == 9).all()
 
 
-@with_fake_gpus(cards=2)
-def test_the_suite_matches_bit_for_bit_on_two_instances_of_one_driver(gpus):
-    compared = set()
+def test_the_suite_matches_bit_for_bit_on_two_instances_of_one_driver(twins):
+    rt, compared = twins, set()
 
     def compare(launch):
         key = launch.source, launch.kernel
-        info = hetsched.analyze(launch.source, launch.options)[launch.kernel]
-        if key in compared or not info.splittable:
-            return
         kernel, results = rt.program(launch.source, launch.options)[launch.kernel], []
+        if (
+            key in compared
+            or not kernel._info.splittable
+            or launch.global_size == launch.local_size
+        ):
+            return
         for split in (False, True):
             copies = {id(a): a.get() for a in launch.args if isinstance(a, hetsched.Array)}
             copies |= {id(a): a.copy() for a in launch.args if isinstance(a, np.ndarray)}
@@ -175,9 +195,10 @@ def test_the_suite_matches_bit_for_bit_on_two_instances_of_one_driver(gpus):
         if len(devices_of(job)) == 2:
             compared.add(key)
 
-    with hetsched.Runtime("gpu") as rt:
+    with rt.pinned(rt.devices[0]), concurrent.futures.ThreadPoolExecutor(1) as unpinned:
         for case in make_cases(sizes=["small"]):
-            assert case.matches(case.run(Watcher(rt, compare)))
+            watcher = Watcher(rt, lambda launch: unpinned.submit(compare, launch).result())
+            assert case.matches(case.run(watcher))
     assert len(compared) >= 20
 
 

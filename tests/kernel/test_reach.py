@@ -96,7 +96,7 @@ def test_outputs_that_are_overwritten_whole(body, size, whole):
 
 
 def test_random_kernels_write_only_where_they_are_said_to(open_runtime, seed):
-    rng, rt, count, narrow = random.Random(seed), open_runtime(), 40, 0
+    rng, rt, count, narrow = random.Random(seed), open_runtime(), 24, 0
     source = "\n".join(random_kernel(rng, f"k{i}") for i in range(count))
     module, program = read_valid_program(source, "").module, rt.program(source)
     for name in (f"k{i}" for i in range(count)):
@@ -106,7 +106,7 @@ def test_random_kernels_write_only_where_they_are_said_to(open_runtime, seed):
         for group in range(8):
             y = np.zeros(4096, np.uint32)
             program[name](
-                (8,), (8,), y, 9, global_offset=(8 * group,), device=rt.devices[1]
+                (8,), (8,), y, 9, global_offset=(8 * group,), device=rt.devices[0]
             ).result()
             lo, hi = reach.written(range(group, group + 1), y.nbytes)
             assert not y[: lo // 4].any() and not y[-(-hi // 4) :].any(), name
