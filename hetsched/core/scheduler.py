@@ -171,6 +171,8 @@ class Scheduler:
     def refresh(self, job: Job, now: float) -> None:
         """The job's demand has changed."""
         self.view.now = now
+        if job.done:  # its group may be that of a scheduler that was dropped
+            return
         if job.group is not None:
             self._withdraw(job, job.group, chosen=False)
         elif job in self._promised:

@@ -117,7 +117,7 @@ def test_pinning_confines_the_kernel_and_is_fixed_for_the_process(machine):
     for cpu in (device for device in machine[0] if device["kind"] == "cpu"):
         python(
             """
-            import os, sys, pathlib, numpy as np, pytest, hetsched, support
+            import os, sys, pathlib, threading, numpy as np, pytest, hetsched, support
             id, core, other = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
             def ticks():
                 tasks = pathlib.Path("/proc/self/task").iterdir()
@@ -128,9 +128,11 @@ def test_pinning_confines_the_kernel_and_is_fixed_for_the_process(machine):
                 y = np.zeros(2, np.uint32)
                 spin((64,), (1,), y, np.uint32([1])).result()
                 before = ticks()
-                spin((64,), (1,), y, np.uint32([3_000_000])).result()
+                spin((64,), (1,), y, np.uint32([3_000_000])).result(support.PATIENCE)
                 busy = [t for t, n in ticks().items() if n - before.get(t, 0) > 5]
-                assert busy and all(os.sched_getaffinity(t) == {core} for t in busy)
+                # The completion thread is confined only while it waits in the driver.
+                lent = [t.native_id for t in threading.enumerate() if "completions" in t.name]
+                assert busy and all(os.sched_getaffinity(t) == {core} or t in lent for t in busy)
             if other != core:
                 with pytest.raises(hetsched.UsageError, match="first discovery"):
                     hetsched.Runtime(f"{id}@{other}")
