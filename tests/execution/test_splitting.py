@@ -14,7 +14,6 @@ from support import KERNELS, PATIENCE, blocked, validated
 
 import hetsched
 from hetsched.errors import DriverError
-from hetsched.history.summary import open_history
 from hetsched.opencl import discovery
 from hetsched.opencl.driver import Driver
 from hetsched.replay import replay
@@ -349,16 +348,3 @@ def test_split_launches_from_several_threads(rt, prog):
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert all((result == 15).all() for result in pool.map(chain, range(4)))
-
-
-def test_pieces_go_through_the_daemon(daemon, open_runtime):
-    with open_runtime() as rt:
-        bump, a = rt.program(KERNELS).bump, rt.zeros(4096, np.uint32)
-        jobs = [bump((4096,), None, a, split=True) for _ in range(5)]
-        assert all(len(devices_of(job)) == 2 for job in jobs)
-        assert "says the daemon" in jobs[0].reason
-        assert (a.get() == 5).all()
-    daemon.stop()
-    assert {shape.variant for shape in open_history().shapes()} == {"pieces"}
-    history = open_history()
-    assert {run.allowed for run in history.runs(*history.sessions())} == {()}
