@@ -248,10 +248,12 @@ def test_pinned_keeps_a_block_on_one_device(rt, prog):
 
 def test_keys_keep_inputs_apart(rt, prog):
     y, first = rt.zeros(2, np.uint32), rt.devices[0]
-    inputs = {"short": np.uint32([10]), "long": np.uint32([20_000_000])}
+    # Mesa's llvmpipe ends every loop after 65,535 rounds, so the length comes from many work-items.
+    inputs, size = {"short": np.uint32([1]), "long": np.uint32([60_000])}, (4096,)
+    prog.spin(size, None, y, inputs["short"], key="compiling", device=first).result()
     for key in [*inputs] * 2:
-        prog.spin((1,), None, y, inputs[key], key=key, device=first).result()
-    short, long = (prog.spin.predict((1,), None, y, inputs[k], key=k)[first.id] for k in inputs)
+        prog.spin(size, None, y, inputs[key], key=key, device=first).result()
+    short, long = (prog.spin.predict(size, None, y, inputs[k], key=k)[first.id] for k in inputs)
     assert short.seconds < long.seconds and short.basis == long.basis == "history"
 
 
