@@ -9,7 +9,10 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARIES = {"hetsched/opencl/layer.so": "native/layer.c"}
+LIBRARIES = {
+    "hetsched/opencl/layer.so": "native/layer.c",
+    "hetsched/opencl/platform.so": "native/platform/*.c",
+}
 FLAGS = [
     "-std=gnu11",
     "-O2",
@@ -19,6 +22,9 @@ FLAGS = [
     "-fvisibility=hidden",
     "-shared",
     "-fPIC",
+    "-pthread",
+    "-Wl,-Bsymbolic",  # the loader exports the same names
+    "-Wl,-z,nodelete",  # the platform's threads outlive a loader that unloads it
 ]
 
 
@@ -29,7 +35,8 @@ class NativeHook(BuildHookInterface):
             sources = sorted(Path(self.root).glob(pattern))
             try:
                 subprocess.run(
-                    [*compiler, *FLAGS, "-o", Path(self.root, library), *sources], check=True
+                    [*compiler, *FLAGS, "-o", Path(self.root, library), *sources, "-ldl"],
+                    check=True,
                 )
             except (OSError, subprocess.CalledProcessError) as error:
                 print(f"hetsched: {library} is left out: {error}", file=sys.stderr)

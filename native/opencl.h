@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "constants.h"
+
 #define EXPORTED __attribute__((visibility("default")))
 
 typedef int32_t cl_int;
@@ -221,37 +223,6 @@ typedef void (*callback)(void);
 struct dispatch {
     CL_ENTRIES(STATUS_MEMBER, MAKES_MEMBER, OTHER_MEMBER)
 };
-
-enum {
-    CL_DEVICE_NOT_FOUND = -1,
-    CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
-    CL_OUT_OF_RESOURCES = -5,
-    CL_BUILD_PROGRAM_FAILURE = -11,
-    CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST = -14,
-    CL_INVALID_VALUE = -30,
-};
-
-enum {
-    CL_DEVICE_TYPE_GPU = 4,
-    CL_PLATFORM_NAME = 0x902,
-    CL_DEVICE_TYPE = 0x1000,
-    CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
-    CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
-    CL_DEVICE_NAME = 0x102B,
-    CL_DEVICE_EXTENSIONS = 0x1030,
-    CL_DEVICE_PLATFORM = 0x1031,
-    CL_DEVICE_UUID_KHR = 0x106A,
-    CL_QUEUE_CONTEXT = 0x1090,
-    CL_MEM_SIZE = 0x1102,
-    CL_KERNEL_FUNCTION_NAME = 0x1190,
-    CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
-    CL_PROFILING_COMMAND_END = 0x1283,
-    CL_DEVICE_PCI_BUS_INFO_KHR = 0x410F,
-    CL_LAYER_API_VERSION = 0x4240,
-    CL_LAYER_NAME = 0x4241,
-};
-
-#define CL_DEVICE_TYPE_ALL 0xFFFFFFFFu
 
 // Answers a query with `length` bytes, by the rules that all of them share.
 static inline cl_int answer(const void *data, size_t length, size_t size, void *value, size_t *used) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 import psutil
@@ -17,11 +18,25 @@ _VISIBILITY = (
 def state_of(pid: int) -> str:
     """`T` is stopped, and `Z` or `X` ended."""
     try:
-        return (
-            Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode().upper()
-        )
+        return _stat(pid)[0].decode().upper()
     except (OSError, IndexError):
         return "X" if pid else ""
+
+
+def boot_clock() -> float:
+    """The clock by which processes' starts are given, rounded down as they are."""
+    tick = 1 / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) // tick * tick
+
+
+def is_descendant(pid: int, ancestor: int, since: float) -> bool:
+    """Whether it is, or stems from, a child that `ancestor` started at or after that moment."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        while pid > 1:
+            fields = _stat(pid)
+            if (pid := int(fields[1])) == ancestor:
+                return int(fields[19]) >= round(since * os.sysconf("SC_CLK_TCK"))
+    return False
 
 
 def visibility() -> dict[str, str]:
@@ -52,3 +67,8 @@ def _heirs() -> dict[psutil.Process, str]:
             if token := process.environ().get(GRANT_VARIABLE):
                 heirs[process] = token
     return heirs
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields from its state on. Its name comes before, and may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -109,6 +109,9 @@ class Access(_Part):
     uuid: str = ""
     namesake: int = 0
     """How many of the library's platforms with the same name come before this one."""
+    in_place: bool = False
+    largest_group: int = 0
+    """Of a trivial kernel, which may be far below the device's own figure."""
 
 
 # From a client
@@ -132,6 +135,8 @@ class Request(Message):
     memory: _Count = 0
     running: bool = False
     token: _Name = ""
+    lent_since: _Seconds = 0.0
+    """The client's descendants that began after this moment of the boot clock share the grant."""
 
 
 class Release(Message):
@@ -147,6 +152,77 @@ class Ping(Message):
 class Status(Message):
     pass
 
+
+# From hetsched's OpenCL platform. It numbers devices as its `Attach` lists them, gives sets of them
+# as bits, and times as whole nanoseconds, which no locale writes with a comma.
+
+_Bits = Annotated[int, Meta(ge=0)]
+_Nanoseconds = Annotated[int, Meta(ge=0, le=10**18)]
+
+
+class Attach(Message):
+    devices: Annotated[list[str], Meta(max_length=MAX_DEVICES)]
+    """Their keys."""
+    priority: Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)] = 0
+
+
+class Program(Message):
+    """Its texts have a character for each byte. One that is linked or huge has only a digest."""
+
+    id: _Count
+    source: str = ""
+    options: str = ""
+    folder: str = "/"
+    digest: _Name = ""
+
+
+class Built(Message):
+    program: _Count
+    device: Annotated[int, Meta(ge=0, lt=MAX_DEVICES)]
+
+
+class Launched(_Part):
+    """Some launches of one kernel. The fields from `ns` on are for those that have run."""
+
+    program: _Count
+    kernel: _Count
+    name: str
+    count: Annotated[int, Meta(ge=1, le=10**6)]
+    global_size: _Sizes
+    local_size: _Sizes = ()
+    nbytes: _Count = 0
+    scalars: dict[int, _Bits] = {}
+    """The bits of scalar arguments, by position."""
+    built: _Bits = 0
+    untried: _Bits = 0
+    build_ns: _Nanoseconds = 0
+    ns: _Nanoseconds = 0
+    began_ns_ago: _Nanoseconds = 0
+    moved_bytes: _Count = 0
+    moving_ns: _Nanoseconds = 0
+
+
+class Launches(Message):
+    """A queue asks for a lease."""
+
+    id: _Count
+    queue: _Count
+    next: Annotated[list[Launched], Meta(min_length=1, max_length=64)]
+    waiting: _Count
+    """All of its launches, of which `next` has the first."""
+    able: _Bits
+    missing: list[_Count]
+    """The bytes that the first would have to bring to each device."""
+
+
+class Ran(Message):
+    id: _Count
+    last: bool
+    """It ends the lease."""
+    runs: list[Launched] = []
+
+
+FromPlatform = Attach | Program | Built | Launches | Ran
 
 # From the daemon
 
@@ -196,7 +272,46 @@ class State(Message):
     status: dict[str, Any]
 
 
-FromClient = Hello | Devices | Request | Release | Ping | Status
+# To the platform
+
+
+class Lease(Message):
+    id: int
+    device: int
+    ns: int
+    idle_ns: int
+    spare_ns: int
+    """For kernels that it does not cover."""
+    stands_ns: int
+    """For so long the queue and its kernels may also use other queues' leases of the device."""
+    kernels: list[int]
+    """Pairs of a kernel's number and its predicted time, which is 0 if it is not covered."""
+
+
+class Recall(Message):
+    """New terms for a lease, since others are waiting."""
+
+    id: int
+    ns: int
+    idle_ns: int
+
+
+class Analysis(Message):
+    program: int
+    name: str
+    arguments: int
+    read_only: int
+    steering: int
+
+
+class Prepare(Message):
+    """The program is worth building for this device too."""
+
+    program: int
+    device: int
+
+
+FromClient = Hello | Devices | Request | Release | Ping | Status | FromPlatform
 FromDaemon = Welcome | Grant | Expired | Refused | Error | Pong | State
 read_from_client = msgspec.json.Decoder(FromClient).decode
 read_from_daemon = msgspec.json.Decoder(FromDaemon).decode

@@ -257,7 +257,7 @@ class SharedBroker(LocalBroker):
         fresh = not self.has_run(work.kernel)
         specs = [
             protocol.OptionSpec(
-                *option,
+                *option[:4],
                 self.predictor.priors.get(work, devices[option.device].key) if fresh else None,
             )
             for option in demand.options
@@ -265,9 +265,10 @@ class SharedBroker(LocalBroker):
         ]
         # An array that is passed twice counts twice, and must not rule a device out.
         memory = min(job.memory, *(devices[spec.device].global_mem_size for spec in specs))
+        heirs = job.token, job.lent_since
         self._outbox.append(
             protocol.Request(
-                id, protocol.WorkSpec.of(work), specs, job.priority, memory, running, job.token
+                id, protocol.WorkSpec.of(work), specs, job.priority, memory, running, *heirs
             )
         )
         return id

@@ -28,6 +28,7 @@ from hetsched.cli import (
     tune,
 )
 from hetsched.cli.output import note
+from hetsched.environment import leave_platform
 from hetsched.errors import HetschedError
 
 app = typer.Typer(
@@ -47,6 +48,7 @@ app.command()(stencil.stencil)
 app.command()(calibrate.calibrate)
 app.command(context_settings=run.RUN_SETTINGS)(run.run)
 app.command()(run.batch)
+app.command()(run.env)
 app.command()(daemon.top)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(suite.app, name="suite")
@@ -67,6 +69,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for ASCII locales
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    leave_platform()
     try:
         app(prog_name="hetsched")
     except HetschedError as error:

@@ -1,4 +1,4 @@
-"""`hetsched run` and `hetsched batch`."""
+"""`hetsched run`, `batch` and `env`."""
 
 import enum
 import os
@@ -8,13 +8,16 @@ import signal
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import CommandError, UsageError
 from hetsched.progress import progress
+
+if TYPE_CHECKING:
+    from hetsched.commands.starter import Starter
 
 RUN_SETTINGS = {"allow_interspersed_args": False}
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -32,6 +35,20 @@ _Allowed = Annotated[
 _Pretend = Annotated[
     Kind | None, typer.Option(help="The type that the device reports itself to be.")
 ]
+_PerLaunch = Annotated[
+    bool,
+    typer.Option("--per-launch", help="Place each launch, and hold no device in between."),
+]
+
+
+def _starter(name: str, selection: str | None, pretend: Kind | None, per_launch: bool) -> "Starter":
+    if per_launch:
+        from hetsched.commands.per_launch import PerLaunch
+
+        return PerLaunch(name, selection, pretend)
+    from hetsched.commands.placer import Placer
+
+    return Placer(name, selection, pretend)
 
 
 def run(
@@ -46,15 +63,16 @@ def run(
         int, typer.Option(min=0, metavar="BYTES", help="The device memory that it needs.")
     ] = 0,
     pretend: _Pretend = None,
+    per_launch: _PerLaunch = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
     ] = False,
 ) -> None:
     """Run any OpenCL program on the device that the daemon grants it."""
     from hetsched.broker.processes import GRANT_VARIABLE
-    from hetsched.commands.confinement import replace_this_process
     from hetsched.commands.identity import Command
-    from hetsched.commands.placer import CommandJob, Placer
+    from hetsched.commands.job import CommandJob
+    from hetsched.commands.setting import replace_this_process
 
     job = CommandJob(Command(command, size), priority, memory)
     if os.environ.get(GRANT_VARIABLE):
@@ -64,7 +82,7 @@ def run(
             )
         replace_this_process(command)
     received = []
-    with Placer(job.command.name, selection, pretend) as placer:
+    with _starter(job.command.name, selection, pretend, per_launch) as placer:
 
         def forward(number: int, _: object) -> None:
             received.append(number)
@@ -80,7 +98,7 @@ def run(
                 raise CommandError(job.error, 126)
             if verbose:
                 note(f"hetsched: {job.seconds:.3g} s, {job.launches} kernels on {job.reason}.")
-            if job.status == 0 and job.launches == 0:
+            if job.status == 0 and job.launches == 0 and not per_launch:
                 note(
                     f"hetsched: {job.command.name} launched no kernel on {job.device}, so its "
                     "time is not learned."
@@ -95,12 +113,12 @@ def batch(
     ] = None,
     selection: _Allowed = None,
     pretend: _Pretend = None,
+    per_launch: _PerLaunch = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a list of commands, planned together. The exit status is 1 if any failed."""
     from hetsched.broker.processes import GRANT_VARIABLE
     from hetsched.commands.batch_file import read_batch
-    from hetsched.commands.placer import Placer
     from hetsched.core.values import format_seconds
     from hetsched.report.terminal import table
 
@@ -109,7 +127,7 @@ def batch(
     jobs = read_batch(file)
     received: list[int] = []
     with (
-        Placer(f"batch {file.name}", selection, pretend) as placer,
+        _starter(f"batch {file.name}", selection, pretend, per_launch) as placer,
         progress(len(jobs) + 1) as step,
     ):
         logs = _log_folder(logs, file)
@@ -166,6 +184,30 @@ def batch(
             table(["line", "command", "device", "result", "time"], rows, 4), summary, sep="\n"
         )
     _exit_like(-received[-1] if received else int(failed > 0))
+
+
+def env(
+    selection: _Allowed = None,
+    pretend: _Pretend = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Go back to the real devices.")] = False,
+) -> None:
+    """Print the shell commands that put every later program on hetsched's OpenCL platform.
+
+    Use it as: eval "$(hetsched env)"
+    """
+    from hetsched.commands import per_launch
+    from hetsched.commands.membership import Membership
+    from hetsched.environment import reversible, undone
+
+    changes = dict(undone)
+    if not undo:
+        per_launch.check_installed()
+        member = Membership("env", lasting=True)
+        member.link.close()
+        devices = per_launch.platform_devices(member, selection)
+        changes |= reversible(per_launch.platform_variables(member, devices, pretend))
+    for name, value in changes.items():
+        print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
 
 
 def _verdict(status: int | None, launches: int | None) -> str:

@@ -13,8 +13,8 @@ from hetsched.errors import ArgumentError, BuildError, UnknownKernelError
 from hetsched.execution.placement import checked_key
 from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.kernel.analysis import read_program
+from hetsched.kernel.info import kernel_key
 from hetsched.kernel.source import Source
-from hetsched.runtime.program import kernel_key
 
 Submit = Callable[[str, object, Callable[[Sequence[int]], Work], int], ClusterFuture]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hetsched.commands.identity import Command
-from hetsched.commands.placer import CommandJob
+from hetsched.commands.job import CommandJob
 from hetsched.errors import FormatError, HetschedError
 from hetsched.textfile import read_text
 

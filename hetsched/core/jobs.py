@@ -20,6 +20,10 @@ class _Defaults:
     """Bytes to book on its device."""
     token = ""
     """Marks the processes that inherit its grant."""
+    lent_since = 0.0
+    """If set, so do the children that its process starts after this moment of the boot clock."""
+    preemptible = False
+    """It is a queue of launches, which gives its device back after a lease and asks again."""
     near: Sequence[str] = ()
     """Members of a pool that it prefers, since its data is there."""
     slack = 0.0

@@ -73,6 +73,8 @@ class Option(NamedTuple):
     variant: str = ""
     later_seconds: float = 0.0
     """What the work that follows would lose by finding its data there."""
+    more_seconds: float = 0.0
+    """For a queue of launches: the time there of those that come after the first."""
 
 
 class Demand(NamedTuple):
@@ -96,7 +98,7 @@ class Cost(NamedTuple):
 
     option: Option
     seconds: float
-    """What the choice costs: the prediction, the launch overhead and `option.later_seconds`."""
+    """What the choice costs: the prediction, the launch overhead and the option's own seconds."""
     prediction: Prediction
     samples: int
     """Runs of this very work on this device."""

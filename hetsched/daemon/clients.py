@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from cachetools import FIFOCache
 
 from hetsched.broker import protocol
-from hetsched.core.jobs import Job
+from hetsched.core.jobs import Grant, Job
 from hetsched.core.values import Demand, Option
 
 _REMEMBERED_JOBS = 4096
 """A job that follows an older one than these is recorded as following nothing."""
 RUNNING_PRIORITY = 2**63
 """Above any that a client can ask for: its job is running already."""
+LEASE_SECONDS = 0.02
+"""A client may fill a grant with short jobs for so long. Longer saves round trips, and makes every
+other client wait as long."""
 
 
 @dataclass(eq=False)
@@ -56,6 +59,13 @@ class Ticket(Job):
         self.stopped_since: float | None = None
         self.orphaned = False
         """Its client is gone, but processes that inherited the grant may live."""
+
+    def answer(self, grant: Grant, contended: bool) -> protocol.Message:
+        predictions = {self.names[id]: cost.prediction for id, cost in grant.costs.items()}
+        device = self.names[self.device]
+        return protocol.Grant(
+            self.request.id, device, self.variant, grant.why, predictions, LEASE_SECONDS
+        )
 
     def demand(self) -> Demand:
         return Demand(self.work, () if self.client.suspended else self.options)

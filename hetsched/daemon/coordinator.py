@@ -8,21 +8,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import TypeVar
 
 from hetsched.broker import processes, protocol
 from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run, Use
 from hetsched.core.splitting import HELPING
-from hetsched.core.values import PIECES, Device, Option, Work
+from hetsched.core.values import PIECES, Demand, Device, Option, Work
 from hetsched.daemon.clients import Client, Ticket
 from hetsched.errors import DaemonError
 from hetsched.history.summary import device_label
 from hetsched.predict.priors import Prior
 
-LEASE_SECONDS = 0.02
-"""A client may fill a grant with short jobs for so long. Longer saves round trips, and makes every
-other client wait as long."""
 FAIR_SLACK = 1.0
 """A client that is so many device seconds behind another that still waits goes next."""
 STOPPED_SECONDS = 1.0
@@ -30,6 +28,7 @@ OVERDUE_FACTOR = 10.0
 _REMEMBERED_KERNELS = 4096
 _TEACHES_SECONDS = 50e-6
 
+_T = TypeVar("_T", bound=Ticket)
 log = logging.getLogger("hetsched.daemon")
 
 
@@ -62,11 +61,18 @@ class Coordinator:
             if ticket.token and ticket.grant is not None:
                 ticket.orphaned = True
             else:
-                self._end(ticket)
+                self.end(ticket)
 
-    def handle(self, client: Client, message: protocol.Message) -> None:
+    @property
+    def is_contended(self) -> bool:
+        return bool(self._competing)
+
+    def heard(self, client: Client) -> None:
         if client.suspended:
             self._suspend(client, False)
+
+    def handle(self, client: Client, message: protocol.Message) -> None:
+        self.heard(client)
         if isinstance(message, protocol.Release | protocol.Ping) and message.resident is not None:
             known = message.resident.keys() & client.devices.keys()
             client.resident = {client.devices[id]: message.resident[id] for id in known}
@@ -102,7 +108,7 @@ class Coordinator:
         living = processes.inherited_tokens() if any(t.orphaned for t in tickets) else set()
         for ticket in tickets:
             if ticket.orphaned and ticket.token not in living:
-                self._end(ticket)
+                self.end(ticket)
             elif self._competing and (why := self._lapse(ticket, now)):
                 log.warning("%s's grant of %s has expired: %s", ticket.client, ticket.device, why)
                 self.scheduler.finish(ticket, now)
@@ -162,14 +168,16 @@ class Coordinator:
             return replace(device, key=f"{device.key}|{chip}")
         return device
 
-    def _request(self, client: Client, request: protocol.Request) -> None:
+    def new_ticket(self, kind: type[_T], client: Client, request: protocol.Request) -> _T:
         if request.id in client.tickets:
             raise DaemonError(f"the request id {request.id} is in use")
         if len(client.tickets) >= protocol.MAX_OPEN_REQUESTS:
             raise DaemonError(f"over the limit of {protocol.MAX_OPEN_REQUESTS} open requests")
-        now, devices = perf_counter(), self.scheduler.view.devices
-        ticket = Ticket(next(self._ids), client, request, now)
-        self._check(ticket.work)
+        return kind(next(self._ids), client, request, perf_counter())
+
+    def _request(self, client: Client, request: protocol.Request) -> None:
+        ticket, devices = self.new_ticket(Ticket, client, request), self.scheduler.view.devices
+        self.check(ticket.work)
         options = []
         for spec in request.options or map(protocol.OptionSpec, client.devices):
             if (id := client.devices.get(spec.device)) is None:
@@ -190,10 +198,33 @@ class Coordinator:
         # Others' arrays may stay for ever, so where none has room the job takes its chance.
         roomy = [o for o in options if request.memory <= self._room(o.device, client)]
         ticket.options = tuple(roomy or options)
-        client.tickets[request.id] = ticket
+        self.admit(ticket)
+
+    def admit(self, ticket: Ticket) -> None:
+        client, now = ticket.client, perf_counter()
+        client.tickets[ticket.request.id] = ticket
         client.waiting[ticket] = None
         self._note_competing(client)
         self.scheduler.submit(ticket, (), now)
+        self._lend(ticket)
+
+    def _lend(self, ticket: Ticket) -> None:
+        """A process that was started inside a lease must not wait for that very lease."""
+        for id, held in self.scheduler.running.items():
+            lender = held.job
+            if (
+                isinstance(lender, Ticket)
+                and lender.request.lent_since
+                and (options := tuple(o for o in ticket.options if o.device == id))
+                and processes.is_descendant(
+                    ticket.client.pid, lender.client.pid, lender.request.lent_since
+                )
+            ):
+                self.scheduler.cancel(ticket, now := perf_counter())
+                costs = self.scheduler.prices(Demand(ticket.work, options))
+                return self._announce(
+                    ticket, Grant(ticket, held.device, now, "its parent holds it", costs), id
+                )
 
     def resident(self, device: str, apart_from: Client | None = None) -> int:
         return sum(c.resident.get(device, 0) for c in self.clients if c is not apart_from)
@@ -202,7 +233,7 @@ class Coordinator:
         total = self.scheduler.view.devices[device].global_mem_size or math.inf
         return total - self.resident(device, client)
 
-    def _check(self, work: Work) -> None:
+    def check(self, work: Work) -> None:
         """Fetch a new kernel's history. Its sizes must all have the same parts, to be fitted."""
         arity = (len(work.trips), len(work.scalars))
         if work.kernel not in self._arities:
@@ -223,17 +254,7 @@ class Coordinator:
         del client.waiting[ticket]
         self._note_competing(client)
         if not ticket.request.running:
-            predictions = {ticket.names[id]: cost.prediction for id, cost in grant.costs.items()}
-            client.send(
-                protocol.Grant(
-                    ticket.request.id,
-                    ticket.names[device],
-                    ticket.variant,
-                    grant.why,
-                    predictions,
-                    LEASE_SECONDS,
-                )
-            )
+            client.send(ticket.answer(grant, self.is_contended))
 
     def _note_competing(self, client: Client) -> None:
         if not client.waiting or client.suspended:
@@ -263,7 +284,7 @@ class Coordinator:
         work, now = ticket.work, perf_counter()
         for position, report in enumerate(reports if ticket.device else ()):
             if report.work is not None:
-                self._check(work := report.work.as_work())
+                self.check(work := report.work.as_work())
             # A stream of tiny launches teaches nothing after its first.
             if position and 0 < report.seconds < _TEACHES_SECONDS:
                 self._unrecorded.append((ticket, report, work, now))
@@ -272,7 +293,7 @@ class Coordinator:
                 self.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
                 self.broker.record([run], ticket.device)
             self.finished += report.repeats
-        self._end(ticket)
+        self.end(ticket)
 
     def record(self, most: float = math.inf) -> bool:
         """Store runs that were put off so that no grant waits for them. True if more are left."""
@@ -280,9 +301,13 @@ class Coordinator:
             self.broker.recorder.record(self._run(*self._unrecorded.popleft()))
         return bool(self._unrecorded)
 
+    def run_ids(self, count: int) -> int:
+        """The first of so many new ones."""
+        self._last_run += count
+        return self._last_run - count + 1
+
     def _run(self, ticket: Ticket, r: protocol.Report, work: Work, now: float) -> Run:
-        client, id = ticket.client, self._last_run + 1
-        self._last_run += r.repeats
+        client, id = ticket.client, self.run_ids(r.repeats)
         end = max(now - r.ago - self.broker.epoch, 0.0)
         start = max(end - (r.held or now - ticket.started), 0.0)
         arrival = max(
@@ -317,7 +342,7 @@ class Coordinator:
         rest = (priority, after, uses, allowed, ticket.owner, r.repeats)
         return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
 
-    def _end(self, ticket: Ticket) -> None:
+    def end(self, ticket: Ticket) -> None:
         client, now = ticket.client, perf_counter()
         del client.tickets[ticket.request.id]
         if ticket.grant is not None:

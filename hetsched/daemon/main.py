@@ -4,19 +4,14 @@ import logging
 import logging.handlers
 import math
 import os
-import subprocess
-import sys
 import warnings
-
-import msgspec
 
 from hetsched.broker import processes, protocol
 from hetsched.broker.address import Address
-from hetsched.core.values import Device
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.server import Server, log
-from hetsched.daemon.survey import WARNING
-from hetsched.errors import DaemonError, DeviceError, HetschedWarning
+from hetsched.daemon.survey import survey
+from hetsched.errors import DaemonError
 
 _LOG_BYTES = 1 << 20
 
@@ -59,27 +54,6 @@ def run_daemon(
     finally:
         coordinator.broker.close()
         log.info("stopped after %d jobs", coordinator.finished)
-
-
-def survey(address: Address, selection: str) -> list[tuple[Device, protocol.Access]]:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "hetsched.daemon.survey",
-        str(address.host_folder),
-        selection,
-    ]
-    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if child.returncode:
-        last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise DeviceError(last or "Listing the devices crashed. Try `hetsched devices`.")
-    for line in child.stderr.decode(errors="replace").splitlines():
-        if line.startswith(WARNING):
-            warnings.warn(line.removeprefix(WARNING), HetschedWarning, stacklevel=2)
-    return msgspec.json.decode(
-        child.stdout.rpartition(b"\n")[2], type=list[tuple[Device, protocol.Access]]
-    )
 
 
 def _start_log(address: Address, quiet: bool) -> None:

@@ -16,6 +16,7 @@ from hetsched.broker import processes, protocol
 from hetsched.broker.address import Address, peer_of
 from hetsched.daemon.clients import Client
 from hetsched.daemon.coordinator import Coordinator
+from hetsched.daemon.platform import Platforms
 from hetsched.daemon.status import snapshot
 from hetsched.errors import DaemonError
 
@@ -72,6 +73,7 @@ class Server:
         idle_exit: float,
     ) -> None:
         self._address, self._coordinator, self._welcome = address, coordinator, welcome
+        self._platforms = Platforms(coordinator, address.host_folder)
         self._idle_exit = idle_exit
         self._selector = selectors.DefaultSelector()
         self._peers: dict[_Peer, None] = {}
@@ -97,6 +99,7 @@ class Server:
                 self._address.socket.unlink(missing_ok=True)
                 for peer in list(self._peers):
                     self._drop(peer)
+                self._platforms.close()
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
@@ -110,7 +113,8 @@ class Server:
                 patrol_at = now + _PATROL_SECONDS
             coordinator.decide()
             wait = min(coordinator.scheduler.wake_at or patrol_at, patrol_at) - now
-            for key, _ in self._selector.select(0 if coordinator.record(_RUNS_AT_ONCE) else wait):
+            behind = coordinator.record(_RUNS_AT_ONCE) | self._platforms.tend(_RUNS_AT_ONCE)
+            for key, _ in self._selector.select(0 if behind else wait):
                 key.data()
         coordinator.record()
 
@@ -209,6 +213,8 @@ class Server:
             files = {"socket": str(self._address.socket), "log": str(self._address.log)}
             status = snapshot(self._coordinator) | {"uptime_seconds": perf_counter() - self._began}
             peer.send(protocol.State(about | files | status))
+        elif isinstance(message, protocol.FromPlatform):
+            self._platforms.handle(peer.client, message)
         else:
             self._coordinator.handle(peer.client, message)
 
@@ -236,4 +242,5 @@ class Server:
             self._selector.unregister(peer.watch)
             os.close(peer.watch)
         self._coordinator.leave(peer.client)
+        self._platforms.leave(peer.client)
         peer.client.send = lambda _: None  # which also frees the peer without the collector

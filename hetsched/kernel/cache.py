@@ -24,7 +24,7 @@ def cached_program(
 
     `branches` asks their compilers, and is called only if the program can tell devices apart.
     """
-    key = repr((_analyser(), devices, source.lines, source.origins, source.options))
+    key = repr((analyser_version(), devices, source.lines, source.origins, source.options))
     if (stored := cache.get(key)) is not None:
         taken, kernels, *rest = pickle.loads(stored)
         registers = functools.partial(_registers, source, taken)
@@ -46,7 +46,7 @@ def cached_program(
 
 
 @functools.cache
-def _analyser() -> str:
+def analyser_version() -> str:
     """Changes with the code of the analysis, so that an upgrade leaves old results behind."""
     files = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

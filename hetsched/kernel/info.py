@@ -1,5 +1,6 @@
 """What analysis finds out about a program. Importing this does not load libclang."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -97,6 +98,11 @@ class ProgramInfo:
     def text(self) -> bytes:
         """With its macros expanded."""
         return self.parse().text
+
+
+def kernel_key(digest: str, name: str) -> str:
+    """What a kernel's times are filed under."""
+    return hashlib.sha256(f"{digest} {name}".encode()).hexdigest()[:16]
 
 
 def _plain(type: Type) -> object:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from hetsched.core.values import Device
+from hetsched.environment import leave_platform
 from hetsched.errors import DeviceError, DriverError, HetschedWarning, UsageError
 from hetsched.opencl import cores, icd, probe
 from hetsched.opencl.driver import Driver
@@ -160,6 +161,7 @@ def _driver(found: Found, folder: Path) -> Driver:
 
 
 def _discover(selectors: list[Selector]) -> _Process:
+    leave_platform()
     allowed = cores.allowed_cores()
     for selector in selectors:
         if selector.cores and not cores.CAN_PIN:

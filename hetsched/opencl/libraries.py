@@ -3,3 +3,4 @@
 from pathlib import Path
 
 LAYER = Path(__file__).with_name("layer.so")
+PLATFORM = Path(__file__).with_name("platform.so")

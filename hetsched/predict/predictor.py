@@ -235,7 +235,8 @@ class Predictor:
                 seconds, low, basis = twin, twin / 1.5, "an identical device"
         copies = self.links[key].seconds(option.move_bytes)
         prediction = Prediction(seconds + copies, low + copies / 2, high + copies * 2, basis)
-        held = prediction.seconds + self.overheads[key].seconds + option.later_seconds
+        held = prediction.seconds + self.overheads[key].seconds
+        held += option.later_seconds + option.more_seconds
         return Cost(
             option, held, prediction, samples, curves[key].runs if key in curves else 0, copies
         )

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from hetsched.broker import processes
+from hetsched.broker.address import SUPPORTED
 from hetsched.broker.protocol import named_kernel
 from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.execution.call import Call, users_turn
@@ -66,7 +68,7 @@ def lease(
     block = _Block(rt, checked_key(name), checked_priority(priority))
     block.describe(size, "" if key is None else checked_key(key))
     block.work = block.work._replace(kernel=named_kernel(f"lease {name}"), name=block.name)
-    block.memory = memory
+    block.memory, block.lent_since = memory, processes.boot_clock() if SUPPORTED else 0.0
     with block.entered(roomy) as queue:
         yield queue
 

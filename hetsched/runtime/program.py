@@ -1,6 +1,5 @@
 """A program and its kernels, as the caller sees them."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,7 +10,7 @@ from hetsched.execution.builds import Builds
 from hetsched.execution.engine import Engine
 from hetsched.execution.placement import Placement
 from hetsched.history.store import Store
-from hetsched.kernel.info import KernelInfo, ProgramInfo
+from hetsched.kernel.info import KernelInfo, ProgramInfo, kernel_key
 from hetsched.opencl.advice import instead_of, missing_attribute
 from hetsched.opencl.selectors import Selection
 from hetsched.profiling.analyst import Analyst, KernelAnalysis
@@ -74,10 +73,6 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<hetsched.Program {', '.join(self._kernels)}>"
-
-
-def kernel_key(digest: str, name: str) -> str:
-    return hashlib.sha256(f"{digest} {name}".encode()).hexdigest()[:16]
 
 
 def _ask_the_drivers(engine: Engine, builds: Builds, info: ProgramInfo) -> None:

@@ -125,7 +125,7 @@ class PlannedPolicy(Policy):
             choice = self._choose_alone(next(iter(self.groups)), free)
         else:
             choice = self._choose_among_many(free)
-        if choice is not None:
+        if choice := choice or self._meanwhile(free):
             self._waiting -= 1
             self._age += 1
             group, id = choice.job.group, choice.device.id
@@ -146,6 +146,22 @@ class PlannedPolicy(Policy):
             if device.id == best:
                 return Choice(group.first, device, "it ends soonest here")
         return None
+
+    def _meanwhile(self, free: Sequence[Device]) -> Choice | None:
+        """A queue that waits for a better device can get on here, and move when that is free."""
+        offers = []
+        for group in self.groups:
+            if group.first.preemptible:
+                wait = self.view.wait(group.best)
+                for device in free:
+                    cost = group.costs.get(device.id)
+                    if cost and cost.prediction.high + cost.transfer_seconds < wait:
+                        offers.append((cost.seconds / group.seconds[group.best], group, device))
+        if not offers:
+            return None
+        _, group, device = min(offers, key=lambda offer: offer[0])
+        self._lifetime = 0
+        return Choice(group.first, device, "its fastest device is busy, and it can move later")
 
     def _choose_among_many(self, free: Sequence[Device]) -> Choice | None:
         news = self._revision != self.view.revision

@@ -28,7 +28,11 @@ class Throughput(PlannedPolicy):
                 for i in range(len(ready))
             ]
         # A job that can be split is planned in parts, of which all but a few stay together.
-        parts = [_PARTS if can_be_split(g.first, g.costs[g.best]) else 1 for g in self.groups]
+        groups = list(self.groups)
+        parts = [
+            _PARTS if g.first.preemptible or can_be_split(g.first, g.costs[g.best]) else 1
+            for g in groups
+        ]
         shares, _ = balance(
             [
                 [time / n for time in row] if n > 1 else row
@@ -57,5 +61,7 @@ class Throughput(PlannedPolicy):
                 if share[lane]
             }
             order = sorted(elsewhere, key=elsewhere.__getitem__, reverse=True)
+            # A queue runs on one device at a time, so the longest must not be left for last.
+            last[lane].sort(key=lambda e: -min(seconds[e[0]]) * groups[e[0]].first.preemptible)
             plan.append([(g, shares[g][lane]) for g in order] + last[lane])
         return plan

@@ -22,7 +22,7 @@ _LEAST_PRICE = 1e-3
 _RUNS_OF_OTHER_SIZES = 4
 """In a chain, so many confirm a time as one of its own size does. Else each size is tried anew."""
 _REMEMBERED_KERNELS = 4096
-_WHY = "a trial, since too little is known about it here"
+TRIAL = "a trial, since too little is known about it here"
 
 
 def expected_seconds(cost: Cost) -> float:
@@ -70,7 +70,7 @@ class Trials:
                 start = self._view.start(group.first, device.id)
                 loss = start + expected_seconds(group.costs[device.id]) - end
                 if self._affordable(group, device.id, loss, 0.0, alone=True):
-                    return Trial(group.first, device, _WHY)
+                    return Trial(group.first, device, TRIAL)
         return None
 
     def survey(self, groups: Sequence[Group], span: float, worth: Mapping[str, float]) -> None:
@@ -108,7 +108,7 @@ class Trials:
             while candidates:
                 group = candidates.pop()
                 if group.active:
-                    return Trial(group.first, device, _WHY)
+                    return Trial(group.first, device, TRIAL)
         return None
 
     def _affordable(

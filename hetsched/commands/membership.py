@@ -1,0 +1,77 @@
+"""Joining the daemon on behalf of commands, and finding the devices that they may have."""
+
+import os
+import warnings
+
+from hetsched.broker import processes
+from hetsched.broker.address import Address
+from hetsched.broker.link import Link
+from hetsched.broker.protocol import Access, Welcome
+from hetsched.core.values import Device
+from hetsched.daemon import control
+from hetsched.daemon.survey import survey
+from hetsched.errors import DaemonError, DeviceError, HetschedWarning
+from hetsched.home import host_folder
+from hetsched.opencl.selectors import format_cores, parse_selectors
+
+IDLE_EXIT_SECONDS = 600
+"""A daemon that was started for a command ends after so long without clients."""
+
+
+class Membership:
+    """Starts the daemon if need be, and goes on without it if that fails. Close its `link`."""
+
+    def __init__(self, name: str, lasting: bool = False) -> None:
+        self.address = address = Address(host_folder())
+        try:
+            control.start(address, [] if lasting else ["--idle-exit", str(IDLE_EXIT_SECONDS)])
+            if not address.socket.exists():
+                control.status(address)  # another process is starting it
+        except DaemonError as error:
+            warnings.warn(f"{error} Going on without it.", HetschedWarning, stacklevel=2)
+        self.link = link = Link(address.host_folder, name)
+        try:
+            welcome = link.connection.welcome if link.connection else None
+            listing = _listing(address, welcome, os.environ.get("HETSCHED_DEVICES", ""))
+        except BaseException:
+            link.close()
+            raise
+        self.access = {device.id: access for device, access in listing}
+        self.devices = [
+            d for d, _ in listing if not d.cores or os.sched_getaffinity(0) & set(d.cores)
+        ]
+
+    def select(self, selection: str | None) -> list[Device]:
+        selectors, devices = (
+            parse_selectors(selection or os.environ.get("HETSCHED_DEVICES", "")),
+            self.devices,
+        )
+        for selector in selectors:
+            if not any(selector.matches(d) and selector.cores in ((), d.cores) for d in devices):
+                raise DeviceError(
+                    f"No device matches '{selector}'. The daemon has, on the cores that this "
+                    f"process may use: {', '.join(d.id for d in devices)}."
+                )
+        if not devices:
+            raise DeviceError("The daemon has no device on the cores that this process may use.")
+        return [d for d in devices if not selectors or any(s.matches(d) for s in selectors)]
+
+
+def _listing(
+    address: Address, welcome: Welcome | None, selection: str
+) -> list[tuple[Device, Access]]:
+    """The daemon's devices, as this process sees and numbers them."""
+    if welcome is None:
+        return survey(address, selection)
+    if welcome.visibility == processes.visibility():
+        if welcome.complete:
+            return [(device, welcome.access[device.id]) for device in welcome.devices]
+        return survey(address, welcome.selection)
+    cores = [f"{d.id}@{format_cores(d.cores)}" for d in welcome.devices if d.cores]
+    served = {(device.model, device.chip) for device in welcome.devices}
+    ids = {device.id for device in welcome.devices if device.cores}
+    return [
+        (device, access)
+        for device, access in survey(address, ",".join([*cores, "all"]))
+        if not welcome.selection or device.id in ids or (device.model, device.chip) in served
+    ]

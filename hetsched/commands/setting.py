@@ -1,0 +1,85 @@
+"""Starting a program with a given environment and cores, as a shell would."""
+
+import errno
+import functools
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any, NoReturn, TypeVar, cast
+
+from hetsched.errors import CommandError
+
+DEVICE_TYPES = {"cpu": 2, "gpu": 4, "accelerator": 8}
+_PLACEHOLDERS = "HETSCHED_PLACEHOLDERS"
+_NAMES = "device|platform|id|kind|cores|threads"
+_PLACEHOLDER = re.compile(rf"\{{\{{({_NAMES})\}}\}}|(?<!\$)\{{({_NAMES})\}}")
+"""`{{id}}` is a literal `{id}`, and `${id}` is a shell's own."""
+_T = TypeVar("_T")
+
+
+class Setting:
+    def __init__(
+        self, environment: dict[str, str], placeholders: dict[str, str], cores: set[int]
+    ) -> None:
+        self._environment = environment | {_PLACEHOLDERS: json.dumps(placeholders)}
+        self._placeholders, self._cores = placeholders, cores
+
+    def start(self, argv: Sequence[str], log: IO[bytes] | None) -> "subprocess.Popen[bytes]":
+        """With a log the program is detached from the terminal; without, it has our stdio."""
+        words = _filled(argv, self._placeholders)
+        # A child inherits the affinity of the thread that starts it.
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self._cores or allowed)
+        try:
+            spawn: Callable[[list[str]], Any] = functools.partial(
+                subprocess.Popen,
+                env=self._environment,
+                stdin=log and subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                close_fds=log is not None,
+                process_group=0 if log else None,
+            )
+            return cast("subprocess.Popen[bytes]", _as_a_shell_would(spawn, words))
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def launches(self) -> dict[str, int] | None:
+        """The kernels that it has launched, by device. None if they are not counted."""
+        raise NotImplementedError
+
+
+def replace_this_process(argv: Sequence[str]) -> NoReturn:
+    """For a command inside another's grant, which has confined this process already."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)  # Python ignores them
+    words = _filled(argv, json.loads(os.environ.get(_PLACEHOLDERS, "{}")))
+    _as_a_shell_would(lambda words: os.execvp(words[0], words), words)
+
+
+def _as_a_shell_would(start: Callable[[list[str]], _T], words: list[str]) -> _T:
+    """A text file without a `#!` line is a script for `sh`."""
+    try:
+        try:
+            return start(words)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            with Path(script := shutil.which(words[0]) or words[0]).open("rb") as file:
+                if 0 in file.readline(80):
+                    raise
+            return start(["/bin/sh", "--", script, *words[1:]])
+    except OSError as error:
+        raise CommandError(f"Cannot run {words[0]}: {error.strerror}.", 126) from None
+
+
+def _filled(argv: Sequence[str], values: dict[str, str]) -> list[str]:
+    def fill(match: re.Match[str]) -> str:
+        return f"{{{match[1]}}}" if match[1] else values.get(match[2], match[0])
+
+    return [_PLACEHOLDER.sub(fill, word) for word in argv]
