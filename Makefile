@@ -5,7 +5,7 @@ SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 
-.PHONY: demo test test-rusticl bench setup second-runtime
+.PHONY: demo test test-rusticl test-sanitizer bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -21,6 +21,10 @@ test: setup .venv/tools
 test-rusticl: setup .venv/tools
 	RUSTICL_ENABLE=llvmpipe RUSTICL_DEVICE_TYPE=gpu TEST_DEVICE=rusticl \
 	  $(BIN)/pytest -q -n 2 --dist loadgroup tests/runtime tests/execution tests/memory
+
+# Needs GCC with its sanitizers.
+test-sanitizer: setup .venv/tools
+	$(BIN)/pytest -q -n 2 -m sanitizer tests/opencl_platform
 
 bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py $(WITH)

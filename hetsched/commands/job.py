@@ -4,13 +4,16 @@ import secrets
 import signal
 import subprocess
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hetsched.broker import processes
 from hetsched.commands import blame
 from hetsched.commands.identity import Command
 from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Option
-from hetsched.history.outcomes import Outcome
+
+if TYPE_CHECKING:  # the history takes long to import, and `run --per-launch` needs none
+    from hetsched.history.outcomes import Outcome
 
 
 class CommandJob(Job):

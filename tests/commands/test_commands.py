@@ -3,7 +3,6 @@ import os
 import random
 import signal
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from daemon_support import until
-from support import PATIENCE, cli, python, tool
+from support import PATIENCE, cli, python
 from support import device as table_device
 
 from hetsched import HetschedError
@@ -26,17 +25,6 @@ import os, pyopencl as cl
 print([d.name for p in cl.get_platforms() for d in p.get_devices(cl.device_type.GPU)])
 print(cl.create_some_context().devices[0].name, sorted(os.sched_getaffinity(0)))
 """
-
-
-@pytest.fixture(scope="session")
-def wants_gpu(tmp_path_factory):
-    source, program = (
-        Path(__file__).parents[2] / "benchmarks/wants_gpu.c",
-        tmp_path_factory.mktemp("c") / "p",
-    )
-    if subprocess.run([tool("cc"), source, "-o", program, "-l:libOpenCL.so.1"]).returncode:
-        tool("a system OpenCL loader")
-    return program
 
 
 def learned():

@@ -29,9 +29,13 @@ class Throughput(PlannedPolicy):
             ]
         # A job that can be split is planned in parts, of which all but a few stay together.
         groups = list(self.groups)
+        # So is a queue, unless it is so long that any time off its best device would make it last.
+        mean = (sum(map(min, seconds)) + sum(ready)) / len(ready)
         parts = [
-            _PARTS if g.first.preemptible or can_be_split(g.first, g.costs[g.best]) else 1
-            for g in groups
+            _PARTS
+            if (min(row) <= mean if g.first.preemptible else can_be_split(g.first, g.costs[g.best]))
+            else 1
+            for g, row in zip(groups, seconds, strict=True)
         ]
         shares, _ = balance(
             [
