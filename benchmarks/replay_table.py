@@ -15,7 +15,8 @@ from common import interleaved, report, timed
 from hetsched.core.policies import BUILT_IN
 from hetsched.predict.predictor import Predictor
 from hetsched.replay.compare import compare
-from hetsched.replay.scenario import bound_of, draw
+from hetsched.replay.pricers import Oracle
+from hetsched.replay.scenario import bound_of, draw, with_deadlines
 from hetsched.replay.simulator import Simulator
 from hetsched.replay.sources import load_file
 from hetsched.replay.workload import Phase, choose_machines
@@ -128,11 +129,72 @@ def mislead_at_first(_, predictor):
     )
 
 
+def spell(count):
+    """After 24 batches, so many of the GPU's timings in a row are 400 times too high."""
+
+    def disturb(_, predictor):
+        observe, runs, spoiled = predictor.observe, itertools.count(), itertools.count()
+
+        def spiked(work, key, variant, seconds):
+            bad = next(runs) >= 24 * 64 and key == pair[1] and next(spoiled) < count
+            return observe(work, key, variant, seconds * 400 if bad else seconds)
+
+        predictor.observe = spiked
+
+    return disturb
+
+
+def outside_load(scenario, _):
+    for (drawn,) in scenario[24:28]:
+        for seconds in drawn.seconds:
+            seconds[pair[1]] *= 400
+
+
+def deadlines():
+    """Each job is due at a random moment up to so many times its batch's bound."""
+    for reach in (1.0, 1.5):
+        missed, spans = [0, 0], [[], []]
+        for seed, ids in enumerate(pairs):
+            machines = choose_machines(table, ids)
+            drawn = draw(table, machines, batch=64, batches=8, rate=None, exact=True, seed=seed)
+            drawn = with_deadlines(drawn, [bound_of(b, machines) for b in drawn], reach, seed)
+            oracle = Oracle(
+                {job.timing.work: job.timing for job in table.batches[0][0].jobs}, machines
+            )
+            for heeds in (0, 1):
+                simulator = Simulator(machines, BUILT_IN["throughput"], oracle, None)
+                simulator.heeds_deadlines = heeds
+                spans[heeds] += map(simulator.run_batch, drawn)
+                missed[heeds] += simulator.missed_deadlines
+        report(
+            f"deadlines up to {reach}x: missed / when ignored ({missed[0]:,})",
+            missed[1] / missed[0],
+            0.5,
+        )
+        report(
+            "  makespan / when ignored", geometric_mean(spans[1]) / geometric_mean(spans[0]), 1.05
+        )
+
+
+def energy():
+    """The watts are the makers' ratings for the default pair: 91 and 180."""
+    policies = ["throughput", *(f"energy={weight}" for weight in (0.25, 0.5, 0.75, 0.9, 1))]
+    base, *others = compare(
+        table.drawing({"cpu": 91, "gpu": 180}), policies, pair, True, 64, 32
+    ).policies
+    for result in others:
+        report(f"{result.policy}: joules / throughput's", result.joules / base.joules)
+        report("  makespan / throughput's", result.makespan / base.makespan)
+
+
 def recovery():
     """Recovered: from there on, the median of any five batches is within 10% of the bound."""
     for title, disturb, start, batches in (
         ("undisturbed, from an empty history", None, 0, 48),
         ("the GPU turns 5x slower", slow_down, 24, 48),
+        ("ten of its timings in a row are 400x too high", spell(10), 24, 48),
+        ("forty are", spell(40), 24, 48),
+        ("it was really 400x slower for 256 jobs", outside_load, 28, 52),
         ("its first ten timings are 400x too high", mislead_at_first, 0, 48),
         ("its first timing of every job is", mislead, 0, 96),
     ):
@@ -155,4 +217,6 @@ if __name__ == "__main__":
     exact()
     learning()
     recovery()
+    deadlines()
+    energy()
     scaling()

@@ -13,8 +13,8 @@ undone: Changes = {}
 """What `leave_platform` has changed."""
 
 
-def reversible(changes: Mapping[str, str | None]) -> Changes:
-    return {**changes, _OUTER: json.dumps({name: os.environ.get(name) for name in changes})}
+def reversible(changes: Changes, outer: Mapping[str, str] = os.environ) -> Changes:
+    return {**changes, _OUTER: json.dumps({name: outer.get(name) for name in changes})}
 
 
 def leave_platform() -> None:

@@ -22,7 +22,7 @@ class Connection:
         try:
             with address.short_path() as path:
                 self._socket.connect(path)
-            if peer_of(self._socket)[1] != os.getuid():
+            if (user := peer_of(self._socket)[1]) != address.owner:
                 raise DaemonError("it belongs to another user")
             self.send(
                 protocol.Hello(protocol.VERSION, name.encode(errors="replace").decode()[:200])
@@ -33,6 +33,8 @@ class Connection:
             self._socket.close()
             raise DaemonError(getattr(error, "strerror", None) or str(error)) from error
         self.welcome = answer
+        self.is_foreign = user != os.getuid()
+        """Another user runs it. It keeps no history for us, and its paths are not to be trusted."""
 
     def send(self, *messages: protocol.Message) -> None:
         try:

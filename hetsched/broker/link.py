@@ -21,7 +21,7 @@ class Link:
     """Tries the daemon at once. `start` then keeps a thread listening, or trying again."""
 
     def __init__(self, folder: Path, name: str = "") -> None:
-        self._address = Address(folder)
+        self._folder = folder
         self._name = name or Path(sys.argv[0] if sys.argv else "").name
         self._warned = False
         self._closing = threading.Event()
@@ -61,8 +61,8 @@ class Link:
 
     def _connect(self) -> Connection | None:
         try:
-            if SUPPORTED and self._address.socket.exists():
-                return Connection(self._address, self._name, TIMEOUT)
+            if SUPPORTED and (address := Address.in_use(self._folder)).socket.exists():
+                return Connection(address, self._name, TIMEOUT)
         except (DaemonError, OSError) as error:
             # A socket that nobody listens on is what a killed daemon leaves behind.
             if not isinstance(error.__cause__, ConnectionRefusedError | FileNotFoundError):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import perf_counter
 
+from hetsched.broker.power import Power
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.policies import find_policy
 from hetsched.core.policy import Policy
@@ -45,6 +46,10 @@ class LocalBroker:
         self._policy = find_policy(policy, devices)
         self.predictor = Predictor(devices)
         self.scheduler = Scheduler(devices, self._policy, self.predictor)
+        self.power = Power()
+        self.scheduler.view.watts = self.power.watts
+        for device in devices if self._policy.needs_watts else ():
+            self.power.add_device(device)
         self.epoch = perf_counter()
         name = policy if isinstance(policy, str) else f"{policy.__module__}:{policy.__qualname__}"
         self.recorder = Recorder(
@@ -80,6 +85,8 @@ class LocalBroker:
         if not runs or grant is None or grant.device is None:
             return
         id = grant.device.id
+        if self.power.watts:
+            self.power.worked(id, runs[-1].end - runs[0].start, now)
         sample = runs[self._until_sample :: _LEARN_EVERY]
         self._until_sample = (self._until_sample - len(runs)) % _LEARN_EVERY
         longest = max(runs, key=_KERNEL_SECONDS)
@@ -106,6 +113,8 @@ class LocalBroker:
     def add_device(self, device: Device) -> None:
         self.recorder.add_device(device)
         self.predictor.add_device(device)
+        if self._policy.needs_watts:
+            self.power.add_device(device)
         self.scheduler.add_device(device, perf_counter())
 
     def remove_device(self, id: str) -> None:
@@ -121,6 +130,7 @@ class LocalBroker:
         """Start afresh, after an exception may have cut an event short."""
         devices = list(self.scheduler.view.devices.values())
         self.scheduler, self.wake_at = Scheduler(devices, self._policy, self.predictor), None
+        self.scheduler.view.watts = self.power.watts
 
     def price(self, work: Work, device: Device, option: Option) -> Cost:
         return self.predictor.price(work, device, option)

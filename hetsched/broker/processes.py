@@ -60,6 +60,12 @@ def signal_tree(pid: int, token: str, number: int) -> None:
             process.send_signal(number)
 
 
+def signal_heirs(token: str, number: int) -> None:
+    for heir, inherited in _heirs().items():
+        if inherited == token:
+            signal_tree(heir.pid, "", number)
+
+
 def _heirs() -> dict[psutil.Process, str]:
     heirs = {}
     for process in psutil.process_iter():

@@ -137,6 +137,10 @@ class Request(Message):
     token: _Name = ""
     lent_since: _Seconds = 0.0
     """The client's descendants that began after this moment of the boot clock share the grant."""
+    title: _Name = ""
+    """Shown only to the same user."""
+    deadline_seconds: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
+    in_order: bool = False
 
 
 class Release(Message):
@@ -150,7 +154,7 @@ class Ping(Message):
 
 
 class Status(Message):
-    pass
+    timeline: bool = False
 
 
 # From hetsched's OpenCL platform. It numbers devices as its `Attach` lists them, gives sets of them
@@ -163,6 +167,9 @@ _Nanoseconds = Annotated[int, Meta(ge=0, le=10**18)]
 class Attach(Message):
     devices: Annotated[list[str], Meta(max_length=MAX_DEVICES)]
     """Their keys."""
+    title: str = ""
+    deadline_ns: _Count = 0
+    """On the monotonic clock."""
     priority: Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)] = 0
 
 

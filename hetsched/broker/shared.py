@@ -9,6 +9,7 @@ that device's queue as it would alone, and no message is sent.
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -123,6 +124,8 @@ class SharedBroker(LocalBroker):
         if (lease := self._leases.get(device)) is None:
             self.recorder.record(*runs)
             return
+        if self._connection is not None and self._connection.is_foreign:
+            self.recorder.record(*runs)
         lease.runs += runs
         lease.used = self.scheduler.view.now
         if not all(0 < run.kernel_seconds + run.transfer_seconds < SHORT_SECONDS for run in runs):
@@ -265,10 +268,11 @@ class SharedBroker(LocalBroker):
         ]
         # An array that is passed twice counts twice, and must not rule a device out.
         memory = min(job.memory, *(devices[spec.device].global_mem_size for spec in specs))
-        heirs = job.token, job.lent_since
+        due = None if job.deadline == math.inf else job.deadline - perf_counter()
+        more = job.token, job.lent_since, job.title, due, job.in_order
         self._outbox.append(
             protocol.Request(
-                id, protocol.WorkSpec.of(work), specs, job.priority, memory, running, *heirs
+                id, protocol.WorkSpec.of(work), specs, job.priority, memory, running, *more
             )
         )
         return id

@@ -21,6 +21,7 @@ from hetsched.cli import (
     explain,
     history,
     loops,
+    queue,
     replay,
     run,
     stencil,
@@ -49,6 +50,17 @@ app.command()(calibrate.calibrate)
 app.command(context_settings=run.RUN_SETTINGS)(run.run)
 app.command()(run.batch)
 app.command()(run.env)
+app.command(context_settings=run.RUN_SETTINGS)(queue.submit)
+for command in (
+    queue.queue,
+    queue.log,
+    queue.wait,
+    queue.cancel,
+    queue.retry,
+    queue.clean,
+    queue.runner,
+):
+    app.command()(command)
 app.command()(daemon.top)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(suite.app, name="suite")

@@ -1,5 +1,6 @@
 """`hetsched daemon ...` and `hetsched top`."""
 
+import contextlib
 import os
 import sys
 import time
@@ -24,7 +25,16 @@ def _address() -> "Address":
     from hetsched.broker.address import Address
     from hetsched.home import host_folder
 
-    return Address(host_folder())
+    return Address.in_use(host_folder())
+
+
+def _group_id(group: str) -> int:
+    import grp
+
+    try:
+        return int(group) if group.isdecimal() and len(group) < 10 else grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        raise DaemonError(f"There is no group {group!r}. `id` lists yours.") from None
 
 
 @app.command()
@@ -46,24 +56,34 @@ def start(
         float | None,
         typer.Option(min=1, metavar="SECONDS", help="Stop after so long without clients."),
     ] = None,
+    shared: Annotated[
+        str | None, typer.Option(metavar="GROUP", help="Serve every member of this Unix group.")
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", hidden=True)] = False,
 ) -> None:
-    """Start this user's daemon for this machine."""
+    """Start this user's daemon for this machine, or one that a group shares."""
+    from hetsched.broker.address import Address
+
+    address, group = _address(), None if shared is None else _group_id(shared)
+    if group is not None:
+        (address := Address(address.host_folder, shared=True)).share_with(group)
     chosen = os.environ.get("HETSCHED_DEVICES", "") if selection is None else selection
     if foreground:
         from hetsched.daemon.main import run_daemon
 
         allow_local_policies([policy or ""])
-        return run_daemon(_address(), chosen, policy or "throughput", overdue, idle_exit, quiet)
+        return run_daemon(address, chosen, policy or "throughput", overdue, idle_exit, quiet, group)
     from hetsched.daemon import control
 
     options = [f"--devices={chosen}", f"--policy={policy or 'throughput'}", f"--overdue={overdue}"]
-    started = control.start(_address(), options + [f"--idle-exit={idle_exit}"] * bool(idle_exit))
-    if (state := control.status(_address())) is None:
-        raise DaemonError(f"The daemon stopped at once. See {_address().log}.")
+    options += [f"--shared={group}"] * (group is not None)
+    started = control.start(address, options + [f"--idle-exit={idle_exit}"] * bool(idle_exit))
+    if (state := control.status(address)) is None:
+        raise DaemonError(f"The daemon stopped at once. See {address.log}.")
     ids = ", ".join(device["id"] for device in state["devices"])
     serving = f"process {state['pid']}, on {ids} under {state['policy']}"
-    if selection not in (None, state["selection"]) or policy not in (None, state["policy"]):
+    wanted = {"selection": selection, "policy": policy, "group": group}
+    if any(value not in (None, state.get(key)) for key, value in wanted.items()):
         raise DaemonError(f"A daemon with other settings is running: {serving}. Stop it first.")
     print(f"{'Started' if started else 'Already running'}: {serving}.")
 
@@ -77,12 +97,21 @@ def stop() -> None:
 
 
 @app.command()
-def status(json: JsonFlag = False) -> None:
+def status(
+    json: JsonFlag = False,
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Print metrics for a textfile collector.")
+    ] = False,
+) -> None:
     """Show the devices, and the running and waiting jobs. The exit status is 3 if none runs."""
     from hetsched.daemon import control
     from hetsched.report.daemon import overview
 
     state = control.status(_address())
+    if prometheus:
+        from hetsched.report.metrics import prometheus_text
+
+        return print(prometheus_text(state), end="")
     if json:
         print_json(state or {"running": False})
     else:
@@ -96,8 +125,16 @@ def top(
         float, typer.Option(min=0.05, max=3600, help="Seconds between updates.")
     ] = 0.5,
     json: JsonFlag = False,
+    web: Annotated[
+        bool, typer.Option("--web", help="Serve a live page on this machine's loopback.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For --web. Default: any free one.")
+    ] = 0,
 ) -> None:
     """Watch the daemon until Ctrl-C. Without a terminal, print one view."""
+    if web:
+        return _serve_page(port, interval)
     from rich.live import Live
 
     from hetsched.daemon import control
@@ -112,3 +149,23 @@ def top(
                 time.sleep(interval)
         except KeyboardInterrupt:
             return
+
+
+def _serve_page(port: int, interval: float) -> None:
+    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue.files import QueueFiles
+    from hetsched.daemon import control
+    from hetsched.report import live
+    from hetsched.report.server import page_server
+
+    files = QueueFiles(_address().host_folder)
+    script = live.SCRIPT.replace("INTERVAL", str(round(1000 * max(interval, 1.0))))
+
+    def page() -> str:
+        rows = jobs.described(files, files.store.entries(), jobs.read_forecast(files))
+        return live.page(control.status(_address(), timeline=True), rows, script)
+
+    server, url = page_server(page, script, port)
+    print(url, flush=True)
+    with server, contextlib.suppress(KeyboardInterrupt):
+        server.serve_forever()

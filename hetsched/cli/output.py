@@ -27,8 +27,9 @@ def console() -> "Console":
     )
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def print_json(value: object, indent: int | None = 2) -> None:
+    """Without an indent it is several times quicker."""
+    print(json.dumps(value, indent=indent))
 
 
 def note(message: str) -> None:

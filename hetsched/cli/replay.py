@@ -38,6 +38,13 @@ def replay(
     split: Annotated[
         bool, typer.Option("--split", help="Jobs can be split, and their times divide evenly.")
     ] = False,
+    deadlines: Annotated[
+        float | None, typer.Option(help="Give each job one, up to so many times the lower bound.")
+    ] = None,
+    watts: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DEVICE=WATTS", help="What a device draws when busy."),
+    ] = None,
     run: RunOption = None,
     example: Annotated[bool, typer.Option("--example", help="Replay the example trace.")] = False,
     schedule: Annotated[Path | None, typer.Option(help="Write each job's place as CSV.")] = None,
@@ -56,6 +63,14 @@ def replay(
         raise UsageError("Give only one of a file, --run and --example.")
     check_outputs([schedule, html, perfetto], [file])
     allow_local_policies(policy or [])
+    try:
+        drawn = {
+            name: float(own) for name, _, own in (text.rpartition("=") for text in watts or ())
+        }
+    except ValueError:
+        raise UsageError(
+            "--watts takes a device's name or kind and a number, as in gpu=250."
+        ) from None
     result = compare.replay(
         sources.EXAMPLE if example else file,
         policies=policy,
@@ -68,6 +83,8 @@ def replay(
         noise=noise,
         run=run,
         split=split,
+        deadlines=deadlines,
+        watts=drawn,
     )
     if not example and result.source == sources.EXAMPLE_NAME:
         note("Your history is empty, so this replays the example trace.")

@@ -29,13 +29,20 @@ class Kind(enum.StrEnum):
     accelerator = "accelerator"
 
 
-_Allowed = Annotated[
+AllowedOption = Annotated[
     str | None, typer.Option("--devices", help="Which of the daemon's devices it may have.")
 ]
-_Pretend = Annotated[
+SizeOption = Annotated[
+    float | None, typer.Option(help="The amount of work. Default: the bytes of the files named.")
+]
+PriorityOption = Annotated[int, typer.Option(min=-(2**62), max=2**62, help="Higher goes first.")]
+MemoryOption = Annotated[
+    int, typer.Option(min=0, max=2**62, metavar="BYTES", help="The device memory that it needs.")
+]
+PretendOption = Annotated[
     Kind | None, typer.Option(help="The type that the device reports itself to be.")
 ]
-_PerLaunch = Annotated[
+PerLaunchOption = Annotated[
     bool,
     typer.Option("--per-launch", help="Place each launch, and hold no device in between."),
 ]
@@ -53,17 +60,12 @@ def _starter(name: str, selection: str | None, pretend: Kind | None, per_launch:
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    size: Annotated[
-        float | None,
-        typer.Option(help="The amount of work. Default: the bytes of the files named."),
-    ] = None,
-    selection: _Allowed = None,
-    priority: Annotated[int, typer.Option(min=-(2**62), max=2**62, help="Higher goes first.")] = 0,
-    memory: Annotated[
-        int, typer.Option(min=0, metavar="BYTES", help="The device memory that it needs.")
-    ] = 0,
-    pretend: _Pretend = None,
-    per_launch: _PerLaunch = False,
+    size: SizeOption = None,
+    selection: AllowedOption = None,
+    priority: PriorityOption = 0,
+    memory: MemoryOption = 0,
+    pretend: PretendOption = None,
+    per_launch: PerLaunchOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
     ] = False,
@@ -111,9 +113,9 @@ def batch(
     logs: Annotated[
         Path | None, typer.Option(help="The folder for each job's output. Default: a new one.")
     ] = None,
-    selection: _Allowed = None,
-    pretend: _Pretend = None,
-    per_launch: _PerLaunch = False,
+    selection: AllowedOption = None,
+    pretend: PretendOption = None,
+    per_launch: PerLaunchOption = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a list of commands, planned together. The exit status is 1 if any failed."""
@@ -132,8 +134,11 @@ def batch(
     ):
         logs = _log_folder(logs, file)
         for line, job in jobs.items():
+            words = "-".join([job.command.name, *job.command.argv[1:]]).replace(
+                f"-{job.command.name}", "", 1
+            )
             job.log = (
-                logs / f"{line:04}-{re.sub(r'[^A-Za-z0-9_.-]', '_', job.command.name)[:60]}.log"
+                logs / f"{line:04}-{re.sub(r'[^A-Za-z0-9_.=]+', '-', words)[:60].strip('-')}.log"
             )
 
         def forward(number: int, _: object) -> None:
@@ -145,7 +150,7 @@ def batch(
         began = time.perf_counter()
         for count, job in enumerate(placer.run(list(jobs.values())), 1):
             step(
-                f"{count}/{len(jobs)}: {job.command.name} on {job.device}, "
+                f"{count}/{len(jobs)}: {job.title} on {job.device}, "
                 f"{_verdict(job.status, job.launches)}"
             )
         seconds = time.perf_counter() - began
@@ -187,8 +192,8 @@ def batch(
 
 
 def env(
-    selection: _Allowed = None,
-    pretend: _Pretend = None,
+    selection: AllowedOption = None,
+    pretend: PretendOption = None,
     undo: Annotated[bool, typer.Option("--undo", help="Go back to the real devices.")] = False,
 ) -> None:
     """Print the shell commands that put every later program on hetsched's OpenCL platform.

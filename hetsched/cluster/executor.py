@@ -66,7 +66,7 @@ class Executor(concurrent.futures.Executor):
         self._closed = False
         self._deliveries: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._dispatcher = Dispatcher(
-            client, find_policy(policy, []), wait_seconds, self._resolve, self._warn
+            client, _without_watts(find_policy(policy, [])), wait_seconds, self._resolve, self._warn
         )
         client.register_plugin(make_plugin())
         client.sync(self._dispatcher.start)
@@ -186,3 +186,9 @@ class Executor(concurrent.futures.Executor):
 
 class _Closed(UsageError, RuntimeError):
     """The standard executors raise `RuntimeError` here."""
+
+
+def _without_watts(policy: type[Policy]) -> type[Policy]:
+    if policy.needs_watts:
+        raise UsageError("A cluster does not know its devices' watts. Choose another policy.")
+    return policy

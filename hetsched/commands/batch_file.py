@@ -1,28 +1,74 @@
 """A list of commands, one a line. Words are split as a shell would, but no shell runs them."""
 
 import argparse
+import contextlib
+import itertools
+import os
 import re
 import shlex
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from hetsched.commands.identity import Command
-from hetsched.commands.job import CommandJob
+from hetsched.commands.identity import Command, check_words
+from hetsched.commands.job import CommandJob, title_of
 from hetsched.errors import FormatError, HetschedError
 from hetsched.textfile import read_text
 
 MAX_COMMANDS = 10_000
 _MAX_BYTES = 16 << 20
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=[^\0]*\Z", re.ASCII)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""")
 
 
 class _Options(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise FormatError(f"{message}. A line may begin with --size N, --priority N and --.")
+        raise FormatError(
+            f"{message}. A line may begin with NAME=value, --size N, --priority N and --."
+        )
+
+
+class Line(NamedTuple):
+    number: int
+    argv: list[str]
+    variables: dict[str, str]
+    size: float | None
+    priority: int | None
 
 
 def read_batch(path: Path) -> dict[int, CommandJob]:
     """By line number. A fault in any line is raised before anything runs."""
+    jobs = {}
+    for line in read_lines(path):
+        with naming(path, line.number):
+            environment = ChainMap(line.variables, os.environ)
+            job = jobs[line.number] = CommandJob(
+                Command(line.argv, line.size, environment), line.priority or 0
+            )
+            job.title = title_of(line.argv, f"line {line.number}: {assignments(line.variables)}")
+    return jobs
+
+
+def assignments(variables: Mapping[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items())
+
+
+@contextlib.contextmanager
+def naming(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except (HetschedError, ValueError) as error:
+        raise FormatError(f"{path}, line {number}: {error}") from None
+
+
+def split_variables(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The leading `NAME=value` words, and the rest."""
+    leading = list(itertools.takewhile(_ASSIGNMENT.match, words))
+    return dict(word.split("=", 1) for word in leading), words[len(leading) :]
+
+
+def read_lines(path: Path) -> list[Line]:
     lines = [(n, line.strip()) for n, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
     if not 0 < len(lines) <= MAX_COMMANDS:
@@ -31,19 +77,19 @@ def read_batch(path: Path) -> dict[int, CommandJob]:
         )
     parser = _Options(add_help=False)
     parser.add_argument("--size", type=float)
-    parser.add_argument("--priority", type=int, default=0)
+    parser.add_argument("--priority", type=int)
     parser.add_argument("argv", nargs=argparse.REMAINDER)
-    jobs = {}
+    found = []
     for number, line in lines:
-        try:
-            options = parser.parse_args(_words(line))
-            argv = options.argv[options.argv[:1] == ["--"] :]
-            if abs(options.priority) >= 2**62:
+        with naming(path, number):
+            before, words = split_variables(_words(line))
+            options = parser.parse_args(words)
+            after, argv = split_variables(options.argv[options.argv[:1] == ["--"] :])
+            if abs(options.priority or 0) >= 2**62:
                 raise FormatError("The priority is too large.")
-            jobs[number] = CommandJob(Command(argv, options.size), options.priority)
-        except (HetschedError, ValueError) as error:
-            raise FormatError(f"{path}, line {number}: {error}") from None
-    return jobs
+            check_words(argv, options.size)
+            found.append(Line(number, argv, before | after, options.size, options.priority))
+    return found
 
 
 def _words(line: str) -> list[str]:

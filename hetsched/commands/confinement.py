@@ -1,11 +1,11 @@
 """Starting a program so that it sees one device and no other."""
 
 import os
-import sys
 from pathlib import Path
 
 from hetsched.broker.processes import GRANT_VARIABLE
 from hetsched.broker.protocol import Access
+from hetsched.commands.job import CommandJob
 from hetsched.commands.setting import DEVICE_TYPES, Setting
 from hetsched.core.values import Device
 from hetsched.opencl.libraries import LAYER
@@ -18,41 +18,32 @@ _UNDONE = ("OCL_ICD_FILENAMES", "HETSCHED_DEVICES", "HETSCHED_LAYER_TYPE", "PYOP
 """Inherited, these would show other devices or ask for them."""
 
 
-class Confinement(Setting):
+def confined(
+    job: CommandJob, device: Device, access: Access, pretend: str | None, folder: Path
+) -> Setting:
     """`folder` is scratch space that lasts while the program runs."""
-
-    def __init__(
-        self, device: Device, access: Access, folder: Path, token: str, pretend: str | None
-    ) -> None:
-        self._id, cores = device.id, set(device.cores) & os.sched_getaffinity(0)
-        self._count = folder / "launches"
-        self._count.write_bytes(bytes(8))
-        threads = str(len(cores) or 1)
-        env = {name: value for name, value in os.environ.items() if name not in _UNDONE}
-        if access.library:
-            (folder / "granted.icd").write_text(access.library + "\n")
-            env |= dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], str(folder))
-        if device.cores:
-            env |= {
-                name: threads for name in _THREAD_LIMITS if not _lower(env.get(name, ""), threads)
-            }
-        hidden = _hide_other_gpus(device, access, env)
-        index = "0" if hidden or LAYER.exists() else str(access.index)
-        env |= {GRANT_VARIABLE: token, "PYOPENCL_CTX": f"0:{index}"}
-        if LAYER.exists():
-            # The last layer is the nearest to the program, so ours sees what the others add.
-            env["OPENCL_LAYERS"] = ":".join(filter(None, [env.get("OPENCL_LAYERS"), str(LAYER)]))
-            settings = {"PLATFORM": access.platform, "DEVICE": access.index, "COUNT": self._count}
-            settings["NAMESAKE"] = access.namesake
-            settings |= {"TYPE": DEVICE_TYPES[pretend]} if pretend else {}
-            env |= {f"HETSCHED_LAYER_{name}": str(value) for name, value in settings.items()}
-        placeholders = {"device": index, "platform": "0", "id": device.id, "kind": device.kind}
-        placeholders |= {"cores": ",".join(map(str, sorted(cores))), "threads": threads}
-        super().__init__(env, placeholders, cores)
-
-    def launches(self) -> dict[str, int] | None:
-        count = int.from_bytes(self._count.read_bytes(), sys.byteorder)
-        return {self._id: count} if LAYER.exists() else None
+    cores = set(device.cores) & os.sched_getaffinity(0)
+    (count := folder / "launches").write_bytes(bytes(8))
+    threads = str(len(cores) or 1)
+    env = {name: value for name, value in job.command.environment.items() if name not in _UNDONE}
+    if access.library:
+        (folder / "granted.icd").write_text(access.library + "\n")
+        env |= dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], str(folder))
+    if device.cores:
+        env |= {name: threads for name in _THREAD_LIMITS if not _lower(env.get(name, ""), threads)}
+    hidden = _hide_other_gpus(device, access, env)
+    index = "0" if hidden or LAYER.exists() else str(access.index)
+    env |= {GRANT_VARIABLE: job.token, "PYOPENCL_CTX": f"0:{index}"}
+    if LAYER.exists():
+        # The last layer is the nearest to the program, so ours sees what the others add.
+        env["OPENCL_LAYERS"] = ":".join(filter(None, [env.get("OPENCL_LAYERS"), str(LAYER)]))
+        settings = {"PLATFORM": access.platform, "DEVICE": access.index, "COUNT": count}
+        settings["NAMESAKE"] = access.namesake
+        settings |= {"TYPE": DEVICE_TYPES[pretend]} if pretend else {}
+        env |= {f"HETSCHED_LAYER_{name}": str(value) for name, value in settings.items()}
+    placeholders = {"device": index, "platform": "0", "id": device.id, "kind": device.kind}
+    placeholders |= {"cores": ",".join(map(str, sorted(cores))), "threads": threads}
+    return Setting(env, placeholders, sorted(cores), str(count), [device.id] * LAYER.exists())
 
 
 def _lower(own: str, threads: str) -> bool:

@@ -1,12 +1,13 @@
 """What a command's times are filed under, and how large its input is."""
 
 import contextlib
+import functools
 import hashlib
 import math
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from hetsched.broker.protocol import named_kernel
@@ -22,32 +23,33 @@ _FILE_NAME = re.compile(r"[^\s;]*(/[^\s;]*|\w\.[A-Za-z]\w{0,7})")
 class Command:
     """Numbers among the arguments may be sizes. Files count by their size, not their name."""
 
-    def __init__(self, argv: Sequence[str], size: float | None = None) -> None:
-        if not argv or any("\0" in word for word in argv):
-            raise CommandError("There is no command to run. Give one after --.", 2)
-        if size is not None and not 0 <= size < 2**63:
-            raise CommandError(f"--size must be a number of at least zero, not {size}.", 2)
-        if (found := shutil.which(argv[0])) is None:
-            if "/" in argv[0] and Path(argv[0]).exists():
-                raise CommandError(f"Cannot run {argv[0]}: it is not an executable file.", 126)
-            raise CommandError(f"Cannot find the program {argv[0]}.", 127)
-        self.argv, self._size, self._folder = list(argv), size, Path.cwd()
+    def __init__(
+        self,
+        argv: Sequence[str],
+        size: float | None = None,
+        environment: Mapping[str, str] = os.environ,
+        folder: Path | None = None,
+    ) -> None:
+        check_words(argv, size)
+        self.argv, self._size, self.environment = list(argv), size, environment
+        self._folder = folder = folder or Path.cwd()
+        found = find_program(argv[0], environment, folder)
         self.name = Path(argv[0]).name
         self._numbers: list[float] = []
         self._files: dict[int, Path] = {}
-        words, wants_script = [_digest(Path(found))], bool(_INTERPRETER.fullmatch(self.name))
+        words, wants_script = [_digest(found)], bool(_INTERPRETER.fullmatch(self.name))
         for position, word in enumerate(argv[1:], 1):
             flag, _, value = word.rpartition("=")
-            if wants_script and _is_file(word):
+            if wants_script and _is_file(folder / word):
                 self.name, wants_script = Path(word).name, False
-                words.append(_digest(Path(word)))
+                words.append(_digest(folder / word))
             elif (number := _number(value)) is not None and len(self._numbers) < _MAX_NUMBERS:
                 self._numbers.append(number)
                 words.append(f"{flag}=#")
             elif argv[position - 1] not in ("-m", "-c") and (
-                _FILE_NAME.fullmatch(value) or _is_file(value)
+                _FILE_NAME.fullmatch(value) or _is_file(folder / value)
             ):
-                self._files[position] = Path(value)
+                self._files[position] = folder / value
                 words.append(f"{flag}=file")
             else:
                 wants_script &= word not in ("-m", "-c")
@@ -78,18 +80,35 @@ class Command:
         return {at for at, path in self._files.items() if _stat(path) != self._before[at]}
 
 
+def check_words(argv: Sequence[str], size: float | None) -> None:
+    if not argv or any("\0" in word for word in argv):
+        raise CommandError("There is no command to run. Give one after --.", 2)
+    if size is not None and not 0 <= size < 2**63:
+        raise CommandError(f"--size must be a number of at least zero, not {size}.", 2)
+
+
+def find_program(word: str, environment: Mapping[str, str], folder: Path) -> Path:
+    """As a shell in that folder would."""
+    search = os.pathsep.join(str(folder / entry) for entry in os.get_exec_path(environment))
+    if found := shutil.which(folder / word if "/" in word else word, path=search):
+        return Path(found)
+    if "/" in word and (folder / word).exists():
+        raise CommandError(f"Cannot run {word}: it is not an executable file.", 126)
+    raise CommandError(f"Cannot find the program {word}.", 127)
+
+
 def _number(word: str) -> float | None:
     with contextlib.suppress(ValueError):
         return value if math.isfinite(value := float(word)) and word.isascii() else None
     return None
 
 
-def _is_file(word: str) -> bool:
-    return os.path.isfile(word)  # noqa: PTH113 (Path's raises on a word that is too long)
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path's raises on a word that is too long)
 
 
 def _stat(path: Path) -> tuple[int, int]:
-    if not _is_file(str(path)):
+    if not _is_file(path):
         return 0, 0
     status = path.stat()
     return status.st_size, status.st_mtime_ns
@@ -97,7 +116,11 @@ def _stat(path: Path) -> tuple[int, int]:
 
 def _digest(path: Path) -> str:
     """Changes when the program does, so that stale timings are left behind."""
-    size, modified = _stat(path)
+    return _digest_as_of(path, *_stat(path))
+
+
+@functools.lru_cache(maxsize=256)
+def _digest_as_of(path: Path, size: int, modified: int) -> str:
     with contextlib.suppress(OSError):
         if size <= _MAX_HASHED_BYTES:
             return hashlib.sha256(path.read_bytes()).hexdigest()

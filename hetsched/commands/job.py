@@ -1,8 +1,10 @@
 """A command as a job, from its submission to its exit status."""
 
 import secrets
+import shlex
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +13,19 @@ from hetsched.commands import blame
 from hetsched.commands.identity import Command
 from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Option
+from hetsched.textfile import printable
 
 if TYPE_CHECKING:  # the history takes long to import, and `run --per-launch` needs none
     from hetsched.history.outcomes import Outcome
+
+
+_TITLE_CHARACTERS = 200
+
+
+def title_of(argv: Sequence[str], prefix: str = "") -> str:
+    """What tells a job from the program's other runs."""
+    words = [Path(argv[0]).name, *argv[1:]]
+    return printable(prefix + shlex.join(words)).replace("\n", " ")[:_TITLE_CHARACTERS]
 
 
 class CommandJob(Job):
@@ -22,6 +34,7 @@ class CommandJob(Job):
     ) -> None:
         super().__init__(0, priority)
         self.command, self.memory, self.log = command, memory, log
+        self.title = title_of(command.argv)
         self.token = secrets.token_hex(8)
         self.allowed: list[str] = []
         self.outcomes: dict[str, Outcome] = {}

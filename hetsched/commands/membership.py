@@ -5,8 +5,9 @@ import warnings
 
 from hetsched.broker import processes
 from hetsched.broker.address import Address
+from hetsched.broker.connection import Connection
 from hetsched.broker.link import Link
-from hetsched.broker.protocol import Access, Welcome
+from hetsched.broker.protocol import Access
 from hetsched.core.values import Device
 from hetsched.daemon import control
 from hetsched.daemon.survey import survey
@@ -22,7 +23,7 @@ class Membership:
     """Starts the daemon if need be, and goes on without it if that fails. Close its `link`."""
 
     def __init__(self, name: str, lasting: bool = False) -> None:
-        self.address = address = Address(host_folder())
+        self.address = address = Address.in_use(host_folder())
         try:
             control.start(address, [] if lasting else ["--idle-exit", str(IDLE_EXIT_SECONDS)])
             if not address.socket.exists():
@@ -31,8 +32,7 @@ class Membership:
             warnings.warn(f"{error} Going on without it.", HetschedWarning, stacklevel=2)
         self.link = link = Link(address.host_folder, name)
         try:
-            welcome = link.connection.welcome if link.connection else None
-            listing = _listing(address, welcome, os.environ.get("HETSCHED_DEVICES", ""))
+            listing = _listing(address, link.connection, os.environ.get("HETSCHED_DEVICES", ""))
         except BaseException:
             link.close()
             raise
@@ -58,13 +58,14 @@ class Membership:
 
 
 def _listing(
-    address: Address, welcome: Welcome | None, selection: str
+    address: Address, connection: Connection | None, selection: str
 ) -> list[tuple[Device, Access]]:
     """The daemon's devices, as this process sees and numbers them."""
-    if welcome is None:
+    if connection is None:
         return survey(address, selection)
-    if welcome.visibility == processes.visibility():
-        if welcome.complete:
+    if (welcome := connection.welcome).visibility == processes.visibility():
+        # Our programs load the libraries that are listed, so another user's word will not do.
+        if welcome.complete and not connection.is_foreign:
             return [(device, welcome.access[device.id]) for device in welcome.devices]
         return survey(address, welcome.selection)
     cores = [f"{d.id}@{format_cores(d.cores)}" for d in welcome.devices if d.cores]

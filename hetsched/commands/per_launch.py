@@ -1,9 +1,10 @@
 """Running commands on hetsched's OpenCL platform, where the daemon places each launch."""
 
-import array
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from hetsched.commands.job import CommandJob
@@ -19,7 +20,7 @@ from hetsched.opencl.libraries import PLATFORM
 
 MAX_DEVICES = 16
 """As MAX_DRIVERS in native/platform/platform.h."""
-PROGRAMS_PER_DEVICE = 3
+_PROGRAMS_PER_DEVICE = 3
 """Of a batch, at once. Enough to fill a device with programs that use it for a third of their time;
 more would hold more memory."""
 _CACHING_VENDORS = ("pocl", "nvidia")
@@ -79,27 +80,36 @@ def platform_variables(
     return changes | {f"{PREFIX}TYPE": pretend and str(DEVICE_TYPES[pretend])}
 
 
-class OnPlatform(Setting):
+def on_platform(
+    job: CommandJob, variables: Changes, devices: Sequence[Device], folder: Path
+) -> Setting:
     """`folder` is scratch space that lasts while the program runs."""
+    if small := [device.id for device in devices if job.memory > device.global_mem_size]:
+        raise DeviceError(
+            f"{small[0]} has less than {job.memory:,} bytes of memory. Leave it out with --devices."
+        )
+    (count := folder / "launches").write_bytes(bytes(8 * MAX_DEVICES))
+    own = {
+        "COUNT": str(count),
+        "NAME": job.command.name,
+        "PRIORITY": str(job.priority),
+        "TITLE": job.title,
+    }
+    if job.deadline < math.inf:
+        own["DEADLINE"] = str(
+            max(round(job.deadline * 1e9), 1)
+        )  # perf_counter is C's monotonic clock
+    outer = job.command.environment
+    changes = reversible(variables | {PREFIX + key: value for key, value in own.items()}, outer)
+    environment = {key: value for key, value in {**outer, **changes}.items() if value is not None}
+    allowed = cores.allowed_cores()
+    placeholders = {"platform": "0", "device": "0", "id": "hetsched", "kind": devices[0].kind}
+    placeholders |= {"cores": ",".join(map(str, allowed)), "threads": str(len(allowed))}
+    return Setting(environment, placeholders, (), str(count), [device.id for device in devices])
 
-    def __init__(
-        self, variables: Changes, devices: Sequence[Device], folder: Path, name: str, priority: int
-    ) -> None:
-        self._ids, self._count = [device.id for device in devices], folder / "launches"
-        self._count.write_bytes(bytes(8 * MAX_DEVICES))
-        own = {"COUNT": str(self._count), "NAME": name, "PRIORITY": str(priority)}
-        changes = reversible(variables | {PREFIX + key: value for key, value in own.items()})
-        environment = {
-            key: value for key, value in {**os.environ, **changes}.items() if value is not None
-        }
-        allowed = cores.allowed_cores()
-        placeholders = {"platform": "0", "device": "0", "id": "hetsched", "kind": devices[0].kind}
-        placeholders |= {"cores": ",".join(map(str, allowed)), "threads": str(len(allowed))}
-        super().__init__(environment, placeholders, set())
 
-    def launches(self) -> dict[str, int]:
-        counts = zip(self._ids, array.array("Q", self._count.read_bytes()), strict=False)
-        return {id: count for id, count in counts if count}
+def programs_at_once(devices: Sequence[Device]) -> int:
+    return _PROGRAMS_PER_DEVICE * len({device.resources for device in devices})
 
 
 class PerLaunch(Starter):
@@ -116,10 +126,11 @@ class PerLaunch(Starter):
     def run(self, jobs: Sequence[CommandJob]) -> Iterator[CommandJob]:
         self._jobs = list(jobs)
         waiting, running = sorted(jobs, key=lambda job: -job.priority)[::-1], 0
-        most = PROGRAMS_PER_DEVICE * len({device.resources for device in self._devices})
+        most = programs_at_once(self._devices)
         while running or (waiting and not self._stopping):
             if waiting and running < most and not self._stopping:
-                self._start(waiting.pop())
+                job = waiting.pop()
+                self._start_program(job, partial(on_platform, job, self._variables, self._devices))
                 running += 1
             elif (ended := self._events.get()) is not None:
                 running -= 1
@@ -129,16 +140,3 @@ class PerLaunch(Starter):
                     ", ".join(f"{id} ({count:,})" for id, count in counts.items()) or "any device"
                 )
                 yield ended
-
-    def _start(self, job: CommandJob) -> None:
-        roomy = [d for d in self._devices if job.memory <= d.global_mem_size]
-        if len(roomy) < len(self._devices):
-            small = ", ".join(d.id for d in self._devices if d not in roomy)
-            raise DeviceError(
-                f"{small} has less than {job.memory:,} bytes of memory. Leave it out with "
-                "--devices."
-            )
-        name, variables = job.command.name, self._variables
-        self._start_program(
-            job, lambda folder: OnPlatform(variables, self._devices, folder, name, job.priority)
-        )

@@ -1,5 +1,6 @@
 """Starting a program with a given environment and cores, as a shell would."""
 
+import array
 import errno
 import functools
 import json
@@ -10,7 +11,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, NoReturn, TypeVar, cast
+from typing import IO, Any, NamedTuple, NoReturn, TypeVar, cast
 
 from hetsched.errors import CommandError
 
@@ -22,23 +23,27 @@ _PLACEHOLDER = re.compile(rf"\{{\{{({_NAMES})\}}\}}|(?<!\$)\{{({_NAMES})\}}")
 _T = TypeVar("_T")
 
 
-class Setting:
-    def __init__(
-        self, environment: dict[str, str], placeholders: dict[str, str], cores: set[int]
-    ) -> None:
-        self._environment = environment | {_PLACEHOLDERS: json.dumps(placeholders)}
-        self._placeholders, self._cores = placeholders, cores
+class Setting(NamedTuple):
+    """Plain values, so that another process can be told to start the program."""
+
+    environment: dict[str, str]
+    placeholders: dict[str, str]
+    cores: Sequence[int]
+    counts: str
+    """A file with a 64-bit number for each of `devices`, to which launches are added."""
+    devices: Sequence[str]
+    """Empty if launches are not counted."""
 
     def start(self, argv: Sequence[str], log: IO[bytes] | None) -> "subprocess.Popen[bytes]":
         """With a log the program is detached from the terminal; without, it has our stdio."""
-        words = _filled(argv, self._placeholders)
+        words = _filled(argv, self.placeholders)
         # A child inherits the affinity of the thread that starts it.
         allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, self._cores or allowed)
+        os.sched_setaffinity(0, self.cores or allowed)
         try:
             spawn: Callable[[list[str]], Any] = functools.partial(
                 subprocess.Popen,
-                env=self._environment,
+                env=self.environment | {_PLACEHOLDERS: json.dumps(self.placeholders)},
                 stdin=log and subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -51,7 +56,8 @@ class Setting:
 
     def launches(self) -> dict[str, int] | None:
         """The kernels that it has launched, by device. None if they are not counted."""
-        raise NotImplementedError
+        counts = zip(self.devices, array.array("Q", Path(self.counts).read_bytes()), strict=False)
+        return {id: count for id, count in counts if count} if self.devices else None
 
 
 def replace_this_process(argv: Sequence[str]) -> NoReturn:

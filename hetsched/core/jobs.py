@@ -16,6 +16,12 @@ class _Defaults:
     """The fields of a job that few launches touch."""
 
     owner = ""
+    title = ""
+    """What tells it from other runs of the same work."""
+    deadline = math.inf
+    """When it should have ended, on the scheduler's clock."""
+    in_order = False
+    """People wait for it, so it is not overtaken on its device without a reason."""
     memory = 0
     """Bytes to book on its device."""
     token = ""

@@ -36,6 +36,8 @@ class View:
         """Goes up when prices have changed or a running job has overrun."""
         self.held: dict[str, tuple[float, float]] = {}
         """For each device that is busy or shut out: the start and predicted end of the cause."""
+        self.watts: dict[str, float] = {}
+        """What each device draws while it is busy. Kept only for a policy that `needs_watts`."""
         self.sizes: dict[str, int] = {}
         """For a device that stands for a pool of equal ones: their number. It is free if any is."""
         self.committed: dict[str, tuple[int, float]] = {}
@@ -72,6 +74,7 @@ class Policy:
     """Whether the scheduler may overrule the policy for a job that is being starved."""
     needs_kind = ""
     """A kind of device without which the policy makes no sense."""
+    needs_watts = False
     budget_seconds = 0.0
     """A choice also stands for this much time of later launches of its kernel: those that follow it
     on its device, and those that come while nothing waits."""

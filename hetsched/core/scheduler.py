@@ -53,7 +53,7 @@ class Scheduler:
         """While diverted: each ready job's new demand, or None where the old one is void."""
         self._diverted = False
         self._make_policy = policy
-        self._pricer = pricer
+        self.pricer = pricer
         self._priced_revision = pricer.revision
         self._splitter = Splitter(self.view.devices, self.prices)
         self._free: dict[str, Device] = {}
@@ -63,6 +63,7 @@ class Scheduler:
         self._followed: dict[DeviceQueue, None] = {}
         self._levels: dict[int, Backlog] = {}
         self._priorities: list[int] = []
+        self._rank: Callable[[int], int] = int
         self._waiting: OrderedDict[Job, Demand] = OrderedDict()
         self._promised: dict[Job, tuple[Choice, Costs, float]] = {}
         """Chosen, but waiting for a predecessor elsewhere, or for the hardware to drain."""
@@ -196,6 +197,11 @@ class Scheduler:
         del self.view.devices[id]
         self._rebuild()
 
+    def rank_priorities(self, rank: Callable[[int], int]) -> None:
+        """Serve priorities in this order, the highest first. No two may have the same rank."""
+        self._rank = rank
+        self._priorities.sort(key=rank)
+
     def divert(self, diverted: bool) -> None:
         """Leave the choice of devices to another scheduler, or take it back.
 
@@ -245,7 +251,7 @@ class Scheduler:
             if not followers:
                 del self._followed[queue]
         while self._waiting and self._update_free():
-            if self._priced_revision != self._pricer.revision:
+            if self._priced_revision != self.pricer.revision:
                 self._reprice()
             if not self._choose():
                 self.wake_at = self._next_overrun()
@@ -330,7 +336,8 @@ class Scheduler:
         return self._start(choice, chosen=False)
 
     def _outranked(self, job: Job) -> bool:
-        return any(p > job.priority and self._levels[p].size for p in self._priorities[-2:])
+        own = self._rank(job.priority)
+        return any(self._rank(p) > own and self._levels[p].size for p in self._priorities[-2:])
 
     def _starved(self, job: Job) -> bool:
         patience = PATIENCE + 2 * min(self._peak_backlog, MAX_COUNTED_BACKLOG)
@@ -447,6 +454,8 @@ class Scheduler:
         if job.blockers:
             job.slack = self.queues[job.behind].total - job.mark
             demand = Demand(demand.work, tuple(_leaving(o, job.behind) for o in demand.options))
+        if job.deadline < math.inf:
+            demand = demand._replace(deadline=job.deadline)
         for option in demand.options:
             if option.device in self.view.devices:
                 break
@@ -459,7 +468,7 @@ class Scheduler:
         level = self._levels.get(job.priority)
         if level is None:
             level = self._levels[job.priority] = Backlog(self._make_policy(self.view), self._price)
-            bisect.insort(self._priorities, job.priority)
+            bisect.insort(self._priorities, job.priority, key=self._rank)
         self._waiting[job] = demand
         if len(self._waiting) > self._peak_backlog:
             self._peak_backlog = len(self._waiting)
@@ -478,7 +487,9 @@ class Scheduler:
         level.remove(job, group, chosen)
         if not level.size and job.priority:
             del self._levels[job.priority]
-            del self._priorities[bisect.bisect_left(self._priorities, job.priority)]
+            del self._priorities[
+                bisect.bisect_left(self._priorities, self._rank(job.priority), key=self._rank)
+            ]
 
     def _vacate(self, job: Job, now: float) -> None:
         grant, job.grant = job.grant, None
@@ -548,7 +559,7 @@ class Scheduler:
         costs: Costs = {}
         for option in demand.options:
             if (device := self.view.devices.get(option.device)) is not None:
-                cost = self._pricer.price(demand.work, device, option)
+                cost = self.pricer.price(demand.work, device, option)
                 if device.id not in costs or cost.seconds < costs[device.id].seconds:
                     costs[device.id] = cost
         return costs
@@ -557,15 +568,15 @@ class Scheduler:
         return self.prices(Demand(job.work, job.present_options()))
 
     def _price(self, group: Group) -> None:
-        if group.revision == self._pricer.revision:
+        if group.revision == self.pricer.revision:
             return
         costs = group.costs = self.prices(group.demand)
         group.seconds = {id: cost.seconds for id, cost in costs.items()}
         group.best = min(group.seconds, key=group.seconds.__getitem__)
-        group.revision = self._pricer.revision
+        group.revision = self.pricer.revision
 
     def _reprice(self) -> None:
-        self._priced_revision = self._pricer.revision
+        self._priced_revision = self.pricer.revision
         self.view.revision += 1
         for priority in self._priorities[-LEVELS_ASKED:]:
             for group in self._levels[priority].policy.groups:

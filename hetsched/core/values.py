@@ -4,6 +4,7 @@ Those made once per launch are named tuples, which build and hash several times 
 than frozen dataclasses. All times are in seconds.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -75,6 +76,8 @@ class Option(NamedTuple):
     """What the work that follows would lose by finding its data there."""
     more_seconds: float = 0.0
     """For a queue of launches: the time there of those that come after the first."""
+    account: int = 0
+    """Whose timings price it, where a pricer serves several users."""
 
 
 class Demand(NamedTuple):
@@ -82,6 +85,8 @@ class Demand(NamedTuple):
 
     work: Work
     options: tuple[Option, ...]
+    deadline: float = math.inf
+    """The scheduler fills this in from the job."""
 
 
 class Prediction(NamedTuple):
@@ -106,6 +111,8 @@ class Cost(NamedTuple):
     """Runs of its kernel there, at any size."""
     transfer_seconds: float = 0.0
     """The part of the prediction that is copies."""
+    slowdown: float = 1.0
+    """How much of the time is put down to other people's load on the device, as a factor."""
 
     @property
     def busy_seconds(self) -> float:

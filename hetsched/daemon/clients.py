@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from cachetools import FIFOCache
 
 from hetsched.broker import protocol
+from hetsched.broker.local import LocalBroker
+from hetsched.core import shares
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.values import Demand, Option
 
@@ -19,9 +21,25 @@ other client wait as long."""
 
 
 @dataclass(eq=False)
+class User:
+    """Each has a predictor and a history of their own, so none can spoil another's."""
+
+    uid: int
+    account: int
+    broker: LocalBroker
+    """Only the first user's scheduler is used."""
+    arities: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """How many trips and scalars each kernel has."""
+    device_seconds: float = 0.0
+    credit: float | None = None
+    """What is added to `device_seconds` when users are ranked."""
+
+
+@dataclass(eq=False)
 class Client:
     number: int
     pid: int
+    user: User
     send: Callable[[protocol.Message], None]
     name: str = ""
     devices: dict[str, str] = field(default_factory=dict)
@@ -45,8 +63,13 @@ class Ticket(Job):
     """One request, until it is released."""
 
     def __init__(self, id: int, client: Client, request: protocol.Request, now: float) -> None:
-        super().__init__(id, RUNNING_PRIORITY if request.running else request.priority)
-        self.owner = str(client)
+        priority = RUNNING_PRIORITY if request.running else request.priority
+        super().__init__(id, shares.shared_priority(client.user.account, priority))
+        self.title, self.in_order = request.title, request.in_order
+        # This goes in the history, which another user's arguments must stay out of.
+        self.owner = request.title if request.title and not client.user.account else str(client)
+        if request.deadline_seconds is not None:
+            self.deadline = now + request.deadline_seconds
         self.client, self.request, self.arrival = client, request, now
         self.work = request.work.as_work()
         self.memory, self.token = request.memory, request.token
@@ -60,6 +83,12 @@ class Ticket(Job):
         self.orphaned = False
         """Its client is gone, but processes that inherited the grant may live."""
 
+    @property
+    def expected_seconds(self) -> float:
+        """For how long it will surely hold its device."""
+        known = self.grant is not None and self.grant.costs[self.device].kernel_samples
+        return self.predicted if known else 0.0
+
     def answer(self, grant: Grant, contended: bool) -> protocol.Message:
         predictions = {self.names[id]: cost.prediction for id, cost in grant.costs.items()}
         device = self.names[self.device]
@@ -68,4 +97,7 @@ class Ticket(Job):
         )
 
     def demand(self) -> Demand:
-        return Demand(self.work, () if self.client.suspended else self.options)
+        options, account = () if self.client.suspended else self.options, self.client.user.account
+        return Demand(
+            self.work, tuple(o._replace(account=account) for o in options) if account else options
+        )

@@ -22,13 +22,13 @@ ANSWER_SECONDS = 5.0
 STOP_SECONDS = 10.0
 
 
-def status(address: Address) -> dict[str, Any] | None:
+def status(address: Address, timeline: bool = False) -> dict[str, Any] | None:
     """None if no daemon runs."""
     deadline = time.monotonic() + START_SECONDS
     while SUPPORTED and (pid := address.holder()) is not None:
         try:
             with contextlib.closing(Connection(address, "", ANSWER_SECONDS)) as connection:
-                connection.send(protocol.Status())
+                connection.send(protocol.Status(timeline))
                 if isinstance(state := connection.receive(), protocol.State):
                     clients = state.status["clients"]
                     clients[:] = [c for c in clients if c["name"] or c["pid"] != os.getpid()]
@@ -86,6 +86,10 @@ def stop(address: Address) -> bool:
     while SUPPORTED and (pid := address.holder()) is not None and signalled in (0, pid):
         if pid and not signalled:
             signalled = pid
+            if os.getuid() not in (0, address.owner):
+                raise DaemonError(
+                    "The daemon is shared, and only the user who started it can stop it."
+                )
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
                 os.kill(pid, signal.SIGCONT)

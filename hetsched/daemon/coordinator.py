@@ -11,12 +11,13 @@ from time import perf_counter
 from typing import TypeVar
 
 from hetsched.broker import processes, protocol
-from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run, Use
 from hetsched.core.splitting import HELPING
 from hetsched.core.values import PIECES, Demand, Device, Option, Work
-from hetsched.daemon.clients import Client, Ticket
+from hetsched.daemon.clients import Client, Ticket, User
+from hetsched.daemon.timeline import Timeline
+from hetsched.daemon.users import Users
 from hetsched.errors import DaemonError
 from hetsched.history.summary import device_label
 from hetsched.predict.priors import Prior
@@ -38,8 +39,9 @@ class Coordinator:
     def __init__(
         self, devices: Sequence[Device], policy: str, folder: Path, overdue: float
     ) -> None:
-        self.broker = LocalBroker(devices, policy, folder, [])
-        self.scheduler = self.broker.scheduler
+        self.users = Users(devices, policy, folder)
+        self.scheduler, self.power = self.users.scheduler, self.users.all[0].broker.power
+        self.timeline = Timeline()
         self.clients: dict[Client, None] = {}
         self.finished = 0
         self._own = {device.id: device.id for device in devices}
@@ -48,7 +50,6 @@ class Coordinator:
         self._ids = itertools.count(1)
         self._last_run = 0
         self._competing: dict[Client, None] = {}
-        self._arities: dict[str, tuple[int, int]] = {}
         self._unrecorded: deque[tuple[Ticket, protocol.Report, Work, float]] = deque()
 
     def join(self, client: Client) -> None:
@@ -83,7 +84,9 @@ class Coordinator:
                 self._release(ticket, message.runs)
         elif isinstance(message, protocol.Devices):
             for device in message.devices:
-                client.devices[device.id] = self._known(device, device.id in message.in_place).id
+                client.devices[device.id] = self._known(
+                    device, client, device.id in message.in_place
+                ).id
         elif isinstance(message, protocol.Ping):
             client.send(protocol.Pong())
         else:
@@ -91,20 +94,29 @@ class Coordinator:
 
     def decide(self) -> None:
         """Call after each batch of messages, and at `scheduler.wake_at`."""
-        self.scheduler.favoured = self._furthest_behind() if len(self._competing) > 1 else None
-        for grant in self.broker.wake():
+        clients, now = list(self._competing), perf_counter()
+        if len(self.users.all) > 1:
+            first = self.users.take_turns((client.user for client in clients), self.running(), now)
+            clients = [client for client in clients if client.user is first]
+        self.scheduler.favoured = _furthest_behind(clients) if len(clients) > 1 else None
+        for grant in self.scheduler.decide(now):
             assert isinstance(grant.job, Ticket)
             if grant.device is None:
                 self.scheduler.finish(grant.job, grant.time)
             else:
                 self._announce(grant.job, grant, grant.device.id)
 
+    def running(self) -> list[Ticket]:
+        return [g.job for g in self.scheduler.running.values() if isinstance(g.job, Ticket)]
+
+    def close(self) -> None:
+        for user in self.users.all:
+            user.broker.close()
+
     def patrol(self) -> None:
         """Call a few times a second, to free the devices that nobody will release."""
         now = perf_counter()
-        tickets = [
-            grant.job for grant in self.scheduler.running.values() if isinstance(grant.job, Ticket)
-        ]
+        tickets = self.running()
         living = processes.inherited_tokens() if any(t.orphaned for t in tickets) else set()
         for ticket in tickets:
             if ticket.orphaned and ticket.token not in living:
@@ -138,7 +150,7 @@ class Coordinator:
 
     # Requests
 
-    def _known(self, device: Device, in_place: bool) -> Device:
+    def _known(self, device: Device, client: Client, in_place: bool) -> Device:
         """Clients that see the same device on the same cores share one entry for it."""
         device = self._as_filed(device)
         if device.key not in self._by_key:
@@ -152,9 +164,10 @@ class Coordinator:
             )
             id = next(name for name in names if name not in self.scheduler.view.devices)
             self._by_key[device.key] = replace(device, id=id)
-            self.broker.add_device(self._by_key[device.key])
+            for user in self.users.all:
+                user.broker.add_device(self._by_key[device.key])
         if in_place:
-            self.broker.recorder.note_in_place(self._by_key[device.key].id)
+            client.user.broker.recorder.note_in_place(self._by_key[device.key].id)
         return self._by_key[device.key]
 
     def _as_filed(self, device: Device) -> Device:
@@ -177,7 +190,11 @@ class Coordinator:
 
     def _request(self, client: Client, request: protocol.Request) -> None:
         ticket, devices = self.new_ticket(Ticket, client, request), self.scheduler.view.devices
-        self.check(ticket.work)
+        self.check(client.user, ticket.work)
+        broker = client.user.broker
+        for held in self.running() if request.running and request.token else ():
+            if held.orphaned and held.token == request.token and held.client.user is client.user:
+                self.end(held)  # its client's successor takes it over
         options = []
         for spec in request.options or map(protocol.OptionSpec, client.devices):
             if (id := client.devices.get(spec.device)) is None:
@@ -187,10 +204,10 @@ class Coordinator:
             if request.running or request.memory <= (devices[id].global_mem_size or request.memory):
                 options.append(Option(id, spec.move_bytes, spec.variant, spec.later_seconds))
                 ticket.names[id] = spec.device
-            if spec.expected and ticket.work not in self.broker.predictor.priors.sizes(
+            if spec.expected and ticket.work not in broker.predictor.priors.sizes(
                 ticket.work.kernel, devices[id].key
             ):
-                self.broker.expect(ticket.work, devices[id].key, Prior(*spec.expected))
+                broker.expect(ticket.work, devices[id].key, Prior(*spec.expected))
         if not options:
             return client.send(
                 protocol.Refused(request.id, f"No device has {request.memory:,} bytes of memory.")
@@ -215,7 +232,7 @@ class Coordinator:
             if (
                 isinstance(lender, Ticket)
                 and lender.request.lent_since
-                and (options := tuple(o for o in ticket.options if o.device == id))
+                and (options := tuple(o for o in ticket.demand().options if o.device == id))
                 and processes.is_descendant(
                     ticket.client.pid, lender.client.pid, lender.request.lent_since
                 )
@@ -233,18 +250,18 @@ class Coordinator:
         total = self.scheduler.view.devices[device].global_mem_size or math.inf
         return total - self.resident(device, client)
 
-    def check(self, work: Work) -> None:
+    def check(self, user: User, work: Work) -> None:
         """Fetch a new kernel's history. Its sizes must all have the same parts, to be fitted."""
-        arity = (len(work.trips), len(work.scalars))
-        if work.kernel not in self._arities:
-            if len(self._arities) > _REMEMBERED_KERNELS:
-                self._arities.clear()
-                self.broker.forget_kernels()
-            self.broker.restore(shapes := self.broker.read_history([work.kernel]))
+        arity, arities, broker = (len(work.trips), len(work.scalars)), user.arities, user.broker
+        if work.kernel not in arities:
+            if len(arities) > _REMEMBERED_KERNELS:
+                arities.clear()
+                broker.forget_kernels()
+            broker.restore(shapes := broker.read_history([work.kernel]))
             stored = (shape.work for shape in shapes if shape.work.kernel == work.kernel)
             known = next(stored, work)
-            self._arities[work.kernel] = (len(known.trips), len(known.scalars))
-        if arity != self._arities[work.kernel]:
+            arities[work.kernel] = (len(known.trips), len(known.scalars))
+        if arity != arities[work.kernel]:
             raise DaemonError(f"the kernel {work.kernel!r} had another number of trips or scalars")
 
     def _announce(self, ticket: Ticket, grant: Grant, device: str) -> None:
@@ -271,34 +288,30 @@ class Coordinator:
                 )
             self._competing[client] = None
 
-    def _furthest_behind(self) -> Ticket | None:
-        last = min(self._competing, key=lambda client: client.served)
-        lead = max(client.served for client in self._competing) - last.served
-        return next(iter(last.waiting)) if lead > FAIR_SLACK else None
-
     # Releases
 
     def _release(self, ticket: Ticket, reports: Sequence[protocol.Report]) -> None:
         if ticket.request.running and not ticket.device:
             ticket.device, ticket.started = ticket.options[0].device, ticket.arrival
-        work, now = ticket.work, perf_counter()
+        work, now, user = ticket.work, perf_counter(), ticket.client.user
         for position, report in enumerate(reports if ticket.device else ()):
             if report.work is not None:
-                self.check(work := report.work.as_work())
+                self.check(user, work := report.work.as_work())
             # A stream of tiny launches teaches nothing after its first.
             if position and 0 < report.seconds < _TEACHES_SECONDS:
                 self._unrecorded.append((ticket, report, work, now))
             else:
                 self.record()
-                self.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
-                self.broker.record([run], ticket.device)
+                user.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
+                user.broker.record([run], ticket.device)
             self.finished += report.repeats
         self.end(ticket)
 
     def record(self, most: float = math.inf) -> bool:
         """Store runs that were put off so that no grant waits for them. True if more are left."""
         for _ in range(int(min(most, len(self._unrecorded)))):
-            self.broker.recorder.record(self._run(*self._unrecorded.popleft()))
+            later = self._unrecorded.popleft()
+            later[0].client.user.broker.recorder.record(self._run(*later))
         return bool(self._unrecorded)
 
     def run_ids(self, count: int) -> int:
@@ -308,7 +321,7 @@ class Coordinator:
 
     def _run(self, ticket: Ticket, r: protocol.Report, work: Work, now: float) -> Run:
         client, id = ticket.client, self.run_ids(r.repeats)
-        end = max(now - r.ago - self.broker.epoch, 0.0)
+        end = max(now - r.ago - client.user.broker.epoch, 0.0)
         start = max(end - (r.held or now - ticket.started), 0.0)
         arrival = max(
             start - (ticket.started - ticket.arrival if r.waited is None else r.waited), 0.0
@@ -346,9 +359,19 @@ class Coordinator:
         client, now = ticket.client, perf_counter()
         del client.tickets[ticket.request.id]
         if ticket.grant is not None:
-            client.served += now - ticket.started
+            if ticket.grant.device is not None:
+                client.served += now - ticket.started
+                client.user.device_seconds += now - ticket.started
+                self.power.worked(ticket.device, now - ticket.started, now)
+                self.timeline.add(ticket, now)
             self.scheduler.finish(ticket, now)
         elif ticket in client.waiting:
             del client.waiting[ticket]
             self._note_competing(client)
             self.scheduler.cancel(ticket, now)
+
+
+def _furthest_behind(clients: Sequence[Client]) -> Ticket | None:
+    last = min(clients, key=lambda client: client.served)
+    lead = max(client.served for client in clients) - last.served
+    return next(iter(last.waiting)) if lead > FAIR_SLACK else None

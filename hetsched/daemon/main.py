@@ -23,8 +23,12 @@ def run_daemon(
     overdue: float,
     idle_exit: float | None,
     quiet: bool,
+    group: int | None,
 ) -> None:
-    address.prepare()
+    if group is None:
+        address.prepare()
+    else:
+        address.share_with(group)
     if not address.take_lock():
         raise DaemonError(f"A daemon is already running, as process {address.holder()}.")
     with warnings.catch_warnings(record=True) as left_out:
@@ -47,12 +51,12 @@ def run_daemon(
     )
     log.info("process %d serves %s under %s", os.getpid(), ", ".join(access), policy)
     try:
-        Server(address, coordinator, welcome, idle_exit or math.inf).serve()
+        Server(address, coordinator, welcome, idle_exit or math.inf, group).serve()
     except Exception as error:
         log.exception("it failed")
         raise DaemonError(f"The daemon failed: {error}. See {address.log}.") from None
     finally:
-        coordinator.broker.close()
+        coordinator.close()
         log.info("stopped after %d jobs", coordinator.finished)
 
 

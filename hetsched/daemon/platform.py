@@ -4,23 +4,26 @@ further devices, and filing their times.
 
 import concurrent.futures
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from hetsched.broker import protocol
 from hetsched.core import leases
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run
 from hetsched.core.values import Cost, Option, Work
-from hetsched.daemon.clients import Client, Ticket
+from hetsched.daemon.clients import Client, Ticket, User
 from hetsched.daemon.coordinator import Coordinator
-from hetsched.daemon.programs import Program
+from hetsched.daemon.programs import Program, from_bytes
 from hetsched.daemon.reader import Reader
 from hetsched.errors import DaemonError
 from hetsched.predict.predictor import MAX_SHAPES
@@ -42,7 +45,10 @@ class _Queue(leases.Tenancy):
 class _Attachment:
     ids: list[str]
     """The daemon's id for each of the client's devices; empty for one that it does not serve."""
-    priority: int
+    user: User
+    request: protocol.Request
+    """What all of its requests share."""
+    deadline: float
     programs: LRUCache[int, Program] = field(default_factory=lambda: LRUCache(_REMEMBERED))
     queues: LRUCache[int, _Queue] = field(default_factory=lambda: LRUCache(_REMEMBERED))
 
@@ -91,7 +97,7 @@ class _Unfiled(NamedTuple):
 
 class Platforms:
     def __init__(self, coordinator: Coordinator, folder: Path) -> None:
-        self._coordinator, self._broker = coordinator, coordinator.broker
+        self._coordinator = coordinator
         self._devices = coordinator.scheduler.view.devices
         self._reader = Reader(folder)
         self._attached: dict[Client, _Attachment] = {}
@@ -103,13 +109,22 @@ class Platforms:
         self._coordinator.heard(client)
         if isinstance(message, protocol.Attach):
             known = {device.key: id for id, device in self._devices.items()}
+            ids, title = (
+                [known.get(key, "") for key in message.devices],
+                from_bytes(message.title)[:256],
+            )
+            request = protocol.Request(
+                0, protocol.WorkSpec(""), priority=message.priority, title=title
+            )
             self._attached[client] = _Attachment(
-                [known.get(key, "") for key in message.devices], message.priority
+                ids, client.user, request, message.deadline_ns / 1e9 or math.inf
             )
         elif (attachment := self._attached.get(client)) is None:
             raise DaemonError("a platform must first attach")
         elif isinstance(message, protocol.Program):
-            program = attachment.programs[message.id] = Program(message, self._reader)
+            # Reading another user's source would open the headers that it names, with our rights.
+            reader = None if client.user.account else self._reader
+            program = attachment.programs[message.id] = Program(message, reader)
             if program.reading is not None:
                 self._being_read[program] = client
                 self._take_readings()
@@ -165,13 +180,13 @@ class Platforms:
                     )
                 )
 
-    def _earlier_gain(self, program: Program, here: str, there: str) -> float:
+    def _earlier_gain(self, user: User, program: Program, here: str, there: str) -> float:
         keys = self._devices[here].key, self._devices[there].key
         if keys not in program.earlier_gains and program.kernels:
             kernels = [kernel.key for kernel in program.kernels.values()]
             shapes = {
                 (s.work, s.device): s
-                for s in self._broker.recorder.shapes(kernels, MAX_SHAPES)
+                for s in user.broker.recorder.shapes(kernels, MAX_SHAPES)
                 if s.recent
             }
             pairs = (
@@ -197,7 +212,8 @@ class Platforms:
             for id in attachment.among(launched.untried) if built and program.is_portable else ():
                 work = program.work(launched)
                 here = min(
-                    (self._price(work, Option(own)) for own in built), key=lambda cost: cost.seconds
+                    (self._price(ticket.client.user, work, Option(own)) for own in built),
+                    key=lambda cost: cost.seconds,
                 )
                 # Another runtime on the same cores is no way round a wait.
                 apart = (
@@ -208,8 +224,8 @@ class Platforms:
                     program.busy_seconds + ticket.outlook.seconds,
                     (program.waited_seconds + wait) * apart,
                     here,
-                    self._price(work, Option(id)),
-                    self._earlier_gain(program, here.option.device, id),
+                    self._price(ticket.client.user, work, Option(id)),
+                    self._earlier_gain(attachment.user, program, here.option.device, id),
                 ):
                     ticket.client.send(protocol.Prepare(program.id, attachment.ids.index(id)))
 
@@ -227,8 +243,8 @@ class Platforms:
 
     # Leases
 
-    def _price(self, work: Work, option: Option) -> Cost:
-        return self._broker.price(work, self._devices[option.device], option)
+    def _price(self, user: User, work: Work, option: Option) -> Cost:
+        return user.broker.price(work, self._devices[option.device], option)
 
     def _launches(
         self, attachment: _Attachment, all: Iterable[protocol.Launched], scale: float
@@ -243,16 +259,19 @@ class Platforms:
             )
         found = []
         for kernel, each in last.items():
-            self._coordinator.check(work := attachment.program(each.program).work(each))
+            self._coordinator.check(
+                attachment.user, work := attachment.program(each.program).work(each)
+            )
             found.append(
                 leases.Launches(kernel, work, counts[kernel], attachment.among(each.built))
             )
         return found
 
     def _request(self, client: Client, attachment: _Attachment, message: protocol.Launches) -> None:
-        request = protocol.Request(message.id, protocol.WorkSpec(""), priority=attachment.priority)
+        request = replace(attachment.request, id=message.id)
         ticket = self._coordinator.new_ticket(_QueueTicket, client, request)
         ticket.message, ticket.attachment, ticket.recallable = message, attachment, self._recallable
+        ticket.deadline = attachment.deadline
         ticket.queue = attachment.queues.setdefault(message.queue, _Queue())
         self._weigh(ticket)
         self._consider_builds(ticket)
@@ -273,7 +292,10 @@ class Platforms:
             id: n for id, n in zip(attachment.ids, message.missing, strict=False) if id in able
         }
         ticket.outlook = leases.Outlook(
-            [first._replace(devices=able), *rest], missing, ticket.queue, self._price
+            [first._replace(devices=able), *rest],
+            missing,
+            ticket.queue,
+            partial(self._price, attachment.user),
         )
         ticket.work, ticket.options = first.work, ticket.outlook.options
         ticket.names = {id: id for id in able}
@@ -294,7 +316,7 @@ class Platforms:
             self._coordinator.finished += each.count
             learned = works[each.kernel] if last[each.kernel] is each else None
             if learned:
-                self._broker.predictor.observe(learned, key, "", max(each.ns, 1) / 1e9)
+                attachment.user.broker.predictor.observe(learned, key, "", max(each.ns, 1) / 1e9)
             self._unfiled.append(_Unfiled(ticket, program, each, now, learned))
 
     def _file(
@@ -308,29 +330,41 @@ class Platforms:
         work, key, predictor = (
             program.work(launched),
             self._devices[ticket.device].key,
-            self._broker.predictor,
+            ticket.client.user.broker.predictor,
         )
         try:
-            self._coordinator.check(work)
+            self._coordinator.check(ticket.client.user, work)
         except DaemonError:
             return  # another client has filed other work under this kernel's name
         seconds, moving = max(launched.ns, 1) / 1e9, launched.moving_ns / 1e9
         predicted = (
             ticket.predicted
             if work == ticket.work
-            else self._price(work, Option(ticket.device)).prediction.seconds
+            else self._price(ticket.client.user, work, Option(ticket.device)).prediction.seconds
         )
         if work != learned:
             predictor.observe(work, key, "", seconds)
         predictor.observe_costs(key, launched.moved_bytes, moving, 0.0)
-        start = max(heard - launched.began_ns_ago / 1e9 - moving - self._broker.epoch, 0.0)
-        arrival = min(max(ticket.arrival - self._broker.epoch, 0.0), start)
+        start = max(
+            heard - launched.began_ns_ago / 1e9 - moving - ticket.client.user.broker.epoch, 0.0
+        )
+        arrival = min(max(ticket.arrival - ticket.client.user.broker.epoch, 0.0), start)
         id, queue = self._coordinator.run_ids(launched.count), ticket.queue
         after, queue.last_run = (queue.last_run,) * bool(queue.last_run), id + launched.count - 1
         times = arrival, start, start + moving + launched.count * seconds, seconds, moving, 0.0
         rest = after, (), tuple(filter(None, ticket.attachment.ids)), ticket.owner, launched.count
-        self._broker.recorder.record(
-            Run(id, work, key, "", *times, launched.moved_bytes, predicted, ticket.priority, *rest)
+        ticket.client.user.broker.recorder.record(
+            Run(
+                id,
+                work,
+                key,
+                "",
+                *times,
+                launched.moved_bytes,
+                predicted,
+                ticket.request.priority,
+                *rest,
+            )
         )
 
 

@@ -15,16 +15,18 @@ _CACHE_DEFEATER = re.compile(r"__constant int pyopencl_defeat_cache_\w+ = 0;")
 _MOST_ITEMS = 2.0**63
 
 
+def from_bytes(text: str) -> str:
+    """The platform sends a character for each byte."""
+    return text.encode("latin-1", "replace").decode(errors="replace")
+
+
 class Program:
     """Its kernels get the library's identities once it is read. Until then, and if it cannot be,
     they are known by its text.
     """
 
     def __init__(self, message: protocol.Program, reader: Reader | None) -> None:
-        source, options, folder = (
-            text.encode("latin-1", "replace").decode(errors="replace")
-            for text in (message.source, message.options, message.folder)
-        )
+        source, options, folder = map(from_bytes, (message.source, message.options, message.folder))
         source = _CACHE_DEFEATER.sub("", source)
         self.id = message.id
         self._digest = protocol.named_kernel(f"{message.digest} {options} {source.strip()}")

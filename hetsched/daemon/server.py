@@ -13,8 +13,8 @@ from time import perf_counter
 import msgspec
 
 from hetsched.broker import processes, protocol
-from hetsched.broker.address import Address, peer_of
-from hetsched.daemon.clients import Client
+from hetsched.broker.address import Address, is_in_group, peer_of
+from hetsched.daemon.clients import Client, User
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.platform import Platforms
 from hetsched.daemon.status import snapshot
@@ -37,9 +37,9 @@ log = logging.getLogger("hetsched.daemon")
 
 
 class _Peer:
-    def __init__(self, connection: socket.socket, pid: int, number: int) -> None:
+    def __init__(self, connection: socket.socket, pid: int, number: int, user: User) -> None:
         self.socket = connection
-        self.client = Client(number, pid, self.send)
+        self.client = Client(number, pid, user, self.send)
         self.greeted = self.blocked = False
         self.watch: int | None = None
         """Readable once the process has ended, whoever else holds its socket."""
@@ -71,10 +71,11 @@ class Server:
         coordinator: Coordinator,
         welcome: protocol.Welcome,
         idle_exit: float,
+        group: int | None,
     ) -> None:
         self._address, self._coordinator, self._welcome = address, coordinator, welcome
         self._platforms = Platforms(coordinator, address.host_folder)
-        self._idle_exit = idle_exit
+        self._idle_exit, self._group = idle_exit, group
         self._selector = selectors.DefaultSelector()
         self._peers: dict[_Peer, None] = {}
         self._numbers = itertools.count(1)
@@ -89,7 +90,9 @@ class Server:
         with socket.socket(socket.AF_UNIX) as listener:
             with self._address.short_path() as path:
                 listener.bind(path)
-            self._address.socket.chmod(0o600)
+            self._address.socket.chmod(
+                0o600 if self._group is None else 0o666
+            )  # the folder guards it
             listener.listen(MAX_CLIENTS)
             listener.setblocking(False)
             self._selector.register(listener, selectors.EVENT_READ, partial(self._accept, listener))
@@ -140,12 +143,17 @@ class Server:
         except OSError:
             return
         connection.setblocking(False)
-        pid, user = peer_of(connection)
-        peer = _Peer(connection, pid, next(self._numbers) % 2**22)
+        pid, uid, _ = peer_of(connection)
+        welcome = uid == os.getuid() or (
+            self._group is not None and is_in_group(connection, self._group)
+        )
+        user = self._coordinator.users.of(uid if welcome else os.getuid())
+        peer = _Peer(connection, pid, next(self._numbers) % 2**22, user)
         self._peers[peer] = None
         self._selector.register(connection, selectors.EVENT_READ, partial(self._read, peer))
-        if user != os.getuid():
-            return self._drop(peer, "this daemon serves only the user who started it")
+        if not welcome:
+            whom = "the user who started it" if self._group is None else "the members of its group"
+            return self._drop(peer, f"this daemon serves only {whom}")
         if len(self._peers) > MAX_CLIENTS:
             return self._drop(peer, f"over the limit of {MAX_CLIENTS} clients")
         with contextlib.suppress(OSError, AttributeError):
@@ -209,9 +217,12 @@ class Server:
                 "pid": welcome.pid,
                 "policy": welcome.policy,
                 "selection": welcome.selection,
+                "group": self._group,
             }
             files = {"socket": str(self._address.socket), "log": str(self._address.log)}
-            status = snapshot(self._coordinator) | {"uptime_seconds": perf_counter() - self._began}
+            status = snapshot(self._coordinator, peer.client.user, message.timeline) | {
+                "uptime_seconds": perf_counter() - self._began
+            }
             peer.send(protocol.State(about | files | status))
         elif isinstance(message, protocol.FromPlatform):
             self._platforms.handle(peer.client, message)

@@ -1,17 +1,24 @@
 """A snapshot of the daemon, for `daemon status` and `top`."""
 
+import contextlib
+import functools
 import itertools
+import pwd
+import time
 from time import perf_counter
 from typing import Any
 
 from hetsched.core.values import PIECES, format_seconds
-from hetsched.daemon.clients import Ticket
+from hetsched.daemon.clients import Ticket, User
 from hetsched.daemon.coordinator import Coordinator
+from hetsched.daemon.timeline import Spell
 
 MAX_LISTED = 200
+_HIDDEN = "(another user's)"
 
 
-def snapshot(coordinator: Coordinator) -> dict[str, Any]:
+def snapshot(coordinator: Coordinator, viewer: User, with_timeline: bool) -> dict[str, Any]:
+    """Of other users' jobs, the viewer learns only whose they are and how long they take."""
     scheduler = coordinator.scheduler
     view, grants = scheduler.update_view(now := perf_counter()), scheduler.running
     tickets = (ticket for client in coordinator.clients for ticket in client.tickets.values())
@@ -24,9 +31,12 @@ def snapshot(coordinator: Coordinator) -> dict[str, Any]:
         if grant is not None and isinstance(job, Ticket):
             times = {"elapsed_seconds": now - grant.time, "ends_in_seconds": view.wait(id)}
             running = (
-                _described(job)
+                _described(job, viewer)
                 | times
-                | {"predicted_seconds": job.predicted, "reason": grant.reason()}
+                | {
+                    "predicted_seconds": job.predicted,
+                    "reason": grant.reason() if job.client.user is viewer else "",
+                }
                 | {"in_pieces": (job.client, job.work) in split}
             )
         devices.append(
@@ -34,38 +44,91 @@ def snapshot(coordinator: Coordinator) -> dict[str, Any]:
             | {"state": "busy" if grant else "shut out" if id in view.held else "free"}
             | {"booked_bytes": job.memory if job else 0, "job": running}
             | {"resident_bytes": coordinator.resident(id)}
+            | {"busy_seconds": coordinator.timeline.busy_seconds.get(id, 0.0)}
+            | {"slowdown": viewer.broker.predictor.slowdown(device.key)}
+            | {
+                "watts": coordinator.power.watts.get(id),
+                "watts_source": coordinator.power.sources.get(id),
+            }
         )
     clients = list(coordinator.clients)
-    return {
+    state = {
         "devices": devices,
         "clients": [
-            {"pid": c.pid, "name": c.name, "waiting": len(c.waiting), "suspended": c.suspended}
+            {
+                "pid": c.pid,
+                "name": c.name if c.user is viewer else _HIDDEN,
+                "user": user_name(c.user.uid),
+            }
+            | {"waiting": len(c.waiting), "suspended": c.suspended}
             for c in clients
         ],
-        "waiting": _waiting(coordinator, now),
+        "users": [_use(coordinator, user, now) for user in coordinator.users.all],
+        "waiting": _waiting(coordinator, viewer, now),
         "waiting_jobs": sum(len(client.waiting) for client in clients),
         "finished_jobs": coordinator.finished,
     }
+    return state | ({"timeline": _timeline(coordinator, viewer, now)} if with_timeline else {})
 
 
-def _described(ticket: Ticket) -> dict[str, Any]:
-    who = {"client": ticket.client.name, "pid": ticket.client.pid}
-    return {
-        "name": ticket.work.name,
-        "size": ticket.work.items,
-        "priority": ticket.request.priority,
-    } | who
+@functools.cache
+def user_name(uid: int) -> str:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return str(uid)
 
 
-def _waiting(coordinator: Coordinator, now: float) -> list[dict[str, Any]]:
+def _use(coordinator: Coordinator, user: User, now: float) -> dict[str, Any]:
+    running = [
+        now - ticket.started for ticket in coordinator.running() if ticket.client.user is user
+    ]
+    waiting = sum(len(client.waiting) for client in coordinator.clients if client.user is user)
+    who = {"user": user_name(user.uid), "uid": user.uid}
+    return who | {
+        "device_seconds": user.device_seconds + sum(running),
+        "running": len(running),
+        "waiting": waiting,
+    }
+
+
+def _timeline(coordinator: Coordinator, viewer: User, now: float) -> list[dict[str, Any]]:
+    """Moments are seconds since the epoch."""
+    offset = time.time() - now
+    spells = [(id, spell) for id, own in coordinator.timeline.spells.items() for spell in own]
+    spells += [
+        (t.device, Spell(t.client.user.uid, t.work.name, t.title or t.owner, t.started, now))
+        for t in coordinator.running()
+    ]
+    return [
+        {"device": id, "user": user_name(s.uid), "start": s.start + offset, "end": s.end + offset}
+        | (
+            {"name": s.name, "title": s.title}
+            if s.uid == viewer.uid
+            else {"name": _HIDDEN, "title": ""}
+        )
+        for id, s in spells
+    ]
+
+
+def _described(ticket: Ticket, viewer: User) -> dict[str, Any]:
+    who = {"pid": ticket.client.pid, "user": user_name(ticket.client.user.uid)}
+    if ticket.client.user is not viewer:
+        return {"name": _HIDDEN, "title": "", "size": 0, "priority": 0, "client": ""} | who
+    what = {"name": ticket.work.name, "title": ticket.title, "size": ticket.work.items}
+    return what | {"priority": ticket.request.priority, "client": ticket.client.name} | who
+
+
+def _waiting(coordinator: Coordinator, viewer: User, now: float) -> list[dict[str, Any]]:
     """Ends are those of taking the jobs in order, which the policy may better."""
     view = coordinator.scheduler.view
     tickets = [t for c in coordinator.clients for t in itertools.islice(c.waiting, MAX_LISTED)]
-    tickets.sort(key=lambda ticket: (-ticket.priority, ticket.id))
+    tickets.sort(key=lambda ticket: (-ticket.request.priority, ticket.id))
+    turns = {user: itertools.count() for user in coordinator.users.all}
+    tickets.sort(key=lambda ticket: next(turns[ticket.client.user]))
     free_at = {id: view.wait(id) for id in view.devices}
     entries = []
     for ticket in tickets[:MAX_LISTED]:
-        price = coordinator.broker.price
+        price = ticket.client.user.broker.price
         seconds = {
             o.device: price(ticket.work, view.devices[o.device], o).seconds for o in ticket.options
         }
@@ -74,8 +137,11 @@ def _waiting(coordinator: Coordinator, now: float) -> list[dict[str, Any]]:
         for id, device in view.devices.items():
             if device.resources & view.devices[best].resources:
                 free_at[id] = max(free_at[id], end)
-        prices = ", ".join(f"{format_seconds(time)} on {id}" for id, time in seconds.items())
+        prices = ", ".join(f"{format_seconds(own)} on {id}" for id, own in seconds.items())
         reason = "its client is suspended" if ticket.client.suspended else f"predicted {prices}"
         times = {"waited_seconds": now - ticket.arrival, "ends_in_seconds": end}
-        entries.append(_described(ticket) | times | {"likely_device": best, "reason": reason})
+        reason *= ticket.client.user is viewer
+        entries.append(
+            _described(ticket, viewer) | times | {"likely_device": best, "reason": reason}
+        )
     return entries

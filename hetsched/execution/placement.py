@@ -2,8 +2,11 @@
 
 import contextlib
 import contextvars
+import numbers
 import operator
+import time
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 from hetsched.core.values import Device
@@ -12,6 +15,8 @@ from hetsched.execution.tasks import Pin, Task
 from hetsched.opencl.selectors import Selection, parse_selectors
 
 MAX_KEY_LENGTH = 200
+_LONGEST_SECONDS = 3.2e8
+"""A deadline beyond this is a `time.time()`, given by mistake."""
 
 
 class Placement:
@@ -85,3 +90,16 @@ def checked_key(key: object) -> str:
             f"key= is over the limit of {MAX_KEY_LENGTH} characters. Use a short label."
         )
     return label
+
+
+def checked_deadline(deadline: object) -> float:
+    """On the scheduler's clock, from seconds from now, a `timedelta` or a `datetime`."""
+    if isinstance(deadline, datetime):
+        deadline = deadline.timestamp() - time.time()
+    if isinstance(deadline, timedelta):
+        deadline = deadline.total_seconds()
+    if not isinstance(deadline, numbers.Real) or not abs(float(deadline)) < _LONGEST_SECONDS:
+        raise ArgumentError(
+            f"deadline must be a datetime, or seconds from now up to ten years, not {deadline!r}."
+        )
+    return time.perf_counter() + float(deadline)

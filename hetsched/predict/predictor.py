@@ -87,6 +87,7 @@ class Predictor:
         self._surprises: dict[str, list[tuple[Series, float]]] = {}
         self._second_runs: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=5))
         self._first_run_factors: dict[str, float] = {}
+        self._slowdowns: dict[str, float] = {}
 
     def add_device(self, device: Device) -> None:
         self._models[device.key], self._kinds[device.key] = device.model, device.kind
@@ -111,6 +112,10 @@ class Predictor:
 
     def has_run(self, kernel: str) -> bool:
         return (kernel, "") in self._curves or (kernel, PIECES) in self._curves
+
+    def slowdown(self, key: str) -> float:
+        """By what factor all work on the device is slower than usual, as under outside load."""
+        return self._slowdowns.get(key, 1.0)
 
     def observe(self, work: Work, key: str, variant: str, seconds: float) -> bool:
         """Learn from one run's kernel time. Return whether the sample was usable."""
@@ -190,6 +195,10 @@ class Predictor:
         ratio = seconds / series.seconds
         if abs(seconds - series.seconds) < 10 * _NEWS_SECONDS and series.seconds < 1e-4:
             return
+        if ratio * _SURPRISE < 1 < self.slowdown(key):
+            # Nothing but the end of the load makes a run so much quicker, so one is proof enough.
+            self._surprises.pop(key, None)
+            return self._rescale(key, max(ratio, 1 / self.slowdown(key)), set())
         run = self._surprises.setdefault(key, [])
         if 1 / _SURPRISE < ratio < _SURPRISE:
             del self._surprises[key]
@@ -203,6 +212,11 @@ class Predictor:
         factor = median(ratio for _, ratio in run)
         already = {id(surprised) for surprised, _ in run[:-1]}
         del self._surprises[key]
+        self._rescale(key, factor, already)
+
+    def _rescale(self, key: str, factor: float, already: set[int]) -> None:
+        slowdown = self.slowdown(key) * factor
+        self._slowdowns[key] = slowdown if slowdown > _SURPRISE else 1.0
         for curves in self._curves.values():
             if (curve := curves.get(key)) is not None:
                 curve.fit = None
@@ -237,9 +251,8 @@ class Predictor:
         prediction = Prediction(seconds + copies, low + copies / 2, high + copies * 2, basis)
         held = prediction.seconds + self.overheads[key].seconds
         held += option.later_seconds + option.more_seconds
-        return Cost(
-            option, held, prediction, samples, curves[key].runs if key in curves else 0, copies
-        )
+        runs = curves[key].runs if key in curves else 0
+        return Cost(option, held, prediction, samples, runs, copies, self._slowdowns.get(key, 1.0))
 
     def _twin_seconds(self, work: Work, key: str, curves: dict[str, _Curve]) -> float:
         times = [

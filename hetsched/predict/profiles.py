@@ -73,6 +73,8 @@ class GpuProfile(_Profile, tag="gpu", frozen=True, kw_only=True):
     barrier_cycles: _Positive
     """Per warp of the group."""
     latency_scale: _Positive
+    watts: _NotNegative = 0.0
+    """Its power limit; 0 if unknown."""
 
 
 class CpuProfile(_Profile, tag="cpu", frozen=True, kw_only=True):

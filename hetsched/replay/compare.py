@@ -4,7 +4,7 @@ import contextlib
 import gc
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hetsched.core.policies import BUILT_IN, find_policy
 from hetsched.core.policy import Policy
@@ -16,7 +16,7 @@ from hetsched.replay import sources
 from hetsched.replay.from_trace import workload_of
 from hetsched.replay.pricers import Blurred, Oracle
 from hetsched.replay.results import ReplayResult, summarise
-from hetsched.replay.scenario import bound_of, draw
+from hetsched.replay.scenario import bound_of, draw, with_deadlines
 from hetsched.replay.simulator import Simulator
 from hetsched.replay.workload import Workload, choose_machines
 
@@ -42,6 +42,8 @@ def replay(
     run: str | None = None,
     home: Home = None,
     split: bool = False,
+    deadlines: float | None = None,
+    watts: Mapping[str, float] | None = None,
 ) -> ReplayResult:
     """Simulate the same jobs under several policies. Equal arguments give equal results.
 
@@ -59,6 +61,8 @@ def replay(
         run: One run of the history, by its id or `"last"`.
         split: Every job can be split, and its time divides evenly. Otherwise only those can
             that were split when they were recorded.
+        deadlines: Give each job one at random, up to so many times its batch's lower bound.
+        watts: What devices draw while busy, by name or kind. Others get a usual figure.
     """
     for name, count in (("batch", 1 if batch is None else batch), ("batches", batches)):
         if not isinstance(count, int) or count < 1:
@@ -67,14 +71,18 @@ def replay(
         raise UsageError(f"rate must be at least {MIN_RATE} jobs a second, not {rate!r}.")
     if not 0 <= noise <= MAX_NOISE:
         raise UsageError(f"noise must be from 0 to {MAX_NOISE:g}, not {noise!r}. 0.3 is about 30%.")
+    if deadlines is not None and not 0 < deadlines < math.inf:
+        raise UsageError(f"deadlines must be above zero, not {deadlines!r}. 1 is the lower bound.")
     if source is not None and run is not None:
         raise UsageError("Give a file or a run of the history, not both.")
     if source is None and (trace := sources.history_trace(run, home)) is not None:
         workload = workload_of(trace, "your history")
     else:
         workload = sources.load_file(sources.EXAMPLE if source is None else source)
-    workload = workload.dividing() if split else workload
-    return compare(workload, policies, devices, oracle, batch, batches, seed, rate, noise)
+    workload = (workload.dividing() if split else workload).drawing(watts or {})
+    return compare(
+        workload, policies, devices, oracle, batch, batches, seed, rate, noise, deadlines
+    )
 
 
 def compare(
@@ -87,6 +95,7 @@ def compare(
     seed: int = 0,
     rate: float | None = None,
     noise: float = 0.0,
+    deadlines: float | None = None,
 ) -> ReplayResult:
     known = {machine.device.id for machine in workload.machines}
     machines = choose_machines(workload, [str(name) for name in _split(devices, known)])
@@ -108,6 +117,8 @@ def compare(
             workload, machines, batch=batch, batches=batches, rate=rate, exact=oracle, seed=seed
         )
         bounds = [bound_of(phases, machines) for phases in scenario]
+        if deadlines is not None:
+            scenario = with_deadlines(scenario, bounds, deadlines, seed)
         jobs = [
             pair
             for ps in scenario
@@ -115,7 +126,7 @@ def compare(
             for pair in zip(p.phase.jobs, p.seconds, strict=True)
         ]
         timings = {job.timing.work: job.timing for job, _ in jobs}
-        schedules, makespans = {}, {}
+        schedules, makespans, missed = {}, {}, {}
         for name, policy in (baselines | asked).items():
             learner = None if oracle or name in _STATIC else Predictor(chosen)
             pricer: Pricer = learner or Oracle(timings, machines)
@@ -123,8 +134,12 @@ def compare(
                 machines, policy, Blurred(pricer, noise, seed) if noise else pricer, learner
             )
             makespans[name] = [simulator.run_batch(phases) for phases in scenario]
+            missed[name] = simulator.missed_deadlines
             schedules[name] = simulator.schedule if name in asked else []
     ids = [device.id for device in chosen]
+    usual = {m.device.key: m for m in machines}
+    usual_watts = {key: machine.busy_watts for key, machine in usual.items()}
+    watts = {device.id: usual_watts[device.key] for device in chosen}
     guessed = sum(len(job.timing.predicted.intersection(seconds)) for job, seconds in jobs)
     as_recorded = batch is None and batches == 1 and rate is None
     return ReplayResult(
@@ -138,7 +153,11 @@ def compare(
         predicted_share=guessed / sum(len(seconds) for _, seconds in jobs),
         recorded_makespan=workload.recorded_makespan if as_recorded else None,
         recorded_policies=list(workload.recorded_policies),
-        policies=[summarise(name, schedules[name], makespans, bounds, ids) for name in asked],
+        policies=[
+            summarise(name, schedules[name], makespans, bounds, watts, missed[name])
+            for name in asked
+        ],
+        deadlines=sum(job.deadline < math.inf for job, _ in jobs),
     )
 
 

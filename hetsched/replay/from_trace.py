@@ -1,5 +1,6 @@
 """Turning what was recorded into what is replayed."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -121,6 +122,7 @@ def _phases(
                 None if job.variant == PIECES else recorded[job.id],
                 frozenset([*job.allowed, job.device]) if job.allowed else None,
                 job.variant == PIECES,
+                math.inf if job.deadline is None else job.deadline,
             )
             for job in group
         ]

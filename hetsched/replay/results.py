@@ -1,7 +1,7 @@
 """What a replay found. Times are in seconds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from statistics import fmean, geometric_mean, median
 from typing import Any
@@ -30,6 +30,9 @@ class PolicyResult:
     """Of its jobs, those placed where they never ran, whose times are predictions."""
     batch_makespans: list[float]
     schedule: list[Placed] = field(repr=False)
+    missed_deadlines: int = 0
+    joules: float = 0.0
+    """An estimate: each device's busy time by its watts."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class ReplayResult:
     """What the runs really took, when they are replayed as they were."""
     recorded_policies: list[str]
     policies: list[PolicyResult]
+    deadlines: int = 0
+    """How many of the jobs have one."""
 
     def __getitem__(self, policy: str) -> PolicyResult:
         return {result.policy: result for result in self.policies}[policy]
@@ -66,7 +71,8 @@ def summarise(
     schedule: list[Placed],
     makespans: dict[str, list[float]],
     bounds: Sequence[float],
-    devices: Sequence[str],
+    watts: Mapping[str, float],
+    missed_deadlines: int,
 ) -> PolicyResult:
     """`makespans` holds each batch's, for this policy and for the baselines."""
     own = makespans[policy]
@@ -74,7 +80,7 @@ def summarise(
     def ratio_to(others: Sequence[float]) -> float:
         return geometric_mean(a / b for a, b in zip(own, others, strict=True))
 
-    busy = dict.fromkeys(devices, 0.0)
+    busy = dict.fromkeys(watts, 0.0)
     for job in schedule:
         busy[job.device] += job.end - job.start
     turnarounds = sorted(job.end - job.arrival for job in schedule if job.is_last)
@@ -92,4 +98,6 @@ def summarise(
         predicted_share=fmean(not job.measured for job in schedule),
         batch_makespans=own,
         schedule=schedule,
+        missed_deadlines=missed_deadlines,
+        joules=sum(seconds * watts[device] for device, seconds in busy.items()),
     )

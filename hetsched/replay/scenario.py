@@ -66,6 +66,24 @@ def draw(
     return [[DrawnPhase(p, [times(job) for job in p.jobs]) for p in phases] for phases in chosen]
 
 
+def with_deadlines(
+    scenario: list[list[DrawnPhase]], bounds: Sequence[float], reach: float, seed: int
+) -> list[list[DrawnPhase]]:
+    """Each job gets its own least time, plus up to `reach` times its batch's bound."""
+    rng = random.Random(f"{seed} deadlines")
+
+    def dated(drawn: DrawnPhase, bound: float) -> DrawnPhase:
+        jobs = [
+            replace(job, deadline=min(seconds.values()) + rng.uniform(0, reach * bound))
+            for job, seconds in zip(drawn.phase.jobs, drawn.seconds, strict=True)
+        ]
+        return replace(drawn, phase=replace(drawn.phase, jobs=jobs))
+
+    return [
+        [dated(p, bound) for p in phases] for phases, bound in zip(scenario, bounds, strict=True)
+    ]
+
+
 def _usable(job: JobSpec, keys: Sequence[str]) -> list[str]:
     return [k for k in keys if k in job.timing.median and (job.allowed is None or k in job.allowed)]
 

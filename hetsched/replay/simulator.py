@@ -107,9 +107,14 @@ class Simulator:
         self.machines = {machine.device.id: machine for machine in machines}
         self.schedule: list[Placed] = []
         self.now = 0.0
+        self.missed_deadlines = 0
+        self.heeds_deadlines = True
+        """If not, they are counted but kept from the policy."""
         devices = [machine.device for machine in machines]
         self.has_queues = not is_fleet(machines)
         self._scheduler = (Scheduler if self.has_queues else Fleet)(devices, policy, pricer)
+        if policy.needs_watts:
+            self._scheduler.view.watts = {id: m.busy_watts for id, m in self.machines.items()}
         self._free_at = dict.fromkeys(self.machines, 0.0)
         self._pricer, self._learner = pricer, learner
         self._in_place = {m.device.key: m.in_place for m in machines}
@@ -187,6 +192,8 @@ class Simulator:
                     scheduler.add_device(subject.device, now)
                 else:
                     subject.arrival = now
+                    if self.heeds_deadlines and subject.spec.deadline < math.inf:
+                        subject.deadline = now + subject.spec.deadline
                     scheduler.submit(subject, [jobs[i] for i in subject.spec.after], now)
             while grants := scheduler.decide(now):
                 for grant in grants:
@@ -241,7 +248,9 @@ class Simulator:
 
     def _end(self, job: Job) -> None:
         self._scheduler.finish(job, self.now)
-        self._left -= not job.is_helper
+        if isinstance(job, _Job):
+            self._left -= 1
+            self.missed_deadlines += self.now > job.arrival + job.spec.deadline
 
     # Jobs that are split
 

@@ -69,6 +69,8 @@ class TraceJob(msgspec.Struct, frozen=True, omit_defaults=True):
     arrays: tuple[tuple[int, _Count, bool], ...] = ()
     allowed: tuple[str, ...] = ()
     """Empty if it could use every device."""
+    deadline: _Seconds | None = None
+    """Seconds after its arrival."""
 
 
 class TraceRun(msgspec.Struct, frozen=True, omit_defaults=True):

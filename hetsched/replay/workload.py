@@ -1,14 +1,16 @@
 """What is replayed, whether it came from a table, a trace or the history."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hetsched.core.fleet import FEW_DEVICES, are_separate
 from hetsched.core.records import Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import UsageError
+from hetsched.predict.power import estimated_watts
 
 MAX_JOBS = 1_000_000
 MAX_DEVICES = 10_000
@@ -30,6 +32,12 @@ class Machine:
     seconds_per_byte: float = 0.0
     overhead: float = 0.0
     """How long a job holds it beyond kernel and copies."""
+    watts: float = 0.0
+    """While it is busy; 0 for the usual figure."""
+
+    @property
+    def busy_watts(self) -> float:
+        return self.watts or estimated_watts(self.device)
 
     def transfer_seconds(self, nbytes: int) -> float:
         return self.latency + nbytes * self.seconds_per_byte if nbytes else 0.0
@@ -73,6 +81,8 @@ class JobSpec:
     """Device keys, where it may not use all that have a time."""
     divides: bool = False
     """It can be split, and its time divides evenly."""
+    deadline: float = math.inf
+    """Seconds after its arrival."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +103,16 @@ class Workload:
     """Each is timed on its own. What the predictor learns carries over."""
     recorded_makespan: float | None = None
     recorded_policies: tuple[str, ...] = ()
+
+    def drawing(self, watts: Mapping[str, float]) -> "Workload":
+        """The same, with these watts for the devices of those names or kinds."""
+        if bad := [name for name, own in watts.items() if not 0 < own < math.inf]:
+            raise UsageError(f"The watts of {bad[0]} must be a number above zero.")
+        given = {m.device.id: own for name, own in watts.items() for m in _matching(self, name)}
+        return replace(
+            self,
+            machines=[replace(m, watts=given.get(m.device.id, m.watts)) for m in self.machines],
+        )
 
     def dividing(self) -> "Workload":
         """The same, with jobs that can all be split."""

@@ -31,7 +31,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
             devices.append(
                 [
                     name,
-                    job["name"] + " (pieces)" * job.get("in_pieces", False),
+                    job_label(job) + " (pieces)" * job.get("in_pieces", False),
                     _client(job),
                     *times,
                     f"{device['booked_bytes'] / 2**20:,.0f} MiB",
@@ -47,10 +47,13 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
         table(headings, devices, 3),
         *reasons,
     ]
+    parts += [Text(note) for note in device_notes(state)]
+    if state.get("group") is not None:
+        parts += ["", table(*use_by_user(state))]
     if waiting := state["waiting"][:most]:
         rows = [
             [
-                j["name"],
+                job_label(j),
                 _client(j),
                 j["reason"],
                 j["priority"],
@@ -66,5 +69,41 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
     return Group(*parts)
 
 
+def job_label(job: dict[str, Any]) -> str:
+    """A command is shown whole, and a kernel with the command that launched it."""
+    name, title = str(job["name"]), job.get("title")
+    return name if not title else title if name in title else f"{name} in {title}"
+
+
+def device_notes(state: dict[str, Any]) -> list[str]:
+    notes = []
+    for device in state["devices"]:
+        if device.get("slowdown", 1) > 1:
+            notes.append(
+                f"{device['id']} runs {device['slowdown']:.2g} times slower than usual. Other "
+                "work may be using it."
+            )
+        if device.get("watts"):
+            source = device["watts_source"]
+            how = "an estimate" if source == "estimate" else f"measured by {source}"
+            notes.append(f"{device['id']} draws {device['watts']:.0f} W when busy ({how}).")
+    return notes
+
+
+def use_by_user(state: dict[str, Any]) -> tuple[list[str], list[list[object]]]:
+    total = sum(user["device_seconds"] for user in state["users"]) or 1.0
+    rows = [
+        [
+            u["user"],
+            format_seconds(u["device_seconds"]),
+            f"{u['device_seconds'] / total:.0%}",
+            u["running"],
+            u["waiting"],
+        ]
+        for u in state["users"]
+    ]
+    return ["user", "device time", "share", "running", "waiting"], rows
+
+
 def _client(job: dict[str, Any]) -> str:
-    return f"{job['client']}[{job['pid']}]"
+    return f"{job['client'] or job.get('user', '')}[{job['pid']}]"

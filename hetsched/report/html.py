@@ -1,4 +1,4 @@
-"""Self-contained pages: no script, and nothing loaded from elsewhere.
+"""Self-contained pages, which load nothing from elsewhere.
 
 Text is escaped unless it is `Markup`, which only this package's functions make.
 """
@@ -17,6 +17,7 @@ th, td { padding: .25em .7em; border-bottom: 1px solid #dde2e8; text-align: righ
 .text { text-align: left; min-width: 7em } p, td, li { overflow-wrap: anywhere }
 figure { margin: 0 } figcaption { font-weight: 600 }
 svg { width: 100%; max-width: 760px; font-size: 12px } svg text { fill: #1c2430 }
+.wide svg { max-width: none }
 .grid { display: grid; gap: 1em 2em;
         grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)) }
 .legend span { display: inline-block; margin-right: 1em }

@@ -57,6 +57,14 @@ def comparison(result: ReplayResult) -> tuple[list[str], list[list[str]]]:
                 *(" ".join(f"{share:.0%}" for share in shown), f"{p.prediction_error:.0%}"),
             ]
         )
+    if result.deadlines:
+        headings.append("missed deadlines")
+        for row, p in zip(rows, result.policies, strict=True):
+            row.append(f"{p.missed_deadlines:,}")
+    if any(p.policy.startswith("energy") for p in result.policies):
+        headings.append("joules (estimate)")
+        for row, p in zip(rows, result.policies, strict=True):
+            row.append(f"{p.joules:,.0f}" if p.joules >= 100 else f"{p.joules:.3g}")
     return headings, rows
 
 

@@ -17,7 +17,7 @@ from hetsched.execution.builds import Builds
 from hetsched.execution.cutting import Cutter, common_local_size
 from hetsched.execution.grid import Grid, arguments_misfit
 from hetsched.execution.launch import Launch
-from hetsched.execution.placement import Placement, checked_key, checked_priority
+from hetsched.execution.placement import Placement, checked_deadline, checked_key, checked_priority
 from hetsched.execution.split import SplittableLaunch
 from hetsched.execution.tasks import HostTask
 from hetsched.execution.verify import VerifiedLaunch
@@ -78,12 +78,13 @@ class Launcher:
         priority: int,
         key: object,
         split: bool | None,
+        deadline: object = None,
     ) -> JobFuture:
         engine = self.engine
         binding, bound = self._bind(global_size, local_size, offset, args, device, key)
         if priority != 0:
             priority = checked_priority(priority)
-        last = engine.open
+        last = engine.open if deadline is None else None
         if split is not None and split is not False and self._is_forced(split, binding.grid):
             last = None
         plain = bound.plain and self.tuned is None and self._verified is None
@@ -97,6 +98,8 @@ class Launcher:
             priority,
             split or (split is None and device is None and self._may_split),
         )
+        if deadline is not None:
+            task.deadline = checked_deadline(deadline)
         if split and self._verified is None:
             task.must_split, task.pipelined, task.eager, task.variants = True, False, False, {}
         if not binding.grid.items:

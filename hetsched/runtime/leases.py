@@ -5,6 +5,7 @@ import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from hetsched.broker import processes
@@ -13,7 +14,7 @@ from hetsched.broker.protocol import named_kernel
 from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.execution.call import Call, users_turn
 from hetsched.execution.context import holding
-from hetsched.execution.placement import checked_key, checked_priority
+from hetsched.execution.placement import checked_deadline, checked_key, checked_priority
 from hetsched.opencl import cores
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime
@@ -34,11 +35,13 @@ def lease(
     priority: int = 0,
     key: object = None,
     memory: int = 0,
+    deadline: float | timedelta | datetime | None = None,
 ) -> Iterator[Any]:
     """Wait for a device, and give its queue to the block. Its time is learned by name and size.
 
     Make programs and buffers from `queue.context`; `per_context` caches them. Leaving the block
-    finishes the queue. `memory` is the device memory that it needs, in bytes.
+    finishes the queue. `memory` is the device memory that it needs, in bytes. `deadline` is when
+    it should have ended: seconds from now, or a `datetime`.
     """
     if not isinstance(name, str) or not name:
         raise ArgumentError(f"A lease needs a name to file its times under, not {name!r}.")
@@ -69,6 +72,8 @@ def lease(
     block.describe(size, "" if key is None else checked_key(key))
     block.work = block.work._replace(kernel=named_kernel(f"lease {name}"), name=block.name)
     block.memory, block.lent_since = memory, processes.boot_clock() if SUPPORTED else 0.0
+    if deadline is not None:
+        block.deadline = checked_deadline(deadline)
     with block.entered(roomy) as queue:
         yield queue
 

@@ -1,6 +1,7 @@
 """A program and its kernels, as the caller sees them."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -116,6 +117,7 @@ class Kernel:
         global_offset: Any = None,
         key: object = None,
         split: bool | None = None,
+        deadline: float | timedelta | datetime | None = None,
         **unknown: Any,
     ) -> JobFuture:
         """Submit a launch and return at once.
@@ -123,11 +125,12 @@ class Kernel:
         `local_size` is None, a tuple, or a function from a `Device` to either. `key` labels
         the input where the time depends on its contents. Higher `priority` goes first.
         A launch is split between devices when that pays; `split` forces or forbids it.
+        `deadline` is when it should have ended: seconds from now, or a `datetime`.
         """
         if unknown:
             raise self._unknown_keywords(unknown)
         return self._submit(
-            global_size, local_size, global_offset, args, device, priority, key, split
+            global_size, local_size, global_offset, args, device, priority, key, split, deadline
         )
 
     def predict(
@@ -264,6 +267,6 @@ class Kernel:
             "allow_empty_ndrange": "Leave it out: empty ranges are always allowed.",
         }.get(name, "Pass the kernel's arguments by position.")
         return ArgumentError(
-            f"A launch of {self.name} takes device=, priority=, global_offset=, key= and "
-            f"split=, not {name}=. {advice}"
+            f"A launch of {self.name} takes device=, priority=, global_offset=, key=, "
+            f"split= and deadline=, not {name}=. {advice}"
         )

@@ -3,7 +3,9 @@
 //
 //   HETSCHED_PLATFORM_DAEMON    the folder of its socket
 //   HETSCHED_PLATFORM_NAME      what it calls this program
+//   HETSCHED_PLATFORM_TITLE     what tells this run of it from others
 //   HETSCHED_PLATFORM_PRIORITY  of this program's requests
+//   HETSCHED_PLATFORM_DEADLINE  of those too, on the monotonic clock
 #include "platform.h"
 
 #include <errno.h>
@@ -219,13 +221,16 @@ static int dial(const char *path) {
 bool is_linked(void) {
     if (connection >= 0) return true;
     if (tried_at && now() - tried_at < RETRY << MIN(2 * silences, 10)) return false;
-    const char *folder = getenv("HETSCHED_PLATFORM_DAEMON"), *priority = getenv("HETSCHED_PLATFORM_PRIORITY");
+    const char *folder = getenv("HETSCHED_PLATFORM_DAEMON");
     tried_at = now();
     if (!folder || (connection = dial(folder)) < 0) return false;
     connections++;
     say("{\"type\":\"hello\",\"version\":1,\"name\":");
     say_text(getenv("HETSCHED_PLATFORM_NAME") ?: program_invocation_short_name);
-    say("}\n{\"type\":\"attach\",\"priority\":%lld,\"devices\":[", priority ? strtoll(priority, NULL, 10) : 0);
+    say("}\n{\"type\":\"attach\",\"title\":");
+    say_text(getenv("HETSCHED_PLATFORM_TITLE") ?: "");
+    say(",\"deadline_ns\":%lld", strtoll(getenv("HETSCHED_PLATFORM_DEADLINE") ?: "0", NULL, 10));
+    say(",\"priority\":%lld,\"devices\":[", strtoll(getenv("HETSCHED_PLATFORM_PRIORITY") ?: "0", NULL, 10));
     EACH_DRIVER(d) say("%s", d ? "," : ""), say_text(drivers[d].key);
     say("]}\n");
     send_said();

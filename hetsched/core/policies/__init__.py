@@ -1,10 +1,12 @@
 """The policies, and how to find one by name."""
 
+import contextlib
 import importlib
 from collections.abc import Iterable
 
 from hetsched.core.policies.dmda import Dmda
 from hetsched.core.policies.earliest_finish import EarliestFinish
+from hetsched.core.policies.energy import Energy
 from hetsched.core.policies.heteroprio import HeteroPrio
 from hetsched.core.policies.min_min import MinMin
 from hetsched.core.policies.preferred import Preferred
@@ -20,6 +22,7 @@ from hetsched.errors import UsageError
 BUILT_IN: dict[str, type[Policy]] = {
     "throughput": Throughput,
     "turnaround": Turnaround,
+    "energy": Energy,
     "heteroprio": HeteroPrio,
     "sufferage": Sufferage,
     "min-min": MinMin,
@@ -50,6 +53,13 @@ def find_policy(policy: str | type[Policy], devices: Iterable[Device]) -> type[P
 def _load(name: str) -> object:
     from importlib.metadata import entry_points
 
+    if name.startswith("energy="):
+        with contextlib.suppress(ValueError):
+            if 0 <= (weight := float(name.removeprefix("energy="))) <= 1:
+                return type(name, (Energy,), {"weight": weight})
+        raise UsageError(
+            f"The weight in {name!r} must be from 0, for time alone, to 1, for joules."
+        )
     plugins = {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
     module, colon, attribute = name.partition(":")
     if name not in plugins and not colon:

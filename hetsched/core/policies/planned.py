@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hetsched.core.deadlines import Plan, meet_deadlines
 from hetsched.core.jobs import Group, Job
 from hetsched.core.policies.trials import Trials, expected_seconds
 from hetsched.core.policy import BUDGET_SECONDS, Choice, Policy, View
@@ -17,11 +18,8 @@ GROUPS_PER_EVENT = 32
 MEMBERS_PER_EVENT = 4
 """A plan for pools of m devices, which is costly, lasts m / MEMBERS_PER_EVENT events at least."""
 
-Plan = list[list[tuple[int, int]]]
-"""For each lane, in running order: a group's position and how many of its jobs."""
 
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Share:
     """Some jobs of a group, planned for one device."""
 
@@ -50,6 +48,14 @@ class _Lane:
             self.seconds -= gone.seconds * gone.count
         return bool(self.shares)
 
+    def next_share(self) -> _Share:
+        first = self.shares[0].group.first
+        if first.in_order and first.deadline == math.inf:
+            oldest = min((s for s in self.shares if s.group.active), key=lambda s: s.group.first.id)
+            self.shares.remove(oldest)
+            self.shares.appendleft(oldest)
+        return self.shares[0]
+
     def worth(self) -> float:
         """The least share of its speed elsewhere that a planned job keeps here."""
         kept = (s.group.seconds[s.group.best] / s.seconds for s in self.shares if s.seconds)
@@ -72,6 +78,7 @@ class PlannedPolicy(Policy):
     budget_seconds = BUDGET_SECONDS
     off_fastest = ""
     """The reason given when a job is planned for another device than its fastest."""
+    when_alone = "it ends soonest here"
     arrivals_are_news = False
     """Whether a new job may need to overtake the planned ones."""
 
@@ -99,12 +106,20 @@ class PlannedPolicy(Policy):
         """Share out `counts[group]` jobs of `seconds[group][lane]`, from `ready[lane]` on."""
         raise NotImplementedError
 
+    def place_alone(self, group: Group) -> tuple[str, float]:
+        """The device for the only waiting job, and the seconds until it would end there."""
+        end, best, job = math.inf, "", group.first
+        for id, cost in group.costs.items():
+            if (finish := self.view.start(job, id) + expected_seconds(cost)) < end:
+                end, best = finish, id
+        return best, end
+
     def arrive(self, job: Job, group: Group) -> None:
         self._waiting += 1
         self._age += 1
         if self._age < self._lifetime:
             self._unplanned.append(group)
-        if self.arrivals_are_news:
+        if self.arrivals_are_news or job.deadline < math.inf:
             self._revision = -1
 
     def leave(self, job: Job, group: Group) -> None:
@@ -134,24 +149,20 @@ class PlannedPolicy(Policy):
         return choice
 
     def _choose_alone(self, group: Group, free: Sequence[Device]) -> Choice | None:
-        """With one job there is nothing to plan: it goes where it ends soonest."""
         self._lifetime = 0
-        end, best, job = math.inf, "", group.first
-        for id, cost in group.costs.items():
-            if (finish := self.view.start(job, id) + expected_seconds(cost)) < end:
-                end, best = finish, id
+        best, end = self.place_alone(group)
         if len(group.costs) > 1 and (trial := self._trials.alone(group, best, end, free)):
             return trial
         for device in free:
             if device.id == best:
-                return Choice(group.first, device, "it ends soonest here")
+                return Choice(group.first, device, self.when_alone)
         return None
 
     def _meanwhile(self, free: Sequence[Device]) -> Choice | None:
         """A queue that waits for a better device can get on here, and move when that is free."""
         offers = []
         for group in self.groups:
-            if group.first.preemptible:
+            if group.first.preemptible and self.splits:
                 wait = self.view.wait(group.best)
                 for device in free:
                     cost = group.costs.get(device.id)
@@ -184,7 +195,7 @@ class PlannedPolicy(Policy):
     def _follow_plan(self, free: Sequence[Device]) -> Choice | None:
         for device in free:
             lane = self._lane_of[device.id]
-            if lane.has_work() and lane.shares[0].device is device:
+            if lane.has_work() and lane.next_share().device is device:
                 return self._take(lane, device)
         return None
 
@@ -213,6 +224,9 @@ class PlannedPolicy(Policy):
         seconds = [[offer[0] for offer in row] for row in offers]
         ready = [self.view.load(lane.devices[0].id) for lane in self._lanes]
         plan = self.plan(seconds, [len(group.jobs) for group in groups], ready)
+        if any(group.demand.deadline < math.inf for group in groups):
+            deadlines = [group.demand.deadline - self.view.now for group in groups]
+            plan = meet_deadlines(plan, seconds, deadlines, ready)
         for i, (lane, entries) in enumerate(zip(self._lanes, plan, strict=True)):
             lane.shares = deque(
                 _Share(

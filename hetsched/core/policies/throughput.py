@@ -3,7 +3,8 @@
 import math
 
 from hetsched.core.balance import balance
-from hetsched.core.policies.planned import Plan, PlannedPolicy
+from hetsched.core.deadlines import Plan
+from hetsched.core.policies.planned import PlannedPolicy
 from hetsched.core.pooling import share_out
 from hetsched.core.splitting import can_be_split
 

@@ -1,6 +1,7 @@
 """`turnaround`: the least mean time from submission to completion."""
 
-from hetsched.core.policies.planned import Plan, PlannedPolicy
+from hetsched.core.deadlines import Plan
+from hetsched.core.policies.planned import PlannedPolicy
 
 
 class Turnaround(PlannedPolicy):

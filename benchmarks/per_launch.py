@@ -1,0 +1,158 @@
+"""Unmodified programs on the platform: per_launch.py alone | phases | queues | batch"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import common
+from common import BED, daemon, interleaved, report, scratch_home
+from scipy.optimize import linprog
+
+from hetsched.opencl.selectors import parse_selectors
+
+PROGRAM = [sys.executable, str(Path(__file__).with_name("unmodified.py"))]
+DEVICES = [selector.word for selector in parse_selectors(BED)]
+
+
+def hetsched(*args):
+    command = [sys.executable, "-m", "hetsched", *map(str, args)]
+    return json.loads(subprocess.run(command, cwd=home, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def direct(device, *words):
+    """`run` only shows the program that device. The times are the program's own."""
+    return hetsched("run", "--devices", device, "--", *PROGRAM, *words)
+
+
+def placed(*words, devices=()):
+    return hetsched("run", "--per-launch", *devices, "--", *PROGRAM, *words)
+
+
+def alone():
+    for device in DEVICES:
+        common.BED = device  # on all cores, as a user with one device has it
+        with daemon(home):
+            sides = {"direct": partial(direct, device), "placed": placed}
+            words = ("streamed", "tiny=50000")
+            placed(*words)
+            times = interleaved(
+                {
+                    k: lambda run=run, words=words: run(*words)["parts"][0] / 50_000
+                    for k, run in sides.items()
+                }
+            )
+            report(
+                f"{device}: a streamed launch, over {times['direct'] * 1e6:.1f} us directly",
+                times["placed"] / times["direct"],
+                1.3,
+            )
+            report(f"{device}: added to it", (times["placed"] - times["direct"]) * 1e6, 2, " us")
+            words = ("waited", "blur=300", "hash=200", "gravity=200")
+            placed(*words)
+            times = interleaved(
+                {k: lambda run=run, words=words: run(*words)["all"] for k, run in sides.items()}
+            )
+            report(
+                f"{device}: a program alone, over {times['direct']:.1f} s directly",
+                times["placed"] / times["direct"],
+                1.05,
+            )
+
+
+def phases():
+    words, runs = ("waited", "prices=400", "rare=250"), {}
+    with daemon(home):
+        first = placed(*words)["all"]
+        time.sleep(1)
+
+        def on(device):
+            runs.setdefault(device, []).append(result := direct(device, *words))
+            return result["all"]
+
+        second = placed(*words)["all"]
+        times = interleaved(
+            {device: partial(on, device) for device in DEVICES}
+            | {"placed": lambda: placed(*words)["all"]},
+            3,
+        )
+    typical = [sorted(own, key=lambda run: run["all"])[len(own) // 2] for own in runs.values()]
+    best = min(run["set-up"] for run in typical) + sum(map(min, *(run["parts"] for run in typical)))
+    single = min(times[device] for device in DEVICES)
+    report(f"first run / the better device ({single:.1f} s)", first / single)
+    for name, seconds in (("second run", second), ("later runs", times["placed"])):
+        report(f"{name} / the better device", seconds / single, 0.8)
+        report(f"{name} / the best device for each phase ({best:.1f} s)", seconds / best, 1.15)
+
+
+def queues():
+    words = ["prices=500", "rare=150", "hash=250", "gravity=250"]
+    short = [f"{word.partition('=')[0]}=25" for word in words]
+    with daemon(home):
+        first = placed("together", *words)
+        each = {}
+
+        def on(device):
+            each.setdefault(device, []).append(
+                direct(device, "streamed", *short, *short)["parts"][4:8]
+            )
+            return 0
+
+        times = interleaved(
+            {d: partial(on, d) for d in DEVICES}
+            | {"placed": lambda: placed("together", *words)["parts"][0]}
+        )
+    counts = [int(word.partition("=")[2]) for word in words]
+    a, b = (
+        [sorted(run[q] for run in each[d])[2] / 25 * counts[q] for q in range(4)] for d in DEVICES
+    )
+    # The share of each queue on the first device, and the makespan. A queue is on one at a time.
+    limits = [([*a, -1], 0), ([*(-t for t in b), -1], -sum(b))]
+    limits += [([*((a[q] - b[q]) * (i == q) for i in range(4)), -1], -b[q]) for q in range(4)]
+    bound = linprog(
+        [0, 0, 0, 0, 1], *zip(*limits, strict=True), bounds=[(0, 1)] * 4 + [(0, None)]
+    ).fun
+    report("first run / the bound", first["parts"][0] / bound)
+    report(f"later runs / the bound ({bound:.2f} s)", times["placed"] / bound, 1.2)
+    report("later runs / the better device", times["placed"] / min(sum(a), sum(b)))
+
+
+def batch():
+    """Each program works three times for half a second, and sleeps as long after each."""
+    with daemon(home):
+        kinds, pause = ["prices", "rare", "hash", "gravity"], 0.5
+        Path(home, "pause").write_text(str(pause))
+        runs = [
+            direct(d, "waited", *[f"{kind}=10" for kind in kinds * 2])["parts"][4:8]
+            for d in DEVICES
+        ]
+        counts = [round(10 * pause / seconds) for seconds in map(min, *runs)]
+        lines = [
+            shlex.join([*PROGRAM, "sleepy", *[f"{k}={n}"] * 3])
+            for k, n in zip(kinds, counts, strict=True)
+        ]
+        Path(home, "jobs").write_text("\n".join(lines * 3))
+        sides = {"plain": (), "placed": ("--per-launch",)}
+        sides = {
+            k: lambda flag=flag: hetsched("batch", "jobs", "--logs", "logs", "--json", *flag)[
+                "seconds"
+            ]
+            for k, flag in sides.items()
+        }
+        interleaved(sides, 1)
+        times = interleaved(sides, 3)
+    report(
+        f"--per-launch / plain batch ({times['plain']:.1f} s)",
+        times["placed"] / times["plain"],
+        0.7,
+    )
+
+
+with scratch_home() as home:
+    os.environ["HETSCHED_HOME"] = home
+    os.environ.pop("HETSCHED_DEVICES", None)
+    {"alone": alone, "phases": phases, "queues": queues, "batch": batch}[sys.argv[1]]()

@@ -1,0 +1,63 @@
+"""Plain PyOpenCL programs for per_launch.py. Each prints its times as JSON, imports aside."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+ITEMS = 1 << 18
+marks = [time.perf_counter()]
+context = cl.create_some_context(interactive=False)
+program = cl.Program(context, Path(__file__).with_name("mixed.cl").read_text()).build(["-w"])
+
+
+def floats(count=ITEMS):
+    values = np.linspace(1, 2, count, dtype=np.float32)
+    return cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+
+
+def launcher(kind):
+    """With a queue and buffers of its own."""
+    queue, (y, x) = cl.CommandQueue(context), (floats(), floats(4 * ITEMS))
+    name, size, args, types = {
+        "tiny": ("hash", (64,), (y, 1), [None, "i"]),
+        "prices": ("option_price", (ITEMS,), (y, x, 1.2), [None, None, "f"]),
+        "rare": ("rare_loop", (ITEMS,), (y, 500), [None, "i"]),
+        "blur": ("blur", (512, 512), (y, x, 512), [None, None, "i"]),
+        "hash": ("hash", (ITEMS,), (y, 40), [None, "i"]),
+        "gravity": ("gravity", (2048,), (y, x, 2048), [None, None, "i"]),
+    }[kind]
+    (kernel := cl.Kernel(program, name)).set_scalar_arg_dtypes(types)
+    return queue, lambda: kernel(queue, size, None, *args)
+
+
+mode, *words = sys.argv[1:]
+parts = [(*launcher(word.partition("=")[0]), int(word.partition("=")[2])) for word in words]
+if mode == "streamed":  # from a warm start
+    parts[0][1]().wait()
+marks.append(time.perf_counter())
+for queue, launch, count in parts:
+    for _ in range(count):
+        event = launch()
+        if mode in ("waited", "sleepy"):
+            event.wait()
+    if mode != "together":
+        queue.finish()
+        marks.append(time.perf_counter())
+    if mode == "sleepy":
+        time.sleep(float(Path("pause").read_text()))
+for queue, *_ in parts:
+    queue.finish()
+marks.append(time.perf_counter())
+print(
+    json.dumps(
+        {
+            "all": marks[-1] - marks[0],
+            "set-up": marks[1] - marks[0],
+            "parts": np.diff(marks[1:]).tolist(),
+        }
+    )
+)
