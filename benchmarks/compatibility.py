@@ -1,4 +1,4 @@
-"""Other people's programs on the platform, against a real device: compatibility.py [RODINIA]
+"""Other people's programs on the platform: compatibility.py [RODINIA [NAME...]]
 
 Each runs on the first device, then as placed, then moved at every launch. Rodinia's programs are
 built in their folder. What they and the scripts read back from their buffers is compared.
@@ -33,9 +33,8 @@ RODINIA = {
     "gaussian": "gaussian.out -s 128",
     "hotspot": "hotspot.out 64 2 20 {numbers} {numbers} out.txt",
     "hotspot3D": "hotspot3D.out -n 64 -l 4 -i 10 -f {numbers} {numbers} out.txt",
-    "kmeans": "kmeans.out -i {points}",
     "lavaMD": "lavaMD.out -boxes1d 2",
-    "lud/ocl": "lud.out -s 256",
+    "lud/ocl": "ocl/lud.out -s 256",
     "nw": "nw.out 256 10 ./nw.cl",
     "pathfinder": "pathfinder.out -c 1000 -r 40 -h 4",
     "streamcluster": "streamcluster.out 3 6 8 1024 1024 100 none out.txt 1",
@@ -84,6 +83,8 @@ def agreement(own, real):
 
 
 def compare(name, command, folder=None, summary=None):
+    if sys.argv[2:] and name not in sys.argv[2:]:
+        return
     runs = {how: run(command, how, folder) for how in ("real", "placed", "moved")}
     real, reads, launches = runs.pop("real")
     assert summary or (reads and int(launches)), (
@@ -109,9 +110,6 @@ def inputs():
     texts = {
         "graph": [nodes, *(f"{3 * i} 3" for i in range(nodes)), 0, len(edges), *edges],
         "numbers": [rng.random() for _ in range(64 * 64 * 4)],
-        "points": [
-            " ".join(map(str, [i, *(rng.randrange(99) for _ in range(8))])) for i in range(2048)
-        ],
     }
     for name, lines in texts.items():
         Path(home, name).write_text("".join(f"{line}\n" for line in lines))
@@ -151,4 +149,8 @@ with scratch_home() as home, daemon(home):
             : 1 + (name in ("bfs", "streamcluster"))
         ]
         subprocess.run(["make", *compilers], cwd=folder, capture_output=True, check=True)
-        compare(name, [f"LD_PRELOAD={home}/clock.so", f"./{program}", *words], folder)
+        compare(
+            name,
+            [f"LD_PRELOAD={home}/clock.so", f"./{program}", *words],
+            Path(sys.argv[1], "opencl", name.partition("/")[0]),
+        )

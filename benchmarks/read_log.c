@@ -4,17 +4,31 @@
 
 #include "../native/layering.h"
 
+static void note(const void *data, size_t size) {
+    FILE *log = fopen(getenv("READ_LOG"), "ab");
+    if (!log) return;
+    fwrite(data, 1, size, log);
+    fwrite("\0\0\0", 1, -size % 4, log);
+    fclose(log);
+}
+
 static cl_int read_buffer(handle queue, handle buffer, cl_uint blocking, size_t offset, size_t size,
                           void *host, EVENTS) {
     (void)blocking;
     cl_int status = below->EnqueueReadBuffer(queue, buffer, 1, offset, size, host, EVENT_ARGS);
-    FILE *log = status ? NULL : fopen(getenv("READ_LOG"), "ab");
-    if (log) {
-        fwrite(host, 1, size, log);
-        fwrite("\0\0\0", 1, -size % 4, log);
-        fclose(log);
-    }
+    if (!status) note(host, size);
     return status;
 }
 
-static void start(void) { table.EnqueueReadBuffer = read_buffer; }
+static handle map_buffer(handle queue, handle buffer, cl_uint blocking, cl_bits flags,
+                         size_t offset, size_t size, EVENTS, cl_int *error) {
+    (void)blocking;
+    void *host = below->EnqueueMapBuffer(queue, buffer, 1, flags, offset, size, EVENT_ARGS, error);
+    if (host && flags == CL_MAP_READ) note(host, size);
+    return host;
+}
+
+static void start(void) {
+    table.EnqueueReadBuffer = read_buffer;
+    table.EnqueueMapBuffer = map_buffer;
+}

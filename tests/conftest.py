@@ -24,6 +24,8 @@ settings.load_profile("seeded")
 def machine(tmp_path_factory):
     """The usable devices as `hetsched devices` lists them, and the folder that it filled."""
     os.environ.pop("HETSCHED_DEVICES", None)
+    # A daemon that this machine's users share must not serve the tests.
+    os.environ.setdefault("HETSCHED_SHARED", str(tmp_path_factory.mktemp("none") / "shared"))
     home = tmp_path_factory.mktemp("shared-home")
     listing = json.loads(cli("devices", "--json", env={"HETSCHED_HOME": str(home)}).stdout)
     usable = [device for device in listing["devices"] if device["usable"]]

@@ -161,9 +161,21 @@ def in_browser(page, expression):
     probe = page.with_name("probe.html")
     script = f"document.body.textContent = encodeURIComponent(JSON.stringify({expression}))"
     probe.write_text(f"{page.read_text()}<script>{script}</script>")
-    command = [tool("chromium", "chromium-browser", "google-chrome"), "--headless", "--no-sandbox"]
-    command += [f"--user-data-dir={page.parent / 'browser'}", "--window-size=1280,900"]
-    command += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command += ["--dump-dom", probe.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout
+    dom = page_in_browser(probe.as_uri(), page.parent)
     return json.loads(urllib.parse.unquote(dom.partition("<body>")[2].partition("</body>")[0]))
+
+
+def page_in_browser(url, folder, seconds=0):
+    """The page's DOM in headless Chromium, after so many seconds of its scripts' time."""
+    command = [tool("chromium", "chromium-browser", "google-chrome"), "--headless", "--no-sandbox"]
+    command += [
+        f"--user-data-dir={folder / 'browser'}",
+        "--window-size=1280,900",
+        "--no-proxy-server",
+    ]
+    command += [
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    command += [f"--virtual-time-budget={1000 * seconds}"] * bool(seconds) + ["--dump-dom", url]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout

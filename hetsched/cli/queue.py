@@ -91,7 +91,8 @@ def submit(
     entries = files.store.entries(ids)
     forecast = jobs.read_forecast(files, entries[0].revision, _PLANNING_SECONDS)
     planned = [job for job in jobs.described(files, entries, forecast) if job["expected_end"]]
-    for job in planned if verbose else ():
+    if verbose and planned:
+        job = max(planned, key=lambda job: job["expected_end"])
         note(
             f"Job {job['id']} is expected to end at {clock_time(job['expected_end'])}, on "
             f"{job['expected_device']}."

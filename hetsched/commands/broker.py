@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
 
 from hetsched.broker.shared import SharedBroker
 from hetsched.commands import blame
@@ -78,7 +77,7 @@ class CommandBroker(SharedBroker):
             self._note_outcome(job, grant.device, worked, outputs)
         times = job.arrival - epoch, grant.time - epoch, now - epoch, job.seconds * worked, 0.0, 0.0
         predicted = grant.costs[grant.device.id].prediction.seconds
-        rest: Any = (0, predicted, job.priority, (), (), tuple(job.allowed), job.title)
+        rest = (0, predicted, job.priority, (), (), tuple(job.allowed))
         run = Run(job.id, job.command.work(outputs), grant.device.key, "", *times, *rest)
         return self.release(job, now, run)
 

@@ -66,8 +66,7 @@ class Ticket(Job):
         priority = RUNNING_PRIORITY if request.running else request.priority
         super().__init__(id, shares.shared_priority(client.user.account, priority))
         self.title, self.in_order = request.title, request.in_order
-        # This goes in the history, which another user's arguments must stay out of.
-        self.owner = request.title if request.title and not client.user.account else str(client)
+        self.owner = str(client)
         if request.deadline_seconds is not None:
             self.deadline = now + request.deadline_seconds
         self.client, self.request, self.arrival = client, request, now

@@ -231,6 +231,7 @@ class Store:
         try:
             if write:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.touch(0o600)  # it holds the numbers among commands' arguments
             target = self.path if write or self.path.exists() else ":memory:"
             connection = sqlite3.connect(target, timeout=self.timeout)
             with contextlib.closing(connection):

@@ -195,10 +195,10 @@ class Predictor:
         ratio = seconds / series.seconds
         if abs(seconds - series.seconds) < 10 * _NEWS_SECONDS and series.seconds < 1e-4:
             return
-        if ratio * _SURPRISE < 1 < self.slowdown(key):
-            # Nothing but the end of the load makes a run so much quicker, so one is proof enough.
+        if ratio * _SURPRISE < 1 < self.slowdown(key) < _SURPRISE / ratio:
+            # Only the end of the load brings a run back to its old time, so one is proof enough.
             self._surprises.pop(key, None)
-            return self._rescale(key, max(ratio, 1 / self.slowdown(key)), set())
+            return self._rescale(key, 1 / self.slowdown(key), set())
         run = self._surprises.setdefault(key, [])
         if 1 / _SURPRISE < ratio < _SURPRISE:
             del self._surprises[key]

@@ -20,6 +20,7 @@ setInterval(async () => {
     const page = new DOMParser().parseFromString(await (await fetch(location)).text(), "text/html");
     document.querySelector("main").replaceWith(page.querySelector("main"));
     notice.textContent = "";
+    document.body.dataset.updated = Date.now();
   } catch {
     notice.textContent = "This is out of date: hetsched top --web no longer answers.";
   }

@@ -104,6 +104,17 @@ def test_a_device_that_slows_down_is_repriced_for_all_kernels():
     assert predict(predictor, work(9, kernel="f")).seconds == pytest.approx(0.05)
 
 
+def test_one_usual_timing_ends_a_slowdown_for_all_kernels():
+    before = [(work(9, kernel=k), CPU, 0.01) for k in "abcdef" * 5]
+    predictor = taught(*before, *((work(9, kernel=k), CPU, 4.0) for k in "abcdabcdg"))
+    assert predictor.slowdown(CPU.key) == pytest.approx(400)
+    predictor.observe(work(9, kernel="a"), CPU.key, "", 0.01)
+    assert predictor.slowdown(CPU.key) == 1
+    assert [predict(predictor, work(9, kernel=k)).seconds for k in "abfg"] == pytest.approx(
+        [0.01] * 4
+    )
+
+
 def test_transfers_fit_latency_and_bandwidth_despite_a_spike():
     copies = [(n, 30e-6 + n / 12e9) for n in (10**3, 10**5, 10**7, 10**8) * 3]
     predictor = taught((work(9), CPU, 0.01))

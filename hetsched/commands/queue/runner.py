@@ -18,6 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from time import perf_counter
 
+from hetsched.broker.address import Address
 from hetsched.commands import per_launch
 from hetsched.commands.broker import CommandBroker
 from hetsched.commands.confinement import confined
@@ -31,6 +32,7 @@ from hetsched.commands.queue.keeper import Order
 from hetsched.core.jobs import Grant
 from hetsched.core.policies import BUILT_IN
 from hetsched.core.values import Demand
+from hetsched.daemon import control
 from hetsched.errors import HetschedError
 from hetsched.history.jobs import DONE, FAILED, RUNNING, UNFINISHED, WAITING, Entry
 from hetsched.home import host_folder, write_atomically
@@ -289,10 +291,23 @@ class Runner:
             connection.welcome.policy if connection else "", BUILT_IN["throughput"]
         )
         expected = forecast(pending, self._member.devices, policy, self._broker.predictor)
-        rows = {id: [now + e.start, now + e.end, e.device, e.reason] for id, e in expected.items()}
+        # Time is shared evenly, so each other user with work stretches every wait once more.
+        others = self._other_users()
+        rows = {
+            id: [now + e.start + delay, now + e.end + delay, e.device, e.reason]
+            for id, e in expected.items()
+            for delay in [max(e.start, 0.0) * others]
+        }
         write_atomically(
             self._files.forecast, json.dumps({"revision": self._revision, "jobs": rows}).encode()
         )
+
+    def _other_users(self) -> int:
+        with contextlib.suppress(HetschedError):
+            address = Address.in_use(self._files.host_folder)
+            if address.shared and (state := control.status(address)) is not None:
+                return sum(u["uid"] != os.getuid() and bool(u["waiting"]) for u in state["users"])
+        return 0
 
 
 def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:

@@ -17,7 +17,7 @@ from hetsched.core.values import Cost, Device
 _Z90 = 1.645
 _MAX_PATIENCE = 50.0
 """A kernel has run for so many times a trial's loss before it is made: 2% goes to learning."""
-_LOADED_PATIENCE = 10.0
+_LOADED_PATIENCE = 20.0
 """The same for a device under outside load, where far more is to be won."""
 _LEAST_PRICE = 1e-3
 """However short a chain's kernel, a check elsewhere drains a queue and takes two decisions."""
@@ -121,9 +121,9 @@ class Trials:
         cost = group.costs[device]
         spent = self._spent.get(group.demand.work.kernel)
         stake = spent.get(device, 0.0) if spent else 0.0
-        if cost.slowdown > 1 and cost.seconds < cost.slowdown * group.seconds[group.best]:
-            # It would be the best but for outside load, which may have ended.
-            return stake + ahead > _LOADED_PATIENCE * loss
+        if alone and cost.seconds < cost.slowdown * group.seconds[group.best] and cost.slowdown > 1:
+            # It would be the best but for outside load. In a batch, some job goes there anyway.
+            return stake > _LOADED_PATIENCE * loss
         if cost.samples:
             # A measured time is checked ever more rarely as it is confirmed.
             runs = max(cost.samples, alone * cost.kernel_samples // _RUNS_OF_OTHER_SIZES)
