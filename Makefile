@@ -5,7 +5,7 @@ SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 
-.PHONY: demo test test-rusticl test-sanitizer test-users bench setup second-runtime
+.PHONY: demo test test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -29,6 +29,10 @@ test-sanitizer: setup .venv/tools
 # Needs root, to act as several users.
 test-users: setup .venv/tools
 	$(BIN)/pytest -q -m root tests/daemon
+
+# Needs Chromium.
+test-browser: setup .venv/tools
+	$(BIN)/pytest -q -n 2 -m browser
 
 bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py $(WITH)

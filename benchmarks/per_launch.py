@@ -1,5 +1,6 @@
-"""Unmodified programs on the platform: per_launch.py alone | phases | queues | batch"""
+"""Unmodified programs on the platform: per_launch.py alone | phases | queues | batch | picture FILE"""
 
+import itertools
 import json
 import os
 import shlex
@@ -13,7 +14,12 @@ import common
 from common import BED, daemon, interleaved, report, scratch_home
 from scipy.optimize import linprog
 
+from hetsched.core.values import format_seconds
+from hetsched.history.store import Store
+from hetsched.home import host_folder
 from hetsched.opencl.selectors import parse_selectors
+from hetsched.report.html import PALETTE
+from hetsched.report.plot import Axis, Plot
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("unmodified.py"))]
 DEVICES = [selector.word for selector in parse_selectors(BED)]
@@ -152,7 +158,58 @@ def batch():
     )
 
 
+def picture():
+    """The README's: the demo script on each device alone, and then as placed in a later run."""
+    script, rows = (
+        [sys.executable, Path(__file__).parents[1] / "demos/plain_pyopencl.py", "150"],
+        {},
+    )
+    for title, options in [
+        *((f"only {d}", ["--devices", d]) for d in DEVICES),
+        ("", []),
+        ("hetsched", []),
+    ]:
+        with daemon(home):
+            subprocess.run(
+                [sys.executable, "-m", "hetsched", "run", "--per-launch", *options, "--", *script],
+                check=True,
+            )
+        session = (store := Store(host_folder(home))).sessions()[-1]
+        runs = [run for run in store.runs(session) if run.work.name in ("smooth", "search")]
+        began = min(run.start for run in runs)
+        for device in session.devices if title else ():
+            if own := [
+                (r.work.name, r.start - began, r.end - began)
+                for r in runs
+                if r.device == device.key
+            ]:
+                rows[f"{title}: {device.id}" if title == "hetsched" else f"only {device.id}"] = own
+    span = max(end for own in rows.values() for *_, end in own)
+    plot = Plot(
+        Axis(0, 1.1 * span, format=format_seconds), Axis.of(list(rows)), 30 * len(rows), 900
+    )
+    for row, own in enumerate(rows.values()):
+        for name, group in itertools.groupby(
+            sorted(own, key=lambda run: run[1]), lambda run: run[0]
+        ):
+            runs = list(group)
+            plot.bar(
+                row,
+                runs[0][1],
+                runs[-1][2],
+                PALETTE[name == "search"],
+                f"{name}: {len(runs)} launches",
+            )
+            if runs[-1][2] - runs[0][1] > span / 16:
+                plot.label(runs[0][1], row + 0.5, name)
+        plot.label(end := max(end for *_, end in own), row + 0.5, format_seconds(end))
+    style = 'style="background:#fff;font:12px sans-serif"'
+    Path(sys.argv[2]).write_text(plot.svg().replace("<svg ", f"<svg {style} ", 1) + "\n")
+
+
 with scratch_home() as home:
     os.environ["HETSCHED_HOME"] = home
     os.environ.pop("HETSCHED_DEVICES", None)
-    {"alone": alone, "phases": phases, "queues": queues, "batch": batch}[sys.argv[1]]()
+    {"alone": alone, "phases": phases, "queues": queues, "batch": batch, "picture": picture}[
+        sys.argv[1]
+    ]()

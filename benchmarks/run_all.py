@@ -6,6 +6,8 @@ Those that need outside files, StarPU or Devito are left out without them. See d
 import argparse
 import ctypes.util
 import importlib.util
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -41,6 +43,10 @@ commands = [
     ["first_prediction.py"],
     ["processes.py"],
     ["programs.py"],
+    *(["per_launch.py", mode] for mode in ("alone", "phases", "queues", "batch")),
+    ["compatibility.py", *(options.kernels or [])[:1]],
+    ["queue_load.py", "kills"],
+    ["queue_load.py", "crowd"],
     ["daemon_cost.py"],
     ["daemon_cost.py", "--crowd"],
     ["cluster.py"],
@@ -58,6 +64,12 @@ if importlib.util.find_spec("devito"):
     commands.append(["stencils.py", "devito"])
 if ctypes.util.find_library("starpu-1.3"):
     commands += [["starpu_side.py", mode] for mode in ("task", "tiny", "batch")]
+if shutil.which("tsp"):
+    commands.append(["queue_load.py", "spooler"])
+if os.getuid() == 0:
+    commands.append(["queue_load.py", "users"])
+if options.picture:
+    commands.append(["per_launch.py", "picture", options.picture.with_name("launches.svg")])
 if data := options.data:
     commands.append(["replay_table.py", data / "cpu_gpu_runs.csv"])
     commands.append(["fleet.py", data / "cpu_gpu_runs.csv"])

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from support import cli
 
-from hetsched.history import exchange, schema
+from hetsched.commands.queue.files import QueueFiles
+from hetsched.history import exchange, jobs, schema
 from hetsched.history.store import Store
 from hetsched.predict import catalogue
 from hetsched.replay import replay, trace
@@ -21,6 +22,22 @@ def versions(pattern, latest):
     return pytest.mark.parametrize(
         "path", [FORMATS / pattern.format(v + 1) for v in range(latest)], ids=lambda path: path.name
     )
+
+
+@versions("queue-{}.sql", len(jobs._MIGRATIONS))
+def test_a_queue_opens_whole(path, home):
+    (files := QueueFiles(home)).prepare()
+    with closing(sqlite3.connect(files.store.path)) as db:
+        db.executescript(path.read_text())
+    done, failed = json.loads(cli("queue", "--json").stdout)["jobs"]
+    assert (done["name"], done["state"], done["command"], done["device"]) == (
+        "first",
+        "done",
+        ["sh", "-c", "exit 0"],
+        "pocl-cpu",
+    )
+    assert (failed["after"], failed["exit_status"], failed["variables"]) == ([1], 3, {"N": "3"})
+    assert files.store.environment(1) == {"PATH": "/usr/bin"}
 
 
 def holds(new, old):

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,8 +39,11 @@ def test_the_docs_examples_run_and_their_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     "script", sorted((ROOT / "demos").glob("*.py")), ids=lambda path: path.name
 )
-def test_demo_scripts_run(script):
+def test_demo_scripts_run(script, request):
     """Each checks its own result."""
-    assert python(
-        "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')", script
-    ).stdout
+    if script.name.startswith("plain"):
+        request.getfixturevalue("daemon")
+        assert "on hetsched" in cli("run", "--per-launch", sys.executable, script).stdout
+    else:
+        code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+        assert python(code, script).stdout

@@ -42,6 +42,7 @@ def test_the_top_advice_names_the_real_cause(gpu):
         assert bad.advice[0].speedup == pytest.approx(bad.seconds / good.seconds, rel=0.35)
 
 
+@pytest.mark.browser
 def test_choices_are_ranked_and_accesses_given_by_line(transpose, tmp_path):
     page = tmp_path / "page.html"
     result = json.loads(

@@ -218,6 +218,7 @@ def test_a_job_can_be_placed_launch_by_launch(files, wants_gpu):
     ).read_text()
 
 
+@pytest.mark.browser
 def test_the_page_is_live_and_behind_its_token_and_the_metrics_agree(
     files, daemon, spawn, tmp_path
 ):

@@ -2,6 +2,8 @@ import concurrent.futures
 import logging
 import subprocess
 import threading
+import time
+from datetime import timedelta
 
 import numpy as np
 import pyopencl as cl
@@ -244,6 +246,20 @@ def test_pinned_keeps_a_block_on_one_device(rt, prog):
     assert len({job.device for job in jobs}) == 1
     with rt.pinned(rt.devices[0]), pytest.raises(hetsched.UsageError, match="pinned"):
         prog.bump((4,), None, zeros(), device=rt.devices[1])
+
+
+def test_a_launch_with_a_deadline_overtakes_those_without(rt, prog):
+    first = rt.devices[0]
+    prog.bump((4,), None, zeros(), device=first).result()
+    with blocked(rt):
+        jobs = [
+            prog.bump((4,), None, zeros(), device=first, deadline=due)
+            for due in (None, 7200, timedelta(hours=1))
+        ]
+    rt.wait()
+    assert sorted(jobs, key=lambda job: job.started) == jobs[::-1]
+    with pytest.raises(hetsched.ArgumentError, match="seconds from now"):
+        prog.bump((4,), None, zeros(), deadline=time.time())
 
 
 def test_keys_keep_inputs_apart(rt, prog):

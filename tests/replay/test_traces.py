@@ -112,6 +112,7 @@ def test_no_policy_beats_the_bound_and_throughput_learns_to_near_it(tmp_path, se
     assert result["throughput"].batch_makespans[-1] < 1.1 * result.batch_bounds[-1]
 
 
+@pytest.mark.browser
 def test_the_page_and_the_chrome_trace_show_every_job_and_keep_names_as_text(tmp_path):
     name = "<img src=x onerror=alert(1)></title></svg>[red]\x1b[2J"
     path, page, chrome = tmp_path / "t.jsonl", tmp_path / "r.html", tmp_path / "r.json"
@@ -136,3 +137,25 @@ def test_the_page_and_the_chrome_trace_show_every_job_and_keep_names_as_text(tmp
     ]
     assert len(events) == 240
     assert name in {event["name"] for event in events}
+
+
+def test_deadlines_and_watts_are_replayed():
+    options = [
+        "--example",
+        "--oracle",
+        "--batch",
+        64,
+        "--deadlines",
+        1,
+        "--watts",
+        "cpu=10",
+        "--json",
+    ]
+    result = json.loads(
+        cli("replay", *options, "--policy", "throughput,earliest-finish,energy=1").stdout
+    )
+    heeding, ignoring, frugal = result["policies"]
+    assert (
+        result["deadlines"] == 64 and 2 * heeding["missed_deadlines"] < ignoring["missed_deadlines"]
+    )
+    assert frugal["joules"] < heeding["joules"] <= 10 * len(result["devices"]) * heeding["makespan"]

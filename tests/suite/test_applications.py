@@ -46,6 +46,7 @@ def test_all_are_clean_under_oclgrind_which_does_find_a_race():
 
 
 @pytest.mark.parametrize("processes", [0, 2])
+@pytest.mark.browser
 def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, processes):
     page, table = tmp_path / "s.html", tmp_path / "s.csv"
     options = ["--app", "hotspot,spmv", "--size", "small", "--jobs", 6, "--policy", "throughput"]
@@ -58,6 +59,7 @@ def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, proces
     assert not (home / "history.sqlite").exists()
 
 
+@pytest.mark.browser
 def test_characterize_names_the_application_nearest_to_a_recorded_kernel(open_runtime, tmp_path):
     with open_runtime() as rt:
         Case("spmv", "small", seed=1).run(rt)
