@@ -37,7 +37,7 @@ RODINIA = {
     "lud/ocl": "ocl/lud.out -s 256",
     "nw": "nw.out 256 10 ./nw.cl",
     "pathfinder": "pathfinder.out -c 1000 -r 40 -h 4",
-    "streamcluster": "streamcluster.out 3 6 8 1024 1024 100 none out.txt 1",
+    "streamcluster": "streamcluster.out 3 6 8 1024 1024 100 none out.txt 1 -p 0 -d 0",
 }
 # Some seed their generators from the clock.
 FIXED_CLOCK = "long time(long *at) { return at ? *at = 1 : 1; }"

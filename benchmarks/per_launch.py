@@ -1,4 +1,4 @@
-"""Unmodified programs on the platform: per_launch.py alone | phases | queues | batch | picture FILE"""
+"""Programs on the platform: per_launch.py alone | phases | queues | batch | picture FILE"""
 
 import itertools
 import json

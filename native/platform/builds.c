@@ -1,7 +1,7 @@
 // Making a recipe into a real program. One device builds at once; the others when the daemon asks.
 #include "platform.h"
 
-enum { DEEPEST_LINK = 32 };  // libraries within libraries: only a damaged binary has more
+enum { DEEPEST_LINK = 32 }; // libraries within libraries: only a damaged binary has more
 
 struct build *builds;
 
@@ -15,12 +15,16 @@ const char *recipe_end(const char *at, const char *limit, int depth) {
     bool links = !strcmp(words[0], STEP_LINK);
     unsigned long count = strtoul(words[2], NULL, 10);
     if (!count || depth > DEEPEST_LINK || (!links && count % 2 == 0)) return NULL;
-    while (at && count--) at = links ? recipe_end(at, limit, depth + 1) : memchr(at, 0, limit - at) ? next_word(at) : NULL;
+    while (at && count--)
+        at = links                       ? recipe_end(at, limit, depth + 1)
+             : memchr(at, 0, limit - at) ? next_word(at)
+                                         : NULL;
     return at;
 }
 
 static handle from_text(const struct driver *driver, const char *text, cl_int *status) {
-    return *status ? NULL : driver->cl->CreateProgramWithSource(driver->context, 1, &text, NULL, status);
+    return *status ? NULL
+                   : driver->cl->CreateProgramWithSource(driver->context, 1, &text, NULL, status);
 }
 
 // A program that failed is returned too, for its log.
@@ -33,17 +37,23 @@ static handle follow(const char **recipe, const struct driver *driver, cl_int *s
     at = next_word(at);
     if (!strcmp(step, STEP_LINK)) {
         while (parts < count && !*status) inputs[parts++] = follow(&at, driver, status);
-        if (!*status) program = cl->LinkProgram(driver->context, 1, &driver->device, options, parts, inputs, NULL, NULL, status);
+        if (!*status)
+            program = cl->LinkProgram(driver->context, 1, &driver->device, options, parts, inputs,
+                                      NULL, NULL, status);
     } else {
         program = from_text(driver, at, status);
         for (at = next_word(at); parts < count / 2; at = next_word(next_word(at))) {
             names[parts] = at;
             inputs[parts++] = from_text(driver, next_word(at), status);
         }
-        if (!*status && !strcmp(step, STEP_BUILD)) *status = cl->BuildProgram(program, 1, &driver->device, options, NULL, NULL);
-        else if (!*status) *status = cl->CompileProgram(program, 1, &driver->device, options, parts, parts ? inputs : NULL, parts ? names : NULL, NULL, NULL);
+        if (!*status && !strcmp(step, STEP_BUILD))
+            *status = cl->BuildProgram(program, 1, &driver->device, options, NULL, NULL);
+        else if (!*status)
+            *status = cl->CompileProgram(program, 1, &driver->device, options, parts,
+                                         parts ? inputs : NULL, parts ? names : NULL, NULL, NULL);
     }
-    while (parts--) if (inputs[parts]) cl->ReleaseProgram(inputs[parts]);
+    while (parts--)
+        if (inputs[parts]) cl->ReleaseProgram(inputs[parts]);
     free(inputs);
     free(names);
     *recipe = at;
@@ -52,8 +62,10 @@ static handle follow(const char **recipe, const struct driver *driver, cl_int *s
 
 static handle from_binary(const struct driver *driver, struct bytes binary, const char *options) {
     const unsigned char *data = (unsigned char *)binary.data;
-    handle program = driver->cl->CreateProgramWithBinary(driver->context, 1, &driver->device, &binary.size, &data, NULL, NULL);
-    if (!program || !driver->cl->BuildProgram(program, 1, &driver->device, options, NULL, NULL)) return program;
+    handle program = driver->cl->CreateProgramWithBinary(driver->context, 1, &driver->device,
+                                                         &binary.size, &data, NULL, NULL);
+    if (!program || !driver->cl->BuildProgram(program, 1, &driver->device, options, NULL, NULL))
+        return program;
     driver->cl->ReleaseProgram(program);
     return NULL;
 }
@@ -72,19 +84,23 @@ static bool lacks_type(const struct build *build, int d, const char *extension) 
 
 // May block.
 static cl_int build_on(struct build *build, int d) {
-    if (lacks_type(build, d, "cl_khr_fp64") || lacks_type(build, d, "cl_khr_fp16")) return CL_BUILD_PROGRAM_FAILURE;
+    if (lacks_type(build, d, "cl_khr_fp64") || lacks_type(build, d, "cl_khr_fp16"))
+        return CL_BUILD_PROGRAM_FAILURE;
     cl_int status = open_driver(d);
     if (status) return status;
     const char *recipe = build->recipe.data;
     unlock();
     int64_t began = now();
-    handle real = build->binaries[d].data ? from_binary(&drivers[d], build->binaries[d], next_word(recipe)) : NULL;
+    handle real = build->binaries[d].data
+                      ? from_binary(&drivers[d], build->binaries[d], next_word(recipe))
+                      : NULL;
     if (!real) real = follow(&recipe, &drivers[d], &status);
     lock();
     build->time = MAX(build->time, now() - began);
     build->real[d] = real;
     if (!status) build->built |= BIT(d);
-    if (real && (build->first == NOWHERE || (!status && !(build->built & BIT(build->first))))) build->first = d;
+    if (real && (build->first == NOWHERE || (!status && !(build->built & BIT(build->first)))))
+        build->first = d;
     return status;
 }
 
@@ -118,9 +134,11 @@ cl_int run_build(struct build *build) {
     guard_exit();
     if (!strcmp(build->recipe.data, STEP_BUILD)) announce_build(build);
     // A header may change or go, so a program that includes one is built everywhere now.
-    bool everywhere = rotating || mentions(build, "#include") || mentions(build, "# include") || mentions(build, "-include");
+    bool everywhere = rotating || mentions(build, "#include") || mentions(build, "# include") ||
+                      mentions(build, "-include");
     cl_int first_error = 0;
-    for (int d; (d = first_of((BIT(driver_count) - 1) & ~build->tried, latest_device)) != NOWHERE;) {
+    for (int d;
+         (d = first_of((BIT(driver_count) - 1) & ~build->tried, latest_device)) != NOWHERE;) {
         build->tried |= BIT(d);
         cl_int status = build_on(build, d);
         first_error = first_error ?: status;
@@ -137,8 +155,9 @@ struct preparation {
 static void prepare(void *address) {
     struct preparation *preparation = address;
     cpu_set_t before;
-    confine(preparation->device, &before);  // which keeps the compiler from the devices at work
-    if (!exiting && !build_on(preparation->build, preparation->device)) say_built(preparation->build, preparation->device);
+    confine(preparation->device, &before); // which keeps the compiler from the devices at work
+    if (!exiting && !build_on(preparation->build, preparation->device))
+        say_built(preparation->build, preparation->device);
     unconfine(preparation->device, &before);
     drop(preparation->build);
     free(preparation);

@@ -13,7 +13,8 @@ cl_int check_command(handle queue, cl_uint waits, const handle *after) {
     if (!waits != !after) return CL_INVALID_EVENT_WAIT_LIST;
     for (cl_uint i = 0; i < waits; i++) {
         if (!is(after[i], EVENT)) return CL_INVALID_EVENT_WAIT_LIST;
-        if (((struct object *)after[i])->context != ((struct object *)queue)->context) return CL_INVALID_CONTEXT;
+        if (((struct object *)after[i])->context != ((struct object *)queue)->context)
+            return CL_INVALID_CONTEXT;
     }
     return 0;
 }
@@ -24,17 +25,20 @@ static void destroy_command(void *address) {
     drop(command->queue);
 }
 
-struct command *new_command(handle queue, cl_uint type, cl_uint uses, size_t extra, cl_uint waits, const handle *after) {
+struct command *new_command(handle queue, cl_uint type, cl_uint uses, size_t extra, cl_uint waits,
+                            const handle *after) {
     extra += -extra % sizeof(void *);
-    struct command *command = make(sizeof *command + extra + uses * sizeof(struct use) + waits * sizeof(handle), EVENT,
-                                   ((struct object *)queue)->context, destroy_command);
+    struct command *command =
+        make(sizeof *command + extra + uses * sizeof(struct use) + waits * sizeof(handle), EVENT,
+             ((struct object *)queue)->context, destroy_command);
     command->queue = hold(queue);
     command->type = type;
     command->status = CL_QUEUED;
     command->uses = (struct use *)(command->extra + extra);
     command->after = (struct command **)(command->uses + uses);
     for (cl_uint i = 0; i < waits; i++)
-        if (((struct command *)after[i])->status != CL_COMPLETE) command->after[command->wait_count++] = hold(after[i]);
+        if (((struct command *)after[i])->status != CL_COMPLETE)
+            command->after[command->wait_count++] = hold(after[i]);
     return command;
 }
 
@@ -60,24 +64,29 @@ cl_int enqueue_marker(handle queue, cl_uint type, bool blocking, EVENTS) {
 static int nearest_device(const struct command *command) {
     const struct queue *queue = command->queue;
     uint64_t able = able_devices(command), near = 0;
-    for (cl_uint i = 0; i < command->use_count && !near; i++)
-        EACH_DRIVER(d)
-            if (!command->uses[i].replaces && drivers[d].context && is_valid_on(command->uses[i].memory->root, d))
-                near |= BIT(d) & able;
-    int preferred = queue->forwarded.first ? queue->device : queue->placed != NOWHERE ? queue->placed : latest_device;
+    for (cl_uint i = 0; i < command->use_count && !near; i++) EACH_DRIVER(d)
+    if (!command->uses[i].replaces && drivers[d].context &&
+        is_valid_on(command->uses[i].memory->root, d))
+        near |= BIT(d) & able;
+    int preferred = queue->forwarded.first     ? queue->device
+                    : queue->placed != NOWHERE ? queue->placed
+                                               : latest_device;
     return first_of(near ?: able, preferred);
 }
 
 // Events and queues of two drivers cannot wait for each other, so the host waits between them.
 static struct command *unfinished_elsewhere(const struct command *command, int d) {
-    if (command->queue->forwarded.last && command->queue->device != d) return command->queue->forwarded.last;
+    if (command->queue->forwarded.last && command->queue->device != d)
+        return command->queue->forwarded.last;
     for (cl_uint i = 0; i < command->wait_count; i++)
-        if (command->after[i]->status > 0 && command->after[i]->device != d) return command->after[i];
+        if (command->after[i]->status > 0 && command->after[i]->device != d)
+            return command->after[i];
     return NULL;
 }
 
 static void claim(struct command *command, struct command *claimant) {
-    for (cl_uint i = 0; i < command->use_count; i++) command->uses[i].memory->root->claimant = claimant;
+    for (cl_uint i = 0; i < command->use_count; i++)
+        command->uses[i].memory->root->claimant = claimant;
     if (!claimant && command->awaited) announce_change();
 }
 
@@ -86,7 +95,9 @@ static cl_int gather(struct command *command, int d) {
     for (cl_uint i = 0; i < command->use_count && !status; i++) {
         struct use *use = &command->uses[i];
         handle real;
-        if ((status = real_memory(use->memory, d, &real)) || use->replaces || is_valid_on(use->memory->root, d)) continue;
+        if ((status = real_memory(use->memory, d, &real)) || use->replaces ||
+            is_valid_on(use->memory->root, d))
+            continue;
         int64_t began = now();
         status = bring(use->memory->root, d);
         command->moved_bytes += use->memory->root->size;
@@ -99,9 +110,11 @@ static cl_int hand_over(struct command *command, int d) {
     struct queue *queue = command->queue;
     cl_int status = 0;
     if (!queue->real[d])
-        queue->real[d] = drivers[d].cl->CreateCommandQueue(drivers[d].context, drivers[d].device, CL_QUEUE_PROFILING_ENABLE, &status);
+        queue->real[d] = drivers[d].cl->CreateCommandQueue(drivers[d].context, drivers[d].device,
+                                                           CL_QUEUE_PROFILING_ENABLE, &status);
     if (status) return status;
-    handle *reals = command->wait_count ? allocate(command->wait_count * sizeof *reals) : NULL, real = NULL;
+    handle *reals = command->wait_count ? allocate(command->wait_count * sizeof *reals) : NULL,
+           real = NULL;
     cl_uint count = 0;
     for (cl_uint i = 0; i < command->wait_count; i++) {
         struct command *earlier = command->after[i];
@@ -121,14 +134,17 @@ static cl_int hand_over(struct command *command, int d) {
 // READY means that the command has been handed over, or has failed with `status`.
 static enum step attempt(struct command *command, bool may_block, cl_int *status) {
     for (cl_uint i = 0; i < command->wait_count; i++)
-        if (command->after[i]->status < 0) return *status = CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, READY;
+        if (command->after[i]->status < 0)
+            return *status = CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, READY;
     if (!able_devices(command)) return *status = *status ?: CL_INVALID_OPERATION, READY;
     int d = NOWHERE;
-    enum step step = is_launch(command) ? place_launch(command, may_block, &d) : (d = nearest_device(command), READY);
+    enum step step = is_launch(command) ? place_launch(command, may_block, &d)
+                                        : (d = nearest_device(command), READY);
     if (step != READY) return step;
     struct command *earlier = unfinished_elsewhere(command, d);
     if (earlier) return await(earlier, may_block);
-    if (!drivers[d].context) return !may_block ? MUST_WAIT : (*status = open_driver(d)) ? READY : AGAIN;
+    if (!drivers[d].context)
+        return !may_block ? MUST_WAIT : (*status = open_driver(d)) ? READY : AGAIN;
     for (cl_uint i = 0; i < command->use_count; i++) {
         struct memory *root = command->uses[i].memory->root;
         if (root->claimant) return root->claimant->awaited = true, MUST_WAIT;
@@ -150,7 +166,8 @@ static enum step attempt(struct command *command, bool may_block, cl_int *status
 
 static void track_mapping(struct command *command) {
     struct mapping *mapping = command->transfer.mapping, **link;
-    if (command->type == CL_COMMAND_MAP_BUFFER || command->type == CL_COMMAND_MAP_IMAGE) mapping->open = true;
+    if (command->type == CL_COMMAND_MAP_BUFFER || command->type == CL_COMMAND_MAP_IMAGE)
+        mapping->open = true;
     if (command->type != CL_COMMAND_UNMAP_MEM_OBJECT || !mapping->open) return;
     for (link = &mapping->memory->root->mappings; *link != mapping;) link = &(*link)->next;
     *link = mapping->next;
@@ -187,13 +204,16 @@ static void leave_waiting(struct command *command, cl_int status) {
 // order too, except that a command may pass one that waits for an event.
 static struct command *next_command(struct queue *queue) {
     for (struct command *command = queue->waiting.first; command; command = command->next) {
-        bool ready = command == queue->waiting.first || command->forward != forward_marker || command->wait_count;
+        bool ready = command == queue->waiting.first || command->forward != forward_marker ||
+                     command->wait_count;
         for (cl_uint i = 0; i < command->wait_count; i++) {
             struct command *earlier = command->after[i];
             if (earlier->status > 0 && !earlier->real) earlier->awaited = true, ready = false;
         }
         if (ready) return command;
-        if (!(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) || command->type == CL_COMMAND_BARRIER) break;
+        if (!(queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) ||
+            command->type == CL_COMMAND_BARRIER)
+            break;
     }
     return NULL;
 }
@@ -230,7 +250,7 @@ cl_int submit(struct command *command, bool blocking, handle *event) {
         queue->served = true;
         // A destructor that runs at the exit still gets its work done, by its own thread.
         while (queue->waiting.first == command && advance(queue, exiting) != MUST_WAIT) continue;
-        if (command->status < 0) queue->error = earlier_error;  // this call reports it
+        if (command->status < 0) queue->error = earlier_error; // this call reports it
         if ((queue->served = queue->waiting.first)) in_background(serve, hold(queue));
     } else if (queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) {
         announce_change();
@@ -240,7 +260,9 @@ cl_int submit(struct command *command, bool blocking, handle *event) {
     if (!blocking && status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) status = 0;
     // What was read may lack the work of a command that failed, which nobody has been told of.
     if (blocking) status = status ?: queue->error, queue->error = 0;
-    if (event && !status) *event = command;
-    else drop(command);
+    if (event && !status)
+        *event = command;
+    else
+        drop(command);
     return status;
 }

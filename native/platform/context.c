@@ -16,8 +16,8 @@ cl_int check_devices(cl_uint count, const handle *devices) {
 
 static void destroy_context(void *context) { (void)context; }
 
-static handle create_context(const intptr_t *properties, cl_uint count, const handle *devices, callback notify,
-                             void *data, cl_int *error) {
+static handle create_context(const intptr_t *properties, cl_uint count, const handle *devices,
+                             callback notify, void *data, cl_int *error) {
     cl_int status = !count || (data && !notify) ? CL_INVALID_VALUE : check_devices(count, devices);
     if (status) return REFUSE(status);
     size_t length = 0;
@@ -34,8 +34,8 @@ static handle create_context(const intptr_t *properties, cl_uint count, const ha
     return made(context, 0, error);
 }
 
-static handle create_context_from_type(const intptr_t *properties, cl_bits type, callback notify, void *data,
-                                       cl_int *error) {
+static handle create_context_from_type(const intptr_t *properties, cl_bits type, callback notify,
+                                       void *data, cl_int *error) {
     handle device;
     cl_int status = entries.GetDeviceIDs(NULL, type, 1, &device, NULL);
     return status ? REFUSE(status) : create_context(properties, 1, &device, notify, data, error);
@@ -49,7 +49,8 @@ static cl_int get_context_info(handle address, QUERY) {
     case CL_CONTEXT_REFERENCE_COUNT: return ANSWER(cl_uint, context->object.references);
     case CL_CONTEXT_NUM_DEVICES: return ANSWER(cl_uint, 1);
     case CL_CONTEXT_DEVICES: return ANSWER(handle, &the_device);
-    case CL_CONTEXT_PROPERTIES: return answer(context->properties, context->size, size, value, used);
+    case CL_CONTEXT_PROPERTIES:
+        return answer(context->properties, context->size, size, value, used);
     default: return CL_INVALID_VALUE;
     }
 }
@@ -63,8 +64,8 @@ static void destroy_sampler(void *address) {
 cl_int real_sampler(struct sampler *sampler, int d, handle *real) {
     cl_int status = 0;
     if (!sampler->real[d])
-        sampler->real[d] = drivers[d].cl->CreateSampler(drivers[d].context, sampler->normalized,
-                                                        sampler->addressing, sampler->filter, &status);
+        sampler->real[d] = drivers[d].cl->CreateSampler(
+            drivers[d].context, sampler->normalized, sampler->addressing, sampler->filter, &status);
     *real = sampler->real[d];
     return status;
 }
@@ -79,8 +80,9 @@ static handle create_sampler(handle context, cl_uint normalized, cl_uint address
     cl_int status = CL_INVALID_OPERATION;
     handle real;
     EACH_DRIVER(d)
-        if (drivers[d].has_images && !(status = open_driver(d)) && !(status = real_sampler(sampler, d, &real)))
-            return made(sampler, 0, error);
+    if (drivers[d].has_images && !(status = open_driver(d)) &&
+        !(status = real_sampler(sampler, d, &real)))
+        return made(sampler, 0, error);
     drop(sampler);
     return REFUSE(status);
 }
@@ -99,10 +101,18 @@ static cl_int get_sampler_info(handle address, QUERY) {
     }
 }
 
-static cl_int retain_context(handle context) { return retain_if(context, CONTEXT, CL_INVALID_CONTEXT); }
-static cl_int release_context(handle context) { return release_if(context, CONTEXT, CL_INVALID_CONTEXT); }
-static cl_int retain_sampler(handle sampler) { return retain_if(sampler, SAMPLER, CL_INVALID_SAMPLER); }
-static cl_int release_sampler(handle sampler) { return release_if(sampler, SAMPLER, CL_INVALID_SAMPLER); }
+static cl_int retain_context(handle context) {
+    return retain_if(context, CONTEXT, CL_INVALID_CONTEXT);
+}
+static cl_int release_context(handle context) {
+    return release_if(context, CONTEXT, CL_INVALID_CONTEXT);
+}
+static cl_int retain_sampler(handle sampler) {
+    return retain_if(sampler, SAMPLER, CL_INVALID_SAMPLER);
+}
+static cl_int release_sampler(handle sampler) {
+    return release_if(sampler, SAMPLER, CL_INVALID_SAMPLER);
+}
 
 void add_context_entries(void) {
     entries.CreateContext = create_context;

@@ -9,7 +9,10 @@ static const char *const COMMON_EXTENSIONS[] = {
 };
 // These are offered if any device has them. A program that uses one builds only where it is.
 static const char *const OPTIONAL_EXTENSIONS[] = {
-    "cl_khr_fp64", "cl_khr_fp16", "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics",
+    "cl_khr_fp64",
+    "cl_khr_fp16",
+    "cl_khr_int64_base_atomics",
+    "cl_khr_int64_extended_atomics",
     "cl_khr_3d_image_writes",
 };
 
@@ -26,7 +29,10 @@ static cl_int merged(enum merge how, uint64_t devices, QUERY) {
     uint64_t result[3] = {0};
     size_t length = 0;
     EACH_DRIVER(d) {
-        union { cl_uint narrow; uint64_t wide[8]; } own = {.wide = {0}};
+        union {
+            cl_uint narrow;
+            uint64_t wide[8];
+        } own = {.wide = {0}};
         size_t own_length;
         if (!(devices & BIT(d)) ||
             drivers[d].cl->GetDeviceInfo(drivers[d].device, name, sizeof own, &own, &own_length))
@@ -34,8 +40,10 @@ static cl_int merged(enum merge how, uint64_t devices, QUERY) {
         if (own_length == sizeof own.narrow) own.wide[0] = own.narrow;
         for (size_t i = 0; i < COUNT(result); i++) {
             uint64_t number = own.wide[i], so_far = length ? result[i] : number;
-            bool of_groups = name == CL_DEVICE_MAX_WORK_GROUP_SIZE || name == CL_DEVICE_MAX_WORK_ITEM_SIZES;
-            if (of_groups && drivers[d].largest_group) number = MIN(number, drivers[d].largest_group);
+            bool of_groups =
+                name == CL_DEVICE_MAX_WORK_GROUP_SIZE || name == CL_DEVICE_MAX_WORK_ITEM_SIZES;
+            if (of_groups && drivers[d].largest_group)
+                number = MIN(number, drivers[d].largest_group);
             result[i] = how == LEAST      ? MIN(so_far, number)
                         : how == GREATEST ? MAX(so_far, number)
                         : how == FIRST    ? so_far
@@ -96,7 +104,8 @@ static cl_int get_device_info(handle device, QUERY) {
     case CL_DEVICE_QUEUE_PROPERTIES:
         return ANSWER(cl_bits, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE);
     case CL_DEVICE_TYPE:
-        return pretended ? ANSWER(cl_bits, strtoull(pretended, NULL, 10)) : merged(FIRST, all, QUERY_ARGS);
+        return pretended ? ANSWER(cl_bits, strtoull(pretended, NULL, 10))
+                         : merged(FIRST, all, QUERY_ARGS);
     case CL_DEVICE_DOUBLE_FP_CONFIG:
         return doubles ? merged(SHARED_BITS, doubles, QUERY_ARGS) : ANSWER(cl_bits, 0);
     case CL_DEVICE_HALF_FP_CONFIG:
@@ -146,7 +155,8 @@ static cl_int get_device_info(handle device, QUERY) {
     }
 }
 
-static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle *devices, cl_uint *count) {
+static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle *devices,
+                             cl_uint *count) {
     if (platform && platform != &the_platform) return CL_INVALID_PLATFORM;
     if ((!devices && !count) || (devices && !room)) return CL_INVALID_VALUE;
     if (!type) return CL_INVALID_DEVICE_TYPE;
@@ -156,10 +166,12 @@ static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle
     return found ? 0 : CL_DEVICE_NOT_FOUND;
 }
 
-static cl_int count_reference(handle device) { return device == &the_device ? 0 : CL_INVALID_DEVICE; }
+static cl_int count_reference(handle device) {
+    return device == &the_device ? 0 : CL_INVALID_DEVICE;
+}
 
-static cl_int create_sub_devices(handle device, const intptr_t *properties, cl_uint room, handle *devices,
-                                 cl_uint *count) {
+static cl_int create_sub_devices(handle device, const intptr_t *properties, cl_uint room,
+                                 handle *devices, cl_uint *count) {
     (void)properties, (void)room, (void)devices, (void)count;
     return device == &the_device ? CL_INVALID_VALUE : CL_INVALID_DEVICE;
 }

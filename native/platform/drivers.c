@@ -5,7 +5,7 @@
 
 #include <dlfcn.h>
 
-enum { MOST = 256 };  // platforms of a library, devices of a platform, and bytes of a name
+enum { MOST = 256 }; // platforms of a library, devices of a platform, and bytes of a name
 // Filling so much makes Intel's runtime start its threads, which take over the caller's cores.
 enum { WARM_UP_BYTES = 1 << 20 };
 
@@ -71,7 +71,8 @@ static bool find_device(struct driver *driver) {
             driver->platform = all[i];
     }
     const struct dispatch *cl = driver->cl;
-    if (!driver->platform || cl->GetDeviceIDs(driver->platform, CL_DEVICE_TYPE_ALL, MOST, all, &count) ||
+    if (!driver->platform ||
+        cl->GetDeviceIDs(driver->platform, CL_DEVICE_TYPE_ALL, MOST, all, &count) ||
         driver->index >= MIN(count, MOST))
         return false;
     driver->device = all[driver->index];
@@ -87,23 +88,26 @@ static bool find_device(struct driver *driver) {
 
 static void load_all(void) {
     static char *listing;
-    const char *text = getenv("HETSCHED_PLATFORM_DEVICES"), *mode = getenv("HETSCHED_PLATFORM_ROTATE");
+    const char *text = getenv("HETSCHED_PLATFORM_DEVICES"),
+               *mode = getenv("HETSCHED_PLATFORM_ROTATE");
     rotating = mode && *mode == '1';
     char *rest = listing = strdup(text ? text : "");
     for (int position = 0; position < MAX_DRIVERS && rest; position++) {
         struct driver *driver = &drivers[driver_count];
         if (!read_driver(strsep(&rest, "\n"), driver)) continue;
         driver->position = position;
-        driver->in_place &= !rotating;  // so that the test mode really copies
+        driver->in_place &= !rotating; // so that the test mode really copies
         cpu_set_t before;
-        confine(driver_count, &before);  // PoCL starts its threads when it lists its devices
+        confine(driver_count, &before); // PoCL starts its threads when it lists its devices
         bool found = find_device(driver);
         unconfine(driver_count, &before);
         if (found)
             driver_count++;
         else
-            fprintf(stderr, "hetsched: %s is left out, since %s does not offer it. Try `hetsched doctor`.\n",
-                    driver->id, driver->library);
+            fprintf(
+                stderr,
+                "hetsched: %s is left out, since %s does not offer it. Try `hetsched doctor`.\n",
+                driver->id, driver->library);
     }
 }
 
@@ -121,9 +125,10 @@ static cl_int warm_up(struct driver *driver, handle context, handle queue) {
     cl_int status;
     handle event, buffer = cl->CreateBuffer(context, CL_MEM_READ_WRITE, size, NULL, &status);
     if (!buffer) return status;
-    for (int round = 0; round < 2 && !status; round++) {  // the first is slow to be queued
+    for (int round = 0; round < 2 && !status; round++) { // the first is slow to be queued
         int64_t queued = 0, asked = now();
-        status = cl->EnqueueFillBuffer(queue, buffer, &(cl_int){0}, sizeof(cl_int), 0, size, 0, NULL, &event);
+        status = cl->EnqueueFillBuffer(queue, buffer, &(cl_int){0}, sizeof(cl_int), 0, size, 0,
+                                       NULL, &event);
         if (status) break;
         status = cl->WaitForEvents(1, &event);
         cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED, sizeof queued, &queued, NULL);
@@ -149,7 +154,9 @@ cl_int open_driver(int d) {
         cpu_set_t before;
         confine(d, &before);
         context = cl->CreateContext(properties, 1, &driver->device, NULL, NULL, &status);
-        if (context) queue = cl->CreateCommandQueue(context, driver->device, CL_QUEUE_PROFILING_ENABLE, &status);
+        if (context)
+            queue =
+                cl->CreateCommandQueue(context, driver->device, CL_QUEUE_PROFILING_ENABLE, &status);
         if (queue) status = warm_up(driver, context, queue);
         unconfine(d, &before);
         if (status && queue) cl->ReleaseCommandQueue(queue);

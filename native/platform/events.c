@@ -24,7 +24,8 @@ void flush(struct queue *queue) {
 // Has the keeper woken when the forwarded command ends.
 void watch(struct command *command) {
     if (command->watched) return;
-    command->watched = !drivers[command->device].cl->SetEventCallback(command->real, CL_COMPLETE, (callback)poke, NULL);
+    command->watched = !drivers[command->device].cl->SetEventCallback(command->real, CL_COMPLETE,
+                                                                      (callback)poke, NULL);
     flush(command->queue);
 }
 
@@ -60,14 +61,17 @@ void settle(struct command *command, cl_int status) {
 
 static cl_int real_status(const struct command *command) {
     cl_int status;
-    return drivers[command->device].cl->GetEventInfo(command->real, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL) ?: status;
+    return drivers[command->device].cl->GetEventInfo(
+               command->real, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL)
+               ?: status;
 }
 
 // Real queues run in order. The caller keeps the queue alive.
 void reap(struct queue *queue) {
     queue->unreaped = 0;
     cl_int status;
-    for (struct command *command; (command = queue->forwarded.first) && (status = real_status(command)) <= 0;) {
+    for (struct command *command;
+         (command = queue->forwarded.first) && (status = real_status(command)) <= 0;) {
         if (!(queue->forwarded.first = command->next)) queue->forwarded.last = NULL;
         if (status) queue->error = status;
         settle(command, status);
@@ -144,12 +148,15 @@ static cl_int get_profiling_info(handle event, QUERY) {
     LOCKED;
     struct command *command = event;
     if (!is(command, EVENT)) return CL_INVALID_EVENT;
-    if (!command->queue || !(command->queue->properties & CL_QUEUE_PROFILING_ENABLE) || current_status(command))
+    if (!command->queue || !(command->queue->properties & CL_QUEUE_PROFILING_ENABLE) ||
+        current_status(command))
         return CL_PROFILING_INFO_NOT_AVAILABLE;
-    if (name < CL_PROFILING_COMMAND_QUEUED || name > CL_PROFILING_COMMAND_END) return CL_INVALID_VALUE;
+    if (name < CL_PROFILING_COMMAND_QUEUED || name > CL_PROFILING_COMMAND_END)
+        return CL_INVALID_VALUE;
     const struct driver *driver = &drivers[command->device];
     uint64_t time;
-    return driver->cl->GetEventProfilingInfo(command->real, name, sizeof time, &time, NULL) ?: ANSWER(uint64_t, time + driver->clock_offset);
+    return driver->cl->GetEventProfilingInfo(command->real, name, sizeof time, &time, NULL)
+               ?: ANSWER(uint64_t, time + driver->clock_offset);
 }
 
 static cl_int set_event_callback(handle event, cl_int status, callback notify, void *data) {

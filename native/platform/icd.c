@@ -1,11 +1,11 @@
 // What the loader sees: the dispatch table, and the platform.
 #include "platform.h"
 
-#define REFUSES_STATUS(name, ...) \
+#define REFUSES_STATUS(name, ...)                                                                  \
     static cl_int refuse_##name(__VA_ARGS__) { return CL_INVALID_OPERATION; }
-#define REFUSES_MAKING(name, ...) \
+#define REFUSES_MAKING(name, ...)                                                                  \
     static handle refuse_##name(__VA_ARGS__, cl_int *error) { return REFUSE(CL_INVALID_OPERATION); }
-#define REFUSES_OTHER(name, ...) \
+#define REFUSES_OTHER(name, ...)                                                                   \
     static void *refuse_##name(__VA_ARGS__) { return NULL; }
 #define REFUSAL(name, ...) .name = refuse_##name,
 

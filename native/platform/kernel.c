@@ -19,26 +19,34 @@ static struct kernel *new_kernel(struct program *program, const char *name, cl_i
     static size_t largest_group;
     int d = program->build->first;
     const struct dispatch *cl = drivers[d].cl;
-    handle real = cl->CreateKernel(program->build->real[d], name, status), device = drivers[d].device;
+    handle real = cl->CreateKernel(program->build->real[d], name, status),
+           device = drivers[d].device;
     if (!real) return NULL;
     cl_uint count = 0;
     cl->GetKernelInfo(real, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
-    struct kernel *kernel = make(sizeof *kernel + count * sizeof *kernel->arguments, KERNEL, program->object.context, destroy_kernel);
+    struct kernel *kernel = make(sizeof *kernel + count * sizeof *kernel->arguments, KERNEL,
+                                 program->object.context, destroy_kernel);
     kernel->program = hold(program);
     kernel->function = function_of(program->build, name);
     kernel->real[d] = real;
     kernel->count = count;
     kernel->applied = allocate(driver_count * count * sizeof *kernel->applied);
     program->kernels++;
-    if (!largest_group) entries.GetDeviceInfo(&the_device, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof largest_group, &largest_group, NULL);
-    cl->GetKernelWorkGroupInfo(real, device, CL_KERNEL_WORK_GROUP_SIZE, sizeof(size_t), &kernel->largest_group, NULL);
-    cl->GetKernelWorkGroupInfo(real, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof kernel->required_group, kernel->required_group, NULL);
+    if (!largest_group)
+        entries.GetDeviceInfo(&the_device, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof largest_group,
+                              &largest_group, NULL);
+    cl->GetKernelWorkGroupInfo(real, device, CL_KERNEL_WORK_GROUP_SIZE, sizeof(size_t),
+                               &kernel->largest_group, NULL);
+    cl->GetKernelWorkGroupInfo(real, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE,
+                               sizeof kernel->required_group, kernel->required_group, NULL);
     kernel->largest_group = MIN(kernel->largest_group ?: largest_group, largest_group);
     return kernel;
 }
 
 static cl_int check_built(const struct program *program) {
-    return !is(program, PROGRAM) ? CL_INVALID_PROGRAM : program->status != CL_BUILD_SUCCESS ? CL_INVALID_PROGRAM_EXECUTABLE : 0;
+    return !is(program, PROGRAM)                 ? CL_INVALID_PROGRAM
+           : program->status != CL_BUILD_SUCCESS ? CL_INVALID_PROGRAM_EXECUTABLE
+                                                 : 0;
 }
 
 static handle create_kernel(handle program, const char *name, cl_int *error) {
@@ -56,9 +64,12 @@ static cl_int create_kernels(handle program, cl_uint room, handle *kernels, cl_u
     entries.GetProgramInfo(program, CL_PROGRAM_KERNEL_NAMES, size, names, NULL);
     LOCKED;
     cl_uint found = 0;
-    for (char *name = strtok_r(names, ";", &rest); name && !status; name = strtok_r(NULL, ";", &rest)) {
-        if (kernels && found == room) status = CL_INVALID_VALUE;
-        else if (!kernels || (kernels[found] = new_kernel(program, name, &status))) found++;
+    for (char *name = strtok_r(names, ";", &rest); name && !status;
+         name = strtok_r(NULL, ";", &rest)) {
+        if (kernels && found == room)
+            status = CL_INVALID_VALUE;
+        else if (!kernels || (kernels[found] = new_kernel(program, name, &status)))
+            found++;
     }
     free(names);
     while (status && found) drop(kernels[--found]);
@@ -79,10 +90,11 @@ static cl_int set_argument(handle address, cl_uint index, size_t size, const voi
         *argument = (struct argument){object->serial, size, NULL, object};
         return 0;
     }
-    bool alike = argument->version && !argument->object && size == argument->size && !value == !argument->value;
+    bool alike = argument->version && !argument->object && size == argument->size &&
+                 !value == !argument->value;
     if (alike && (!value || !memcmp(value, argument->value, size))) return 0;
     uint64_t version = --versions;
-    if (!alike) {  // a driver judges each new size
+    if (!alike) { // a driver judges each new size
         int d = first_device(kernel);
         cl_int status = drivers[d].cl->SetKernelArg(kernel->real[d], index, size, value);
         if (status) return status;
@@ -100,36 +112,48 @@ static cl_int forward_launch(struct command *command, int d, handle queue, EVENT
     const struct launch *launch = &command->launch;
     struct kernel *kernel = launch->kernel;
     cl_int status = 0;
-    if (!kernel->real[d]) kernel->real[d] = cl->CreateKernel(kernel->function->build->real[d], kernel->function->name, &status);
+    if (!kernel->real[d])
+        kernel->real[d] =
+            cl->CreateKernel(kernel->function->build->real[d], kernel->function->name, &status);
     uint64_t *applied = kernel->applied + d * kernel->count;
     for (cl_uint i = 0; i < kernel->count && !status; i++) {
         const struct argument *argument = &launch->arguments[i];
         if (applied[i] == argument->version) continue;
         handle real = NULL;
-        if (is(argument->object, MEMORY)) real = ((struct memory *)argument->object)->real[d];
-        else if (argument->object) status = real_sampler((struct sampler *)argument->object, d, &real);
-        if (!status) status = cl->SetKernelArg(kernel->real[d], i, argument->size, real ? &real : argument->value);
+        if (is(argument->object, MEMORY))
+            real = ((struct memory *)argument->object)->real[d];
+        else if (argument->object)
+            status = real_sampler((struct sampler *)argument->object, d, &real);
+        if (!status)
+            status = cl->SetKernelArg(kernel->real[d], i, argument->size,
+                                      real ? &real : argument->value);
         applied[i] = status ? 0 : argument->version;
     }
-    return status ?: cl->EnqueueNDRangeKernel(queue, kernel->real[d], launch->dimensions,
-                                              launch->offset[0] | launch->offset[1] | launch->offset[2] ? launch->offset : NULL,
-                                              launch->global, launch->local[0] ? launch->local : NULL, EVENT_ARGS);
+    return status
+               ?: cl->EnqueueNDRangeKernel(
+                      queue, kernel->real[d], launch->dimensions,
+                      launch->offset[0] | launch->offset[1] | launch->offset[2] ? launch->offset
+                                                                                : NULL,
+                      launch->global, launch->local[0] ? launch->local : NULL, EVENT_ARGS);
 }
 
-static cl_int check_sizes(const struct kernel *kernel, cl_uint dimensions, const size_t *global, const size_t *local) {
+static cl_int check_sizes(const struct kernel *kernel, cl_uint dimensions, const size_t *global,
+                          const size_t *local) {
     if (dimensions < 1 || dimensions > 3) return CL_INVALID_WORK_DIMENSION;
     if (!global) return CL_INVALID_GLOBAL_WORK_SIZE;
     double group = 1;
     for (cl_uint i = 0; local && i < dimensions; i++) {
-        if (!local[i] || global[i] % local[i] || (kernel->required_group[0] && local[i] != kernel->required_group[i]))
+        if (!local[i] || global[i] % local[i] ||
+            (kernel->required_group[0] && local[i] != kernel->required_group[i]))
             return CL_INVALID_WORK_GROUP_SIZE;
         group *= local[i];
     }
     return group > kernel->largest_group ? CL_INVALID_WORK_GROUP_SIZE : 0;
 }
 
-static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, cl_uint dimensions, const size_t *offset,
-                            const size_t *global, const size_t *local, EVENTS) {
+static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, cl_uint dimensions,
+                            const size_t *offset, const size_t *global, const size_t *local,
+                            EVENTS) {
     LOCKED;
     cl_int status = check_command(queue, waits, after);
     if (status || !is(kernel, KERNEL)) return status ?: CL_INVALID_KERNEL;
@@ -140,7 +164,9 @@ static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, c
     for (cl_uint i = 0; i < kernel->count; i++) {
         const struct argument *argument = &kernel->arguments[i];
         struct object *object = argument->object;
-        if (!argument->version || (object && (!is_enrolled(object) || object->serial != argument->version))) return CL_INVALID_KERNEL_ARGS;
+        if (!argument->version ||
+            (object && (!is_enrolled(object) || object->serial != argument->version)))
+            return CL_INVALID_KERNEL_ARGS;
         extra += argument->value ? argument->size : 0;
         uses += is(object, MEMORY);
     }
@@ -149,7 +175,8 @@ static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, c
     if (!items) return enqueue_marker(queue, CL_COMMAND_MARKER, false, EVENT_ARGS);
     struct command *command = new_command(queue, type, uses, extra, waits, after);
     struct launch *launch = &command->launch;
-    *launch = (struct launch){hold(kernel), (struct argument *)command->extra, dimensions, .items = items};
+    *launch = (struct launch){hold(kernel), (struct argument *)command->extra, dimensions,
+                              .items = items};
     for (cl_uint i = 0; i < dimensions; i++) {
         launch->offset[i] = offset ? offset[i] : 0;
         launch->global[i] = global[i];
@@ -162,16 +189,20 @@ static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, c
     for (cl_uint i = 0; i < kernel->count; i++, read_only >>= 1) {
         struct argument *argument = &launch->arguments[i];
         *argument = kernel->arguments[i];
-        if (is(hold(argument->object), MEMORY)) add_use(command, (struct memory *)argument->object, !(read_only & 1), false);
-        if (argument->value) values = mempcpy(values, argument->value, argument->size), argument->value = values - argument->size;
+        if (is(hold(argument->object), MEMORY))
+            add_use(command, (struct memory *)argument->object, !(read_only & 1), false);
+        if (argument->value)
+            values = mempcpy(values, argument->value, argument->size),
+            argument->value = values - argument->size;
     }
     command->forward = forward_launch;
     return submit(command, false, event);
 }
 
-static cl_int enqueue_range(handle queue, handle kernel, cl_uint dimensions, const size_t *offset, const size_t *global,
-                            const size_t *local, EVENTS) {
-    return launch_kernel(queue, CL_COMMAND_NDRANGE_KERNEL, kernel, dimensions, offset, global, local, EVENT_ARGS);
+static cl_int enqueue_range(handle queue, handle kernel, cl_uint dimensions, const size_t *offset,
+                            const size_t *global, const size_t *local, EVENTS) {
+    return launch_kernel(queue, CL_COMMAND_NDRANGE_KERNEL, kernel, dimensions, offset, global,
+                         local, EVENT_ARGS);
 }
 
 static cl_int enqueue_task(handle queue, handle kernel, EVENTS) {
@@ -189,7 +220,9 @@ static cl_int get_kernel_info(handle address, QUERY) {
     case CL_KERNEL_REFERENCE_COUNT: return ANSWER(cl_uint, kernel->object.references);
     case CL_KERNEL_CONTEXT: return ANSWER(handle, kernel->object.context);
     case CL_KERNEL_PROGRAM: return ANSWER(handle, kernel->program);
-    case CL_KERNEL_ATTRIBUTES: return drivers[first_device(kernel)].cl->GetKernelInfo(kernel->real[first_device(kernel)], QUERY_ARGS);
+    case CL_KERNEL_ATTRIBUTES:
+        return drivers[first_device(kernel)].cl->GetKernelInfo(kernel->real[first_device(kernel)],
+                                                               QUERY_ARGS);
     default: return CL_INVALID_VALUE;
     }
 }
@@ -209,11 +242,14 @@ static cl_int get_argument_info(handle address, cl_uint index, QUERY) {
     LOCKED;
     struct kernel *kernel = address;
     if (!is(kernel, KERNEL)) return CL_INVALID_KERNEL;
-    return drivers[first_device(kernel)].cl->GetKernelArgInfo(kernel->real[first_device(kernel)], index, QUERY_ARGS);
+    return drivers[first_device(kernel)].cl->GetKernelArgInfo(kernel->real[first_device(kernel)],
+                                                              index, QUERY_ARGS);
 }
 
 static cl_int retain_kernel(handle kernel) { return retain_if(kernel, KERNEL, CL_INVALID_KERNEL); }
-static cl_int release_kernel(handle kernel) { return release_if(kernel, KERNEL, CL_INVALID_KERNEL); }
+static cl_int release_kernel(handle kernel) {
+    return release_if(kernel, KERNEL, CL_INVALID_KERNEL);
+}
 
 void add_kernel_entries(void) {
     entries.CreateKernel = create_kernel;

@@ -16,11 +16,11 @@ enum { MAX_FORWARDED = 512 };
 enum { GROWTH = 4 };
 
 static struct lease {
-    uint64_t id;  // 0 if none is held
+    uint64_t id; // 0 if none is held
     int64_t began, until, idle, spare, used;
-    struct queue *reserved;  // it was granted for a launch of this queue that is still to come
+    struct queue *reserved; // it was granted for a launch of this queue that is still to come
     uint64_t owner;
-    bool renewing;  // its owner will give it back together with its next request
+    bool renewing; // its owner will give it back together with its next request
     unsigned forwarded;
 } leases[MAX_DRIVERS];
 
@@ -29,12 +29,14 @@ static void release(int d) {
     leases[d] = (struct lease){.forwarded = leases[d].forwarded};
 }
 
-void begin_lease(uint64_t request, int d, int64_t length, int64_t idle, int64_t spare, int64_t stands) {
+void begin_lease(uint64_t request, int d, int64_t length, int64_t idle, int64_t spare,
+                 int64_t stands) {
     struct queue *queue = queues;
     while (queue && queue->request != request) queue = queue->next;
     release(d);
     int64_t time = now();
-    leases[d] = (struct lease){request, time, time + length, idle, spare, time, .forwarded = leases[d].forwarded};
+    leases[d] = (struct lease){
+        request, time, time + length, idle, spare, time, .forwarded = leases[d].forwarded};
     if (!queue) return release(d);
     leases[d].reserved = queue->launches_waiting ? queue : NULL;
     leases[d].owner = queue->object.serial;
@@ -46,7 +48,8 @@ void begin_lease(uint64_t request, int d, int64_t length, int64_t idle, int64_t 
 
 void recall_lease(uint64_t id, int64_t length, int64_t idle) {
     EACH_DRIVER(d)
-        if (leases[d].id == id) leases[d].until = MIN(leases[d].until, leases[d].began + length), leases[d].idle = idle;
+    if (leases[d].id == id)
+        leases[d].until = MIN(leases[d].until, leases[d].began + length), leases[d].idle = idle;
 }
 
 void give_up_reservation(struct queue *queue) {
@@ -77,10 +80,13 @@ int64_t tend_leases(void) {
         struct lease *lease = &leases[d];
         int64_t end = MIN(lease->until, lease->used + lease->idle);
         if (!lease->id || lease->reserved || lease->renewing) continue;
-        if (time < end) next = MIN(next, end);
-        else if (!lease->forwarded) release(d);
-        else for (struct queue *queue = queues; queue; queue = queue->next)
-            if (queue->launches_forwarded && queue->device == d) watch(queue->forwarded.last);
+        if (time < end)
+            next = MIN(next, end);
+        else if (!lease->forwarded)
+            release(d);
+        else
+            for (struct queue *queue = queues; queue; queue = queue->next)
+                if (queue->launches_forwarded && queue->device == d) watch(queue->forwarded.last);
     }
     return next;
 }
@@ -102,7 +108,8 @@ static int64_t estimate(const struct launch *launch, int d) {
 
 static bool is_covered(const struct launch *launch, int d, int64_t time) {
     const struct function *function = launch->kernel->function;
-    return time < function->on[d].covered_until && estimate(launch, d) / GROWTH <= function->on[d].covered_time;
+    return time < function->on[d].covered_until &&
+           estimate(launch, d) / GROWTH <= function->on[d].covered_time;
 }
 
 // Another queue's lease will do while this one's own placement stands. Two queues that take turns
@@ -112,11 +119,13 @@ static bool may_use_lease(const struct command *command, int64_t time) {
     int d = queue->placed;
     if (d == NOWHERE || !leases[d].id || !(able_devices(command) & BIT(d))) return false;
     if (time >= queue->placed_until || time + queue->backlog >= leases[d].until) return false;
-    return is_covered(&command->launch, d, time) || estimate(&command->launch, d) <= leases[d].spare;
+    return is_covered(&command->launch, d, time) ||
+           estimate(&command->launch, d) <= leases[d].spare;
 }
 
 static bool is_full(const struct queue *queue) {
-    return queue->launches_forwarded >= MAX_FORWARDED || (queue->backlog >= HORIZON && queue->launches_forwarded > 1);
+    return queue->launches_forwarded >= MAX_FORWARDED ||
+           (queue->backlog >= HORIZON && queue->launches_forwarded > 1);
 }
 
 static struct command *forwarded_launch(const struct queue *queue, unsigned position) {
@@ -130,8 +139,12 @@ static enum step ask(struct command *command) {
     struct queue *queue = command->queue;
     // A device should not be granted to a launch that then waits for another.
     for (cl_uint i = 0; i < command->wait_count; i++)
-        if (command->after[i]->status > 0 && command->after[i]->queue != queue) return await(command->after[i], true);
-    struct lease *own = queue->placed != NOWHERE && leases[queue->placed].owner == queue->object.serial ? &leases[queue->placed] : NULL;
+        if (command->after[i]->status > 0 && command->after[i]->queue != queue)
+            return await(command->after[i], true);
+    struct lease *own =
+        queue->placed != NOWHERE && leases[queue->placed].owner == queue->object.serial
+            ? &leases[queue->placed]
+            : NULL;
     if (queue->launches_forwarded) {
         if (own) own->renewing = true;
         await(forwarded_launch(queue, queue->launches_forwarded - 1), true);
@@ -165,7 +178,9 @@ enum step place_launch(struct command *command, bool may_block, int *d) {
     if (may_use_lease(command, time) && !is_full(queue)) return READY;
     reap(queue);
     if (!may_use_lease(command, time)) return may_block ? ask(command) : MUST_WAIT;
-    return is_full(queue) ? await(forwarded_launch(queue, (queue->launches_forwarded - 1) / 2), may_block) : READY;
+    return is_full(queue)
+               ? await(forwarded_launch(queue, (queue->launches_forwarded - 1) / 2), may_block)
+               : READY;
 }
 
 // HETSCHED_PLATFORM_COUNT names a file with a number for each device, to which launches are added.
@@ -186,7 +201,8 @@ void launch_forwarded(struct command *command) {
     struct lease *lease = &leases[d];
     command->launch.estimate = lease->id ? estimate(&command->launch, d) : 0;
     lease->used = now();
-    if (!is_covered(&command->launch, d, lease->used)) lease->spare -= MIN(command->launch.estimate, lease->spare);
+    if (!is_covered(&command->launch, d, lease->used))
+        lease->spare -= MIN(command->launch.estimate, lease->spare);
     lease->forwarded++;
     command->queue->launches_forwarded++;
     command->queue->backlog += command->launch.estimate;

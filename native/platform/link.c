@@ -45,10 +45,14 @@ void say(const char *format, ...) {
 void say_text(const char *text) {
     say("\"");
     for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at == '\n' || *at == '\t') fputs(*at == '\n' ? "\\n" : "\\t", outbox);
-        else if (*at == '"' || *at == '\\') fprintf(outbox, "\\%c", *at);
-        else if (*at < ' ' || *at > '~') fprintf(outbox, "\\u%04x", *at);
-        else putc(*at, outbox);
+        if (*at == '\n' || *at == '\t')
+            fputs(*at == '\n' ? "\\n" : "\\t", outbox);
+        else if (*at == '"' || *at == '\\')
+            fprintf(outbox, "\\%c", *at);
+        else if (*at < ' ' || *at > '~')
+            fprintf(outbox, "\\u%04x", *at);
+        else
+            putc(*at, outbox);
     }
     say("\"");
 }
@@ -60,7 +64,7 @@ void send_said(void) {
     for (size_t at = 0; at < said.size && connection >= 0;) {
         ssize_t sent = send(connection, said.data + at, said.size - at, MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR) {
-            shutdown(connection, SHUT_RDWR);  // which the keeper then sees
+            shutdown(connection, SHUT_RDWR); // which the keeper then sees
             break;
         }
         at += MAX(sent, 0);
@@ -76,7 +80,9 @@ static const char *field(const char *line, const char *key) {
     return "";
 }
 
-static uint64_t number(const char *line, const char *key) { return strtoull(field(line, key), NULL, 10); }
+static uint64_t number(const char *line, const char *key) {
+    return strtoull(field(line, key), NULL, 10);
+}
 
 static bool is_type(const char *line, const char *type) {
     const char *own = field(line, "type");
@@ -85,13 +91,15 @@ static bool is_type(const char *line, const char *type) {
 
 static struct build *build_named_in(const char *line) {
     struct build *build = builds;
-    for (uint64_t serial = number(line, "program"); build && build->object.serial != serial;) build = build->next;
+    for (uint64_t serial = number(line, "program"); build && build->object.serial != serial;)
+        build = build->next;
     return build;
 }
 
 // `kernels` has two numbers for each: its own, and its predicted time, or 0 if it is not covered.
 static void take_lease(const char *line, int d) {
-    int64_t stands = number(line, "stands_ns"), spare = number(line, "spare_ns"), until = now() + stands;
+    int64_t stands = number(line, "stands_ns"), spare = number(line, "spare_ns"),
+            until = now() + stands;
     begin_lease(number(line, "id"), d, number(line, "ns"), number(line, "idle_ns"), spare, stands);
     for (char *at = (char *)field(line, "kernels"); (*at == '[' || *at == ',') && at[1] != ']';) {
         uint64_t serial = strtoull(at + 1, &at, 10);
@@ -99,7 +107,8 @@ static void take_lease(const char *line, int d) {
         for (struct build *build = builds; build; build = build->next)
             for (struct function *function = build->functions; function; function = function->next)
                 if (function->serial == serial)
-                    function->on[d].covered_time = MAX(time, spare), function->on[d].covered_until = time ? until : 0;
+                    function->on[d].covered_time = MAX(time, spare),
+                    function->on[d].covered_until = time ? until : 0;
     }
 }
 
@@ -118,17 +127,25 @@ static void hear(const char *line) {
     uint64_t d = number(line, "device");
     struct build *build = *field(line, "program") ? build_named_in(line) : NULL;
     if (d >= (uint64_t)driver_count) return;
-    if (is_type(line, "lease")) take_lease(line, d);
-    else if (is_type(line, "recall")) recall_lease(number(line, "id"), number(line, "ns"), number(line, "idle_ns"));
-    else if (is_type(line, "expired")) recall_lease(number(line, "id"), 0, 0), say("{\"type\":\"ping\"}\n");
-    else if (is_type(line, "analysis") && build) take_analysis(line, build);
-    else if (is_type(line, "prepare") && build) prepare_build(build, d);
-    else if (is_type(line, "error")) fprintf(stderr, "hetsched: the daemon says %s\n", line);
+    if (is_type(line, "lease"))
+        take_lease(line, d);
+    else if (is_type(line, "recall"))
+        recall_lease(number(line, "id"), number(line, "ns"), number(line, "idle_ns"));
+    else if (is_type(line, "expired"))
+        recall_lease(number(line, "id"), 0, 0), say("{\"type\":\"ping\"}\n");
+    else if (is_type(line, "analysis") && build)
+        take_analysis(line, build);
+    else if (is_type(line, "prepare") && build)
+        prepare_build(build, d);
+    else if (is_type(line, "error"))
+        fprintf(stderr, "hetsched: the daemon says %s\n", line);
 }
 
 static void lose_link(void) {
     static bool warned;
-    if (!warned) fputs("hetsched: the daemon is gone. Launches stay where they are until it is back.\n", stderr);
+    if (!warned)
+        fputs("hetsched: the daemon is gone. Launches stay where they are until it is back.\n",
+              stderr);
     warned = true;
     close(connection);
     connection = -1;
@@ -177,10 +194,12 @@ static int64_t look_after_queues(void) {
 static void *keep(void *unused) {
     for (lock(); !exiting;) {
         int64_t next = look_after_queues(), wait = MAX(next - now(), 0);
-        struct pollfd sources[] = {{.fd = pokes, .events = POLLIN}, {.fd = connection, .events = POLLIN}};
+        struct pollfd sources[] = {{.fd = pokes, .events = POLLIN},
+                                   {.fd = connection, .events = POLLIN}};
         asleep = next == INT64_MAX;
         unlock();
-        ppoll(sources, COUNT(sources), next == INT64_MAX ? NULL : &(struct timespec){0, wait}, NULL);
+        ppoll(sources, COUNT(sources), next == INT64_MAX ? NULL : &(struct timespec){0, wait},
+              NULL);
         if (sources[0].revents) eventfd_read(pokes, &(eventfd_t){0});
         lock();
         if (sources[1].revents && !exiting) listen_to_daemon();
@@ -206,7 +225,8 @@ void wake_keeper(void) {
 static int dial(const char *path) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct timeval patience = {.tv_sec = SILENCES * SILENCE / (1000 * MILLISECONDS)};
-    int folder = open(path, O_PATH | O_CLOEXEC), result = folder < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int folder = open(path, O_PATH | O_CLOEXEC),
+        result = folder < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder);
     if (result >= 0 && (setsockopt(result, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
                         connect(result, (struct sockaddr *)&address, sizeof address))) {
@@ -217,7 +237,8 @@ static int dial(const char *path) {
     return result;
 }
 
-// Tries again now and then. A daemon that hangs is tried ever more rarely, since each try is a stall.
+// Tries again now and then. A daemon that hangs is tried ever more rarely, since each try is a
+// stall.
 bool is_linked(void) {
     if (connection >= 0) return true;
     if (tried_at && now() - tried_at < RETRY << MIN(2 * silences, 10)) return false;
@@ -230,7 +251,8 @@ bool is_linked(void) {
     say("}\n{\"type\":\"attach\",\"title\":");
     say_text(getenv("HETSCHED_PLATFORM_TITLE") ?: "");
     say(",\"deadline_ns\":%lld", strtoll(getenv("HETSCHED_PLATFORM_DEADLINE") ?: "0", NULL, 10));
-    say(",\"priority\":%lld,\"devices\":[", strtoll(getenv("HETSCHED_PLATFORM_PRIORITY") ?: "0", NULL, 10));
+    say(",\"priority\":%lld,\"devices\":[",
+        strtoll(getenv("HETSCHED_PLATFORM_PRIORITY") ?: "0", NULL, 10));
     EACH_DRIVER(d) say("%s", d ? "," : ""), say_text(drivers[d].key);
     say("]}\n");
     send_said();

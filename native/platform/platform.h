@@ -30,7 +30,18 @@ enum { MAX_DRIVERS = 16, NOWHERE = -1 };
 // objects.c
 
 // Far from zero, so that stray memory seldom passes for an object.
-enum kind { PLATFORM = 0x68730001, DEVICE, CONTEXT, QUEUE, MEMORY, SAMPLER, PROGRAM, BUILD, KERNEL, EVENT };
+enum kind {
+    PLATFORM = 0x68730001,
+    DEVICE,
+    CONTEXT,
+    QUEUE,
+    MEMORY,
+    SAMPLER,
+    PROGRAM,
+    BUILD,
+    KERNEL,
+    EVENT
+};
 
 struct object {
     const struct dispatch *dispatch;
@@ -96,22 +107,22 @@ void guard_exit(void);
 struct driver {
     const char *id, *key, *library, *platform_name;
     unsigned long namesake, index, largest_group;
-    int position;        // among those that were listed, some of which may not have loaded
-    bool in_place;       // it works directly on aligned host memory
-    bool caches_builds;  // so its binaries are not worth keeping
+    int position;       // among those that were listed, some of which may not have loaded
+    bool in_place;      // it works directly on aligned host memory
+    bool caches_builds; // so its binaries are not worth keeping
     bool confined;
     cpu_set_t cores;
     const struct dispatch *cl;
     handle platform, device, context, queue;
-    int64_t clock_offset;  // ours minus the device's
+    int64_t clock_offset; // ours minus the device's
     bool has_images;
     char *extensions;
 };
 
 extern struct driver drivers[MAX_DRIVERS];
 extern int driver_count;
-extern int latest_device;  // the one that was last granted, where new objects are made
-extern bool rotating;      // the test mode, in which every launch goes to the next device
+extern int latest_device; // the one that was last granted, where new objects are made
+extern bool rotating;     // the test mode, in which every launch goes to the next device
 
 bool load_drivers(void);
 cl_int open_driver(int d);
@@ -133,7 +144,9 @@ cl_int real_sampler(struct sampler *sampler, int d, handle *real);
 
 // memory.c
 
-struct image_format { cl_uint order, type; };
+struct image_format {
+    cl_uint order, type;
+};
 struct image_description {
     cl_uint type;
     size_t width, height, depth, array_size, row_pitch, slice_pitch;
@@ -147,8 +160,8 @@ struct mapping {
     char *address;
     size_t origin[3], region[3];
     bool writable;
-    bool open;      // its map has been enqueued on a device, and its unmap has not
-    bool unmapped;  // the program has asked for its unmap
+    bool open;     // its map has been enqueued on a device, and its unmap has not
+    bool unmapped; // the program has asked for its unmap
 };
 
 // A root owns its contents. A sub-buffer, or an image made from a buffer, is a view of its root.
@@ -157,9 +170,9 @@ struct memory {
     struct memory *parent, *root;
     cl_bits flags;
     size_t size, offset;
-    char *host;  // the program's own memory, or ours. Maps point into it, and moves go through it.
+    char *host; // the program's own memory, or ours. Maps point into it, and moves go through it.
     handle real[MAX_DRIVERS];
-    uint64_t able;  // the devices that can hold it
+    uint64_t able; // the devices that can hold it
     struct call *destructors;
     // Of images:
     struct image_format format;
@@ -168,7 +181,7 @@ struct memory {
     // Of roots:
     bool aligned;
     uint64_t valid;           // a bit for each device with its own copy, and IN_HOST
-    struct command *claimant;  // nothing else may use it until this one is with its driver
+    struct command *claimant; // nothing else may use it until this one is with its driver
     struct mapping *mappings;
 };
 
@@ -191,13 +204,13 @@ struct function {
     struct build *build;
     char *name;
     uint64_t serial, refused;
-    uint64_t read_only, steering;  // bits for the first 64 arguments, from the daemon's analysis
+    uint64_t read_only, steering; // bits for the first 64 arguments, from the daemon's analysis
     cl_uint analysed_arguments;
     unsigned untimed;
     struct {
-        int64_t time;  // of `items` work-items; 0 if unknown
+        int64_t time; // of `items` work-items; 0 if unknown
         double items;
-        int64_t covered_time, covered_until;  // the daemon has placed launches of about that time
+        int64_t covered_time, covered_until; // the daemon has placed launches of about that time
     } on[MAX_DRIVERS];
 };
 
@@ -207,7 +220,10 @@ struct function {
 #define STEP_COMPILE "compile"
 #define STEP_LINK "link"
 
-struct bytes { char *data; size_t size; };
+struct bytes {
+    char *data;
+    size_t size;
+};
 
 struct build {
     struct object object;
@@ -215,9 +231,9 @@ struct build {
     struct bytes recipe, binaries[MAX_DRIVERS];
     handle real[MAX_DRIVERS];
     uint64_t built, tried;
-    int first;  // the device that answers queries
+    int first; // the device that answers queries
     int64_t time;
-    unsigned announced;  // the connection on which the daemon was told of it
+    unsigned announced; // the connection on which the daemon was told of it
     struct function *functions;
 };
 
@@ -234,7 +250,7 @@ struct function *function_of(struct build *build, const char *name);
 struct program {
     struct object object;
     char *source, *options;
-    struct bytes binary;  // the one it was made from, or the one last asked for
+    struct bytes binary; // the one it was made from, or the one last asked for
     struct build *build;
     cl_int status;
     cl_uint kernels;
@@ -244,10 +260,10 @@ struct program {
 // kernel.c
 
 struct argument {
-    uint64_t version;  // 0 while unset; an object's serial; or else new for each value
+    uint64_t version; // 0 while unset; an object's serial; or else new for each value
     size_t size;
-    void *value;            // NULL for local memory
-    struct object *object;  // a buffer, image or sampler
+    void *value;           // NULL for local memory
+    struct object *object; // a buffer, image or sampler
 };
 
 struct kernel {
@@ -256,7 +272,7 @@ struct kernel {
     struct function *function;
     handle real[MAX_DRIVERS];
     size_t largest_group, required_group[3];
-    uint64_t *applied;  // by device and argument: the version that the real kernel has
+    uint64_t *applied; // by device and argument: the version that the real kernel has
     cl_uint count;
     struct argument arguments[];
 };
@@ -288,7 +304,7 @@ struct transfer {
 struct command {
     struct object object;
     struct command *next;
-    struct queue *queue;  // NULL for a user event
+    struct queue *queue; // NULL for a user event
     cl_uint type, wait_count, use_count;
     cl_int status;
     int device;
@@ -307,7 +323,9 @@ struct command {
     char extra[];
 };
 
-struct line { struct command *first, *last; };
+struct line {
+    struct command *first, *last;
+};
 
 struct queue {
     struct object object;
@@ -315,14 +333,14 @@ struct queue {
     cl_bits properties;
     handle real[MAX_DRIVERS];
     struct line waiting, forwarded;
-    int device;  // of all that is forwarded
+    int device; // of all that is forwarded
     bool served, unflushed;
-    cl_int error;  // of a command that failed after it was accepted
+    cl_int error; // of a command that failed after it was accepted
     unsigned launches_waiting, launches_forwarded, unreaped;
-    int64_t backlog;  // the estimated time of the forwarded launches
-    int placed;       // the device of its latest grant
+    int64_t backlog; // the estimated time of the forwarded launches
+    int placed;      // the device of its latest grant
     int64_t placed_until;
-    uint64_t request;  // its unanswered one
+    uint64_t request; // its unanswered one
 };
 
 // What an attempt to make progress came to.
@@ -351,7 +369,8 @@ enum step await(struct command *command, bool may_block);
 
 // leases.c
 
-void begin_lease(uint64_t request, int d, int64_t length, int64_t idle, int64_t spare, int64_t stands);
+void begin_lease(uint64_t request, int d, int64_t length, int64_t idle, int64_t spare,
+                 int64_t stands);
 void recall_lease(uint64_t id, int64_t length, int64_t idle);
 void end_leases(void);
 void forget_leases(void);

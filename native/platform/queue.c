@@ -15,7 +15,8 @@ static handle create_queue(handle context, handle device, cl_bits properties, cl
     LOCKED;
     if (!is(context, CONTEXT)) return REFUSE(CL_INVALID_CONTEXT);
     if (device != &the_device) return REFUSE(CL_INVALID_DEVICE);
-    if (properties & ~(cl_bits)(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE)) return REFUSE(CL_INVALID_VALUE);
+    if (properties & ~(cl_bits)(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE))
+        return REFUSE(CL_INVALID_VALUE);
     struct queue *queue = make(sizeof *queue, QUEUE, context, destroy_queue);
     queue->properties = properties;
     queue->placed = NOWHERE;
@@ -24,8 +25,10 @@ static handle create_queue(handle context, handle device, cl_bits properties, cl
 }
 
 // This is OpenCL 2.0's, but programs built with newer headers call it without asking the version.
-static handle create_queue_with_properties(handle context, handle device, const cl_bits *list, cl_int *error) {
-    if (list && list[0] && (list[0] != CL_QUEUE_PROPERTIES || list[2])) return REFUSE(CL_INVALID_VALUE);
+static handle create_queue_with_properties(handle context, handle device, const cl_bits *list,
+                                           cl_int *error) {
+    if (list && list[0] && (list[0] != CL_QUEUE_PROPERTIES || list[2]))
+        return REFUSE(CL_INVALID_VALUE);
     return create_queue(context, device, list && list[0] ? list[1] : 0, error);
 }
 
@@ -64,9 +67,11 @@ static cl_int finish(handle address) {
     struct queue *queue = address;
     if (!is(queue, QUEUE)) return CL_INVALID_COMMAND_QUEUE;
     uint64_t serial = 0;
-    for (struct command *command = queue->forwarded.first; command; command = command->next) serial = MAX(serial, command->object.serial);
+    for (struct command *command = queue->forwarded.first; command; command = command->next)
+        serial = MAX(serial, command->object.serial);
     if (queue->waiting.last) serial = MAX(serial, queue->waiting.last->object.serial);
-    for (struct command *last; (last = last_up_to(&queue->waiting, serial) ?: last_up_to(&queue->forwarded, serial));)
+    for (struct command *last;
+         (last = last_up_to(&queue->waiting, serial) ?: last_up_to(&queue->forwarded, serial));)
         await(last, true);
     cl_int status = queue->error;
     queue->error = 0;
@@ -83,14 +88,20 @@ static cl_int barrier_after(handle queue, EVENTS) {
     return enqueue_marker(queue, CL_COMMAND_BARRIER, false, EVENT_ARGS);
 }
 
-static cl_int marker(handle queue, handle *event) { return event ? marker_after(queue, 0, NULL, event) : CL_INVALID_VALUE; }
+static cl_int marker(handle queue, handle *event) {
+    return event ? marker_after(queue, 0, NULL, event) : CL_INVALID_VALUE;
+}
 static cl_int barrier(handle queue) { return barrier_after(queue, 0, NULL, NULL); }
 static cl_int wait_in_queue(handle queue, cl_uint waits, const handle *after) {
     return waits ? barrier_after(queue, waits, after, NULL) : CL_INVALID_VALUE;
 }
 
-static cl_int retain_queue(handle queue) { return retain_if(queue, QUEUE, CL_INVALID_COMMAND_QUEUE); }
-static cl_int release_queue(handle queue) { return flush_queue(queue) ?: release_if(queue, QUEUE, CL_INVALID_COMMAND_QUEUE); }
+static cl_int retain_queue(handle queue) {
+    return retain_if(queue, QUEUE, CL_INVALID_COMMAND_QUEUE);
+}
+static cl_int release_queue(handle queue) {
+    return flush_queue(queue) ?: release_if(queue, QUEUE, CL_INVALID_COMMAND_QUEUE);
+}
 
 void add_queue_entries(void) {
     entries.CreateCommandQueue = create_queue;

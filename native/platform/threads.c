@@ -76,12 +76,13 @@ void in_background(void (*run)(void *), void *data) {
 
 static void make_calls(void *unused) {
     (void)unused;
-    unfinished_tasks--;  // the exit cannot wait for the program's code, which may be what exits
+    unfinished_tasks--; // the exit cannot wait for the program's code, which may be what exits
     for (struct call *call; (call = calls) && !exiting; free(call)) {
         if (!(calls = call->next)) calls_end = &calls;
         unlock();
         if (call->for_event)
-            ((void (*)(handle, cl_int, void *))call->function)(call->subject, call->status, call->data);
+            ((void (*)(handle, cl_int, void *))call->function)(call->subject, call->status,
+                                                               call->data);
         else
             ((void (*)(handle, void *))call->function)(call->subject, call->data);
         lock();
