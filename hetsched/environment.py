@@ -1,4 +1,4 @@
-"""The variables that put a program on hetsched's OpenCL platform, and taking them back."""
+"""The variables that put a program on the platform or on one device, and taking them back."""
 
 import json
 import os
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 PREFIX = "HETSCHED_PLATFORM_"
 _OUTER = f"{PREFIX}OUTER"
+_UNCONFINED = "HETSCHED_UNCONFINED"
 
 Changes = dict[str, str | None]
 """None for a variable that is unset."""
@@ -27,3 +28,15 @@ def leave_platform() -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def confining(inner: Mapping[str, str], outer: Mapping[str, str]) -> dict[str, str]:
+    """`inner`, with a record of how it differs from `outer`, for `unconfined`."""
+    changed = {name for name, _ in inner.items() ^ outer.items()}
+    return {**inner, _UNCONFINED: json.dumps({name: outer.get(name) for name in changed})}
+
+
+def unconfined() -> dict[str, str]:
+    """This process's variables, without those that keep a job to its one device."""
+    merged = os.environ | json.loads(os.environ.get(_UNCONFINED, "{}")) | {_UNCONFINED: None}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -70,9 +70,14 @@ def submit(
     limit = None if timeout is None else times.duration(timeout, "--timeout")
     if limit == 0:
         raise UsageError("--timeout must be above zero. Leave it out for no limit.")
+    try:
+        folder = Path.cwd()
+    except FileNotFoundError:
+        raise UsageError("This folder no longer exists. Change to one that does.") from None
+    os.umask(umask := os.umask(0o077))
     shared = Request(
         command or (),
-        str(Path.cwd()),
+        str(folder),
         name=name,
         after=sorted(set(map(int, words))),
         priority=priority,
@@ -83,11 +88,14 @@ def submit(
         devices=selection or os.environ.get("HETSCHED_DEVICES", ""),
         pretend=pretend,
         per_launch=per_launch,
+        umask=umask,
     )
     ids = jobs.submit(files := _files(), requests.checked(shared, file))
     print(*ids, sep="\n", flush=True)
     if deadline is None and not verbose:
         return
+    if per_launch:
+        return note("Jobs on the platform have no expected end, so no deadline can be checked.")
     entries = files.store.entries(ids)
     forecast = jobs.read_forecast(files, entries[0].revision, _PLANNING_SECONDS)
     planned = [job for job in jobs.described(files, entries, forecast) if job["expected_end"]]
@@ -141,7 +149,7 @@ def log(
 
     jobs.resume(files := _files())
     (entry,) = jobs.chosen(files, [id])
-    note(f"{jobs.title(entry)} ({entry.state})")
+    note(jobs.outcome(entry))
     for data in jobs.log(files, id, follow):
         sys.stdout.buffer.write(data)
         sys.stdout.flush()
@@ -153,7 +161,7 @@ def wait(ids: _Ids = None) -> None:
 
     failed = [entry for entry in jobs.wait(_files(), ids or []) if entry.state != "done"]
     for entry in failed:
-        note(f"{jobs.title(entry)} ({entry.state})")
+        note(jobs.outcome(entry))
     raise typer.Exit(bool(failed))
 
 

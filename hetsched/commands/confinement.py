@@ -8,6 +8,7 @@ from hetsched.broker.protocol import Access
 from hetsched.commands.job import CommandJob
 from hetsched.commands.setting import DEVICE_TYPES, Setting
 from hetsched.core.values import Device
+from hetsched.environment import confining
 from hetsched.opencl.libraries import LAYER
 
 _THREAD_LIMITS = (
@@ -43,6 +44,7 @@ def confined(
         env |= {f"HETSCHED_LAYER_{name}": str(value) for name, value in settings.items()}
     placeholders = {"device": index, "platform": "0", "id": device.id, "kind": device.kind}
     placeholders |= {"cores": ",".join(map(str, sorted(cores))), "threads": threads}
+    env = confining(env, dict(job.command.environment))
     return Setting(env, placeholders, sorted(cores), str(count), [device.id] * LAYER.exists())
 
 

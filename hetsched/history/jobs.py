@@ -51,6 +51,7 @@ class Request(NamedTuple):
     devices: str = ""
     pretend: str | None = None
     per_launch: bool = False
+    umask: int = 0o022
 
 
 class Entry(NamedTuple):
@@ -191,7 +192,7 @@ class JobStore:
         except sqlite3.Error as error:
             raise HistoryError(
                 f"Cannot use the queue {self.path}: {error}. Make room on its disk or, if it is "
-                "damaged, move it aside."
+                "damaged, move its folder aside."
             ) from error
 
     def _migrate(self, db: sqlite3.Connection) -> None:

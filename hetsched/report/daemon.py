@@ -39,7 +39,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
             )
             reasons.append(Text(printable(job["reason"]), "dim"))
         else:
-            devices.append([name, f"({device['state']})", "", "", "", ""])
+            devices.append([name, idle_state(device), "", "", "", ""])
     headings = ["device", "job", "client", "running", "ends in", "booked"]
     parts: list[RenderableType] = [
         Text(printable(summary)),
@@ -73,6 +73,10 @@ def job_label(job: dict[str, Any]) -> str:
     """A command is shown whole, and a kernel with the command that launched it."""
     name, title = str(job["name"]), job.get("title")
     return name if not title else title if name in title else f"{name} in {title}"
+
+
+def idle_state(device: dict[str, Any]) -> str:
+    return "(another device has its cores)" if device["state"] == "shut out" else "(free)"
 
 
 def device_notes(state: dict[str, Any]) -> list[str]:

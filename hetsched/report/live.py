@@ -55,7 +55,7 @@ def _devices(state: dict[str, Any]) -> html.Markup:
             *(format_seconds(job[key]) for key in ("elapsed_seconds", "ends_in_seconds")),
         ]
         if (job := d["job"])
-        else [d["id"], f"({d['state']})", "", "", ""]
+        else [d["id"], daemon.idle_state(d), "", "", ""]
         for d in state["devices"]
     ]
     return html.table(["device", "job", "user", "running for", "ends in"], rows, 3)

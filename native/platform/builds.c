@@ -133,9 +133,11 @@ struct build *new_build(struct bytes recipe) {
 cl_int run_build(struct build *build) {
     guard_exit();
     if (!strcmp(build->recipe.data, STEP_BUILD)) announce_build(build);
-    // A header may change or go, so a program that includes one is built everywhere now.
+    // A header may change or go, and an image's format may exist on only one device. So a program
+    // with either is built everywhere now.
     bool everywhere = rotating || mentions(build, "#include") || mentions(build, "# include") ||
-                      mentions(build, "-include");
+                      mentions(build, "-include") || mentions(build, "read_image") ||
+                      mentions(build, "write_image");
     cl_int first_error = 0;
     for (int d;
          (d = first_of((BIT(driver_count) - 1) & ~build->tried, latest_device)) != NOWHERE;) {

@@ -164,14 +164,19 @@ static enum step attempt(struct command *command, bool may_block, cl_int *status
     return able_devices(command) ? AGAIN : READY;
 }
 
-static void track_mapping(struct command *command) {
-    struct mapping *mapping = command->transfer.mapping, **link;
-    if (command->type == CL_COMMAND_MAP_BUFFER || command->type == CL_COMMAND_MAP_IMAGE)
-        mapping->open = true;
-    if (command->type != CL_COMMAND_UNMAP_MEM_OBJECT || !mapping->open) return;
-    for (link = &mapping->memory->root->mappings; *link != mapping;) link = &(*link)->next;
+void forget_mapping(struct mapping *mapping) {
+    struct mapping **link = &mapping->memory->root->mappings;
+    while (*link != mapping) link = &(*link)->next;
     *link = mapping->next;
     free(mapping);
+}
+
+// A map that failed gave the program nothing to write to.
+static void track_mapping(struct command *command, cl_int status) {
+    struct mapping *mapping = command->transfer.mapping;
+    if (command->type == CL_COMMAND_MAP_BUFFER || command->type == CL_COMMAND_MAP_IMAGE)
+        mapping->open = true, mapping->writable &= !status;
+    if (command->type == CL_COMMAND_UNMAP_MEM_OBJECT && mapping->open) forget_mapping(mapping);
 }
 
 static void leave_waiting(struct command *command, cl_int status) {
@@ -182,7 +187,7 @@ static void leave_waiting(struct command *command, cl_int status) {
     queue->launches_waiting -= is_launch(command);
     if (is_launch(command)) give_up_reservation(queue);
     while (command->wait_count) drop(command->after[--command->wait_count]);
-    track_mapping(command);
+    track_mapping(command, status);
     if (status) {
         if (status != CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) queue->error = status;
         return settle(command, status);
@@ -228,17 +233,33 @@ static enum step advance(struct queue *queue, bool may_block) {
 
 static void serve(void *address) {
     struct queue *queue = address;
-    while (queue->waiting.first) {
-        if (exiting) {
-            leave_waiting(queue->waiting.first, CL_OUT_OF_RESOURCES);
-        } else if (advance(queue, true) == MUST_WAIT) {
+    while (queue->waiting.first && !exiting) {
+        if (advance(queue, true) == MUST_WAIT && !exiting) {
             flush(queue);
             wait_for_change();
         }
     }
     flush(queue);
     queue->served = false;
+    if (exiting) announce_change();
     drop(queue);
+}
+
+// At the exit our threads have stopped, so a destructor that waits does the work itself.
+// Returns whether any command left its queue. May block.
+bool serve_at_exit(void) {
+    bool progress = false;
+    for (struct queue *queue = hold(queues), *next; queue; queue = next) {
+        if (!queue->served) {
+            queue->served = true;
+            while (advance(queue, true) != MUST_WAIT) progress = true;
+            queue->served = false;
+        }
+        next = hold(queue->next);
+        drop(queue);
+    }
+    if (progress) announce_change();
+    return progress;
 }
 
 cl_int submit(struct command *command, bool blocking, handle *event) {
@@ -246,10 +267,11 @@ cl_int submit(struct command *command, bool blocking, handle *event) {
     cl_int earlier_error = queue->error;
     append(&queue->waiting, hold(command));
     queue->launches_waiting += is_launch(command);
-    if (!queue->served) {
+    if (exiting) {
+        serve_at_exit();
+    } else if (!queue->served) {
         queue->served = true;
-        // A destructor that runs at the exit still gets its work done, by its own thread.
-        while (queue->waiting.first == command && advance(queue, exiting) != MUST_WAIT) continue;
+        while (queue->waiting.first == command && advance(queue, false) != MUST_WAIT) continue;
         if (command->status < 0) queue->error = earlier_error; // this call reports it
         if ((queue->served = queue->waiting.first)) in_background(serve, hold(queue));
     } else if (queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) {

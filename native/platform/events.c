@@ -85,7 +85,8 @@ enum step await(struct command *command, bool may_block) {
     while (command->status > 0 && may_block) {
         if (!command->real) {
             command->awaited = true;
-            wait_for_change();
+            if (!exiting || (!serve_at_exit() && !command->real && command->status > 0))
+                wait_for_change();
             continue;
         }
         int d = command->device;

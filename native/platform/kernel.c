@@ -86,6 +86,12 @@ static cl_int set_argument(handle address, cl_uint index, size_t size, const voi
     struct object *object = NULL;
     if (value && size == sizeof object) memcpy(&object, value, size);
     if (object && is_enrolled(object)) {
+        if (!argument->object && is(object, MEMORY) && !is_image((struct memory *)object)) {
+            int d = first_device(kernel); // a driver judges whether a pointer belongs here
+            cl_int status = drivers[d].cl->SetKernelArg(kernel->real[d], index, size, &(handle){0});
+            if (status) return status;
+            kernel->applied[d * kernel->count + index] = 0;
+        }
         free(argument->value);
         *argument = (struct argument){object->serial, size, NULL, object};
         return 0;
@@ -105,6 +111,11 @@ static cl_int set_argument(handle address, cl_uint index, size_t size, const voi
     if (value) memcpy(argument->value, value, size);
     *argument = (struct argument){version, size, argument->value, NULL};
     return 0;
+}
+
+// A constant table or a file that is mapped for reading, into which nothing may ever be copied.
+static bool may_be_protected(const struct memory *root) {
+    return root->flags & CL_MEM_READ_ONLY && root->flags & CL_MEM_USE_HOST_PTR;
 }
 
 static cl_int forward_launch(struct command *command, int d, handle queue, EVENTS) {
@@ -189,8 +200,9 @@ static cl_int launch_kernel(handle queue, cl_uint type, struct kernel *kernel, c
     for (cl_uint i = 0; i < kernel->count; i++, read_only >>= 1) {
         struct argument *argument = &launch->arguments[i];
         *argument = kernel->arguments[i];
-        if (is(hold(argument->object), MEMORY))
-            add_use(command, (struct memory *)argument->object, !(read_only & 1), false);
+        struct memory *memory = hold(argument->object);
+        if (is(memory, MEMORY))
+            add_use(command, memory, !(read_only & 1) && !may_be_protected(memory->root), false);
         if (argument->value)
             values = mempcpy(values, argument->value, argument->size),
             argument->value = values - argument->size;

@@ -208,6 +208,12 @@ static void *keep(void *unused) {
     return unused;
 }
 
+// In a forked child, whose copy of the socket would keep a killed parent's leases alive.
+void disown_link(void) {
+    if (connection >= 0) close(connection);
+    connection = -1;
+}
+
 // Needs no lock, so drivers' callbacks may call it.
 void poke_keeper(void) { eventfd_write(pokes, 1); }
 

@@ -140,6 +140,8 @@ static handle create_sub_buffer(handle address, cl_bits flags, cl_uint kind, con
         kind != CL_BUFFER_CREATE_TYPE_REGION || region[0] > parent->size ||
         region[1] > parent->size - region[0])
         return REFUSE(CL_INVALID_VALUE);
+    cl_bits limit = parent->flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+    if (limit && flags & KERNEL_ACCESS & ~limit) return REFUSE(CL_INVALID_VALUE);
     if (!region[1]) return REFUSE(CL_INVALID_BUFFER_SIZE);
     cl_uint bits = 8;
     entries.GetDeviceInfo(&the_device, CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof bits, &bits, NULL);

@@ -30,7 +30,7 @@ void *hold(void *object) {
 
 void drop(void *address) {
     struct object *object = address;
-    if (!object || --object->references) return;
+    if (!object || forked || --object->references) return;
     object->destroy(object);
     drop(object->context);
     *(volatile enum kind *)&object->kind = 0;

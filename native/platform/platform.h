@@ -78,6 +78,7 @@ static inline handle made(handle object, cl_int status, cl_int *error) {
 // threads.c
 
 extern bool exiting;
+extern bool forked; // this is a child process, in which the drivers' threads do not exist
 
 // A callback of the program's: for an event if `for_event`, else for a memory object.
 struct call {
@@ -354,6 +355,8 @@ cl_int check_command(handle queue, cl_uint waits, const handle *after);
 struct command *new_command(handle queue, cl_uint type, cl_uint uses, size_t extra, cl_uint waits,
                             const handle *after);
 void add_use(struct command *command, struct memory *memory, bool writes, bool replaces);
+void forget_mapping(struct mapping *mapping);
+bool serve_at_exit(void);
 cl_int submit(struct command *command, bool blocking, handle *event);
 cl_int forward_marker(struct command *command, int d, handle queue, EVENTS);
 cl_int enqueue_marker(handle queue, cl_uint type, bool blocking, EVENTS);
@@ -393,6 +396,7 @@ void forget_runs(int d);
 // link.c
 
 bool is_linked(void);
+void disown_link(void);
 unsigned link_number(void);
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 void say_text(const char *text);

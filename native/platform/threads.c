@@ -18,7 +18,9 @@ static unsigned idle_threads, unfinished_tasks;
 static struct call *calls, **calls_end = &calls;
 static bool calling;
 static pid_t process;
-bool exiting;
+bool exiting, forked;
+
+enum { CALLBACK_PATIENCE = 1000 }; // milliseconds that the exit waits for callbacks that are due
 
 void lock(void) { pthread_mutex_lock(&mutex); }
 void unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -102,20 +104,38 @@ void call_back(struct call *call) {
     calling = true;
 }
 
-static void leave(void *unused) {
-    (void)unused;
-    if (getpid() != process) return;
-    LOCKED;
-    if (exiting) return;
-    exiting = true;
-    announce_change();
-    while (unfinished_tasks) wait_for_change();
+static void reap_all(void) {
     for (struct queue *queue = hold(queues), *next; queue; queue = next) {
         reap(queue);
         next = hold(queue->next);
         drop(queue);
     }
+}
+
+static void leave(void *unused) {
+    (void)unused;
+    if (forked) return;
+    LOCKED;
+    if (exiting) return;
+    reap_all();
+    for (int waited = 0; calling && waited < CALLBACK_PATIENCE; waited++) {
+        unlock();
+        usleep(MILLISECONDS / MICROSECONDS);
+        lock();
+    }
+    exiting = true;
+    announce_change();
+    while (unfinished_tasks) wait_for_change();
+    reap_all();
     end_leases();
+}
+
+// Another thread may have held the lock. No handler takes it before the fork, since a driver may
+// fork while it is called under that lock.
+static void enter_child(void) {
+    forked = true;
+    pthread_mutex_init(&mutex, NULL);
+    disown_link();
 }
 
 static void leave_at_exit(void) { leave(NULL); }
@@ -130,6 +150,7 @@ void guard_exit(void) {
     if (!process) {
         process = getpid();
         atexit(leave_at_exit);
+        pthread_atfork(NULL, NULL, enter_child);
     }
     if (!main_thread_guarded && gettid() == process && __cxa_thread_atexit_impl) {
         main_thread_guarded = true;

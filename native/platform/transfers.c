@@ -270,7 +270,7 @@ static void *map(handle queue, bool blocking, cl_bits flags, struct end end, con
     add_use(command, memory, false, false);
     command->transfer.mapping = mapping;
     command->forward = forward_mapping;
-    status = submit(command, blocking, event);
+    if ((status = submit(command, blocking, event))) forget_mapping(mapping);
     return made(status ? NULL : address, status, error);
 }
 

@@ -4,10 +4,12 @@ import random
 import signal
 import sqlite3
 import stat
+import sys
 import time
 import urllib.error
 import urllib.request
 from datetime import datetime
+from pathlib import Path
 
 import psutil
 import pytest
@@ -34,6 +36,7 @@ def runner_of(files):
 def kill_runner(files):
     os.kill(pid := until(lambda: runner_of(files)), signal.SIGKILL)
     until(lambda: not queue_files.process_mark(pid))
+    os.close(until(files.take_lock))  # its other threads may outlive the first
 
 
 @pytest.fixture
@@ -252,3 +255,17 @@ def test_the_page_is_live_and_behind_its_token_and_the_metrics_agree(
     assert "<img" not in dom and "&lt;img" in dom and "<rect" in dom and "Use by user" in dom
     assert "1 running, 1 waiting" in dom and '<p id="notice" role="alert"></p>' in dom
     assert "data-updated" in dom
+
+
+def test_a_job_has_its_callers_umask_and_leaves_nothing_running(files):
+    (id,) = shell(files, "touch secret; sleep 600 & echo $! > child", umask=0o077)
+    assert [e.state for e in jobs.wait(files, [id])] == ["done"]
+    assert stat.S_IMODE(Path("secret").stat().st_mode) == 0o600
+    assert not queue_files.process_mark(int(Path("child").read_text()))
+
+
+def test_a_runner_started_inside_a_job_sees_every_device(files, daemon):
+    first, second = (device["id"] for device in daemon.status()["devices"])
+    submit = [sys.executable, "-c", RUN, "submit", "--devices", second, "true"]
+    id = int(cli("run", "--devices", first, "--", *submit).stdout)
+    assert [(e.state, e.device) for e in jobs.wait(files, [id])] == [("done", second)]

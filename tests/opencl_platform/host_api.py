@@ -318,6 +318,37 @@ def threads_share_a_buffer_through_queues_of_their_own():
     assert set(read(whole)) == {(4**10 - 1) // 3}
 
 
+@check
+def a_file_mapped_for_reading_is_never_written():
+    with tempfile.NamedTemporaryFile() as file:
+        np.ones(N, np.uint32).tofile(file.name)
+        table = np.memmap(file.name, np.uint32, "r")
+        x = cl.Buffer(context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=table)
+        y = filled(np.zeros(N, np.uint32))
+        for _ in range(3):
+            advance(queue, (N,), None, y, x, 0)
+        assert set(read(y)) == {13}
+
+
+@check
+def a_map_that_fails_leaves_nothing_behind():
+    x, y = (filled(np.ones(N, np.uint32)) for _ in range(2))
+    (failed := cl.UserEvent(context)).set_status(-1)
+    with pytest.raises(cl.Error):
+        cl.enqueue_map_buffer(queue, y, cl.map_flags.WRITE, 0, N, np.uint32, wait_for=[failed])
+    for _ in range(3):
+        advance(queue, (N,), None, y, x, 0)
+    assert set(read(y)) == {40} and y.get_info(cl.mem_info.MAP_COUNT) == 0
+
+
+@check
+def buffers_are_refused_where_they_do_not_belong():
+    with pytest.raises(cl.LogicError):
+        cl.Kernel(program, "advance").set_arg(2, filled(np.ones(N, np.uint32)))
+    with pytest.raises(cl.LogicError):
+        cl.Buffer(context, flags.READ_ONLY, N).get_sub_region(0, 4, flags.READ_WRITE)
+
+
 if __name__ == "__main__":
     for each in checks:
         if each.__name__ not in sys.argv:

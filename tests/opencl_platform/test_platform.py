@@ -101,6 +101,26 @@ def test_a_c_program_that_wants_a_gpu_sees_one_device(daemon, wants_gpu):
     assert sum(launches(result).values()) == 1
 
 
+def test_an_exit_handler_sees_the_work_that_was_enqueued(daemon, tmp_path):
+    source, program = Path(__file__).with_name("at_exit.c"), tmp_path / "at_exit"
+    flags = ["-std=gnu11", "-Wall", "-Werror", "-l:libOpenCL.so.1"]
+    subprocess.run([tool("cc"), source, "-o", program, *flags], check=True)
+    assert cli("run", "--per-launch", "--", program).stdout == "0 20\n"
+
+
+def test_a_forked_child_can_release_what_it_inherited(daemon):
+    code = """
+import os
+for _ in range(20):
+    for _ in range(50): launch()
+    if not (child := os.fork()):
+        del x
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+print(total())"""
+    assert on_platform(PROGRAM + code).stdout == "1000\n"
+
+
 def test_its_times_are_filed_as_the_librarys_are(daemon, open_runtime):
     on_platform(PROGRAM + "for _ in range(40): launch()\nassert total() == 40")
     daemon.stop()

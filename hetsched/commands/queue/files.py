@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hetsched.environment import unconfined
 from hetsched.errors import UsageError
 from hetsched.history.jobs import JobStore
 
@@ -64,7 +65,7 @@ class QueueFiles:
         if (lock := self.take_lock()) is None:
             return self.ring()
         command = [sys.executable, "-P", "-m", "hetsched.commands.queue.runner", str(lock)]
-        environment = os.environ | {"HETSCHED_HOME": str(self.host_folder.parent)}
+        environment = unconfined() | {"HETSCHED_HOME": str(self.host_folder.parent)}
         with self.runner_log.open("ab") as log:
             subprocess.Popen(
                 command,

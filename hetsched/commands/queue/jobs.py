@@ -12,6 +12,7 @@ from hetsched.broker import processes
 from hetsched.commands.batch_file import assignments
 from hetsched.commands.job import title_of
 from hetsched.commands.queue.files import QueueFiles, boot_id, living_pid
+from hetsched.environment import unconfined
 from hetsched.errors import UsageError
 from hetsched.history.jobs import (
     CANCELLED,
@@ -38,6 +39,12 @@ def title(entry: Entry) -> str:
     return title_of(request.argv, f"#{entry.id}{name}{line}: {assignments(request.variables)}")
 
 
+def outcome(entry: Entry) -> str:
+    """Its title and state, with the cause if it has failed."""
+    cause = f"Its exit status was {entry.exit_status}." if entry.exit_status else entry.reason
+    return f"{title(entry)} ({entry.state})" + f": {cause}" * (entry.state == FAILED)
+
+
 def submit(files: QueueFiles, requests: Sequence[Request]) -> list[int]:
     """They are on disk when this returns."""
     files.prepare()
@@ -47,7 +54,7 @@ def submit(files: QueueFiles, requests: Sequence[Request]) -> list[int]:
             f"The queue takes {MAX_UNFINISHED:,} unfinished jobs. Wait for some, or cancel some."
         )
     environment = {
-        name: value for name, value in os.environ.items() if name != processes.GRANT_VARIABLE
+        name: value for name, value in unconfined().items() if name != processes.GRANT_VARIABLE
     }
     ids = files.store.add(requests, environment)
     files.wake_runner()
@@ -177,6 +184,8 @@ def wait(files: QueueFiles, ids: Sequence[int]) -> list[Entry]:
 
 def _polls(files: QueueFiles) -> Iterator[bool]:
     """Gives True after each check."""
+    if "error" in read_forecast(files):  # an earlier runner's
+        files.forecast.unlink(missing_ok=True)
     while True:
         resume(files)
         for poll in range(_POLLS_PER_CHECK):

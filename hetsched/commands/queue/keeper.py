@@ -12,18 +12,23 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hetsched.commands.queue.files import QueueFiles, process_mark
 from hetsched.commands.setting import Setting
 from hetsched.errors import CommandError, HistoryError
 from hetsched.history.jobs import CANCELLED, DONE, FAILED, RUNNING, WAITING, Entry
 
+if TYPE_CHECKING:
+    import psutil
+
 GRACE_SECONDS = 5.0
 """Between SIGTERM and SIGKILL, for a program to save its work."""
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM}
+_SERVICES = ("-m hetsched.commands.queue.", "-m hetsched daemon start --foreground")
 _RETRY_SECONDS = 5.0
 _LONGEST_WAIT_SECONDS = 3600.0
 """For one call, whose limit is far below that of a timeout."""
@@ -88,6 +93,7 @@ def _run(files: QueueFiles, entry: Entry, setting: Setting) -> tuple[int | None,
         if entry.cancelling:
             return None, "It was cancelled."
         os.chdir(request.folder)
+        os.umask(request.umask)
         process = setting.start(request.argv, log)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     limit = time.monotonic() + (request.timeout or float("inf"))
@@ -102,7 +108,7 @@ def _run(files: QueueFiles, entry: Entry, setting: Setting) -> tuple[int | None,
         ) and heard.si_signo == signal.SIGTERM:
             cause = "It was ended from outside, as at a shutdown."
         _reap_orphans(process.pid)
-    if cause:
+    if cause or _has_children():  # what a job leaves running would use a device without a grant
         _end_descendants()
     return process.wait(), cause
 
@@ -115,13 +121,30 @@ def _reap_orphans(own: int) -> None:
             os.waitpid(ended.si_pid, 0)
 
 
+def _has_children() -> bool:
+    with contextlib.suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
+
+
+def _descendants(parent: "psutil.Process") -> Iterator["psutil.Process"]:
+    """Without a runner or a daemon that the job has started, since those serve other jobs."""
+    import psutil
+
+    for child in parent.children():
+        with contextlib.suppress(psutil.Error):
+            if not any(service in " ".join(child.cmdline()[:7]) for service in _SERVICES):
+                yield from [child, *_descendants(child)]
+
+
 def _end_descendants() -> None:
     import psutil
 
     kill_at, asked = time.monotonic() + GRACE_SECONDS, set()
     while True:
         living = False
-        for process in psutil.Process().children(recursive=True):
+        for process in list(_descendants(psutil.Process())):
             with contextlib.suppress(psutil.Error):
                 if process.status() == psutil.STATUS_ZOMBIE:
                     continue

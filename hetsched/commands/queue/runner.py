@@ -71,7 +71,7 @@ class Runner:
         self._keepers: list[subprocess.Popen[bytes]] = []
         self._spare: subprocess.Popen[bytes] | None = None
         self._news = threading.Event()
-        self._forecast_at: float | None = 0.0
+        self._forecast_at = 0.0
         self._forecast_pause = 0.0
 
     def run(self, idle_seconds: float) -> None:
@@ -86,8 +86,11 @@ class Runner:
         self._admit(RUNNING)  # before the daemon is joined, so that it is told of them
         broker.wake()
         broker.start(broker.lock, self._news.set)
+        file = self._file_identity()
         with contextlib.closing(broker):
-            while (now := perf_counter()) < busy_at + idle_seconds and self._store.path.exists():
+            while (
+                now := perf_counter()
+            ) < busy_at + idle_seconds and self._file_identity() == file:
                 self._news.clear()
                 if now >= patrol_at:
                     jobs.fail_orphans(self._files)
@@ -95,10 +98,16 @@ class Runner:
                     self._step(now >= patrol_at)
                 patrol_at = now + _PATROL_SECONDS if now >= patrol_at else patrol_at
                 busy_at = now if self._entries else busy_at
-                wake_at = min(patrol_at, broker.wake_at or math.inf, self._forecast_at or math.inf)
+                wake_at = min(patrol_at, broker.wake_at or math.inf, self._forecast_at)
                 self._news.wait(wake_at - perf_counter())
         if self._spare is not None:
             self._spare.communicate()
+
+    def _file_identity(self) -> int | None:
+        """Changes when the queue is removed or moved aside."""
+        with contextlib.suppress(OSError):
+            return self._store.path.stat().st_ino
+        return None
 
     def _listen(self, bell: int) -> None:
         while os.read(bell, 4096):
@@ -121,11 +130,11 @@ class Runner:
         self._admit(RUNNING)
         self._admit(WAITING)
         self._start_all(self._broker.wake())
-        if self._forecast_at is not None and perf_counter() >= self._forecast_at:
+        if perf_counter() >= self._forecast_at:
             began = perf_counter()
-            self._write_forecast()
-            self._forecast_at = None
+            holds = self._write_forecast()
             self._forecast_pause = began + (perf_counter() - began) / _FORECAST_SHARE
+            self._forecast_at = max(self._forecast_pause, began + max(holds, _PATROL_SECONDS))
 
     # The queue's file
 
@@ -269,7 +278,8 @@ class Runner:
 
     # The forecast
 
-    def _write_forecast(self) -> None:
+    def _write_forecast(self) -> float:
+        """Returns for how many seconds it holds: until a job should have ended."""
         now, pending, usual = time.time(), list[Pending](), None
         running = sorted(self._in_order(RUNNING), key=lambda entry: entry.started or 0.0)
         for entry in (e for e in (*running, *self._in_order(WAITING)) if not e.request.per_launch):
@@ -301,6 +311,7 @@ class Runner:
         write_atomically(
             self._files.forecast, json.dumps({"revision": self._revision, "jobs": rows}).encode()
         )
+        return min((e.end for e in expected.values()), default=math.inf)
 
     def _other_users(self) -> int:
         with contextlib.suppress(HetschedError):
@@ -327,4 +338,5 @@ def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:
 
 if __name__ == "__main__":
     warnings.showwarning = lambda message, *_, **__: print(time.ctime(), message, flush=True)
+    os.sched_setaffinity(0, range(os.cpu_count() or 1))  # whatever the command that started it had
     serve(QueueFiles(host_folder()), int(sys.argv[1]), IDLE_SECONDS)

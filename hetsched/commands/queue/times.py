@@ -20,14 +20,16 @@ def duration(text: str, option: str) -> float:
 def moment(text: str, now: datetime) -> datetime:
     """A time of day is its next occurrence, and a duration counts from now."""
     with contextlib.suppress(UsageError, OverflowError):
-        return now + timedelta(seconds=duration(text, ""))
+        if not text.strip().isdecimal():  # 1800 could be meant as a time of day
+            return now + timedelta(seconds=duration(text, ""))
     with contextlib.suppress(ValueError):
         if re.match(r"[0-9]{1,2}:", text := text.strip()):
             today = datetime.combine(
                 now, time.fromisoformat(text if text[2] == ":" else f"0{text}")
             )
             return today + timedelta(days=today.timestamp() <= now.timestamp())
-        return datetime.fromisoformat(text)
+        if (when := datetime.fromisoformat(text)).timestamp() > 0:
+            return when
     raise UsageError(
         f"--deadline takes 18:00, '2031-05-04 18:00' or a duration such as 2h, not {text!r}."
     )

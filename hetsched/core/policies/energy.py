@@ -21,6 +21,10 @@ class Energy(Throughput):
     needs_watts, splits = True, False
     off_fastest = when_alone = "it is the best trade of joules against time"
 
+    def _watts(self, id: str) -> float:
+        """Where none are given, all devices count alike."""
+        return self.view.watts.get(id, 1.0)
+
     def _badness(self, joules: float, seconds: float) -> float:
         return float(joules**self.weight * seconds ** (1 - self.weight))
 
@@ -30,13 +34,11 @@ class Energy(Throughput):
         timely = [id for id, end in ends.items() if self.view.now + end <= group.demand.deadline]
         if not timely:
             return super().place_alone(group)
-        best = min(
-            timely, key=lambda id: self._badness(seconds[id] * self.view.watts[id], ends[id])
-        )
+        best = min(timely, key=lambda id: self._badness(seconds[id] * self._watts(id), ends[id]))
         return best, ends[best]
 
     def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
-        watts = [self.view.watts[lane.devices[0].id] for lane in self._lanes]
+        watts = [self._watts(lane.devices[0].id) for lane in self._lanes]
         joules = [[time * own for time, own in zip(row, watts, strict=True)] for row in seconds]
 
         def badness(plan: Plan) -> float:
