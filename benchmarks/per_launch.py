@@ -1,5 +1,6 @@
 """Programs on the platform: per_launch.py alone | phases | queues | batch | picture FILE"""
 
+import contextlib
 import itertools
 import json
 import os
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import common
+import numpy as np
 from common import BED, daemon, interleaved, report, scratch_home
 from scipy.optimize import linprog
 
@@ -71,7 +73,7 @@ def alone():
 
 
 def phases():
-    words, runs = ("waited", "prices=400", "rare=250"), {}
+    words, runs = ("waited", "prices=500", "rare=330"), {}
     with daemon(home):
         first = placed(*words)["all"]
         time.sleep(1)
@@ -95,36 +97,47 @@ def phases():
         report(f"{name} / the best device for each phase ({best:.1f} s)", seconds / best, 1.15)
 
 
+@contextlib.contextmanager
+def others_busy(device):
+    command = [sys.executable, "-m", "hetsched", "run", "--devices"]
+    loads = [
+        subprocess.Popen([*command, other, "--", *PROGRAM, "waited", "gravity=1000000"])
+        for other in DEVICES
+        if other != device
+    ]
+    time.sleep(1)
+    yield
+    for load in loads:
+        load.terminate()
+        load.wait()
+
+
 def queues():
-    words = ["prices=500", "rare=150", "hash=250", "gravity=250"]
-    short = [f"{word.partition('=')[0]}=25" for word in words]
+    counts = {"prices": 500, "rare": 330, "hash": 250, "gravity": 200}
+    words, sample = [f"{kind}={count}" for kind, count in counts.items()], 10
+    short, each = [f"{kind}={sample}" for kind in counts], {}
+
+    def on(device, busy):
+        with others_busy(device) if busy else contextlib.nullcontext():
+            parts = direct(device, "streamed", *short, *short)["parts"][4:8]
+        each.setdefault((device, busy), []).append(np.multiply(parts, [*counts.values()]) / sample)
+        return 0
+
     with daemon(home):
-        first = placed("together", *words)
-        each = {}
-
-        def on(device):
-            each.setdefault(device, []).append(
-                direct(device, "streamed", *short, *short)["parts"][4:8]
-            )
-            return 0
-
-        times = interleaved(
-            {d: partial(on, d) for d in DEVICES}
-            | {"placed": lambda: placed("together", *words)["parts"][0]}
-        )
-    counts = [int(word.partition("=")[2]) for word in words]
-    a, b = (
-        [sorted(run[q] for run in each[d])[2] / 25 * counts[q] for q in range(4)] for d in DEVICES
-    )
-    # The share of each queue on the first device, and the makespan. A queue is on one at a time.
-    limits = [([*a, -1], 0), ([*(-t for t in b), -1], -sum(b))]
-    limits += [([*((a[q] - b[q]) * (i == q) for i in range(4)), -1], -b[q]) for q in range(4)]
-    bound = linprog(
-        [0, 0, 0, 0, 1], *zip(*limits, strict=True), bounds=[(0, 1)] * 4 + [(0, None)]
-    ).fun
-    report("first run / the bound", first["parts"][0] / bound)
-    report(f"later runs / the bound ({bound:.2f} s)", times["placed"] / bound, 1.2)
-    report("later runs / the better device", times["placed"] / min(sum(a), sum(b)))
+        first = placed("together", *words)["parts"][0]
+        sides = {key: partial(on, *key) for key in itertools.product(DEVICES, (False, True))}
+        later = interleaved(sides | {"placed": lambda: placed("together", *words)["parts"][0]})
+    for busy in (True, False):
+        a, b = (np.median(each[device, busy], axis=0) for device in DEVICES)
+        # Each queue's share on the first device, and the makespan. A queue is on one at a time.
+        limits = [([*a, -1], 0), ([*-b, -1], -sum(b))]
+        limits += [([*(a - b) * np.eye(4)[q], -1], -b[q]) for q in range(4)]
+        shares = [(0, 1)] * 4 + [(0, None)]
+        bound = linprog([0, 0, 0, 0, 1], *zip(*limits, strict=True), bounds=shares).fun
+        name = "the bound with both busy" if busy else "the plain bound"
+        report(f"first run / {name}", first / bound)
+        report(f"later runs / {name} ({bound:.2f} s)", later["placed"] / bound, 1.2)
+    report("later runs / the better device", later["placed"] / min(sum(a), sum(b)))
 
 
 def batch():

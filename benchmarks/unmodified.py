@@ -3,15 +3,25 @@
 import json
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
 ITEMS = 1 << 18
+# Few work-items have work, and it has no vector form: this suits a runtime that does not vectorise.
+RESIDUES = """kernel void residues(global uint *out, int rounds) {
+    ulong i = get_global_id(0), h = i;
+    if (i % 64 == 0)
+        for (int r = 0; r < rounds; r++) h = (h * h + 1) % (1000000007 + i);
+    out[i] = h;
+}"""
+warnings.simplefilter("ignore", cl.CompilerWarning)
 marks = [time.perf_counter()]
 context = cl.create_some_context(interactive=False)
-program = cl.Program(context, Path(__file__).with_name("mixed.cl").read_text()).build(["-w"])
+source = Path(__file__).with_name("mixed.cl").read_text() + RESIDUES
+program = cl.Program(context, source).build(["-w"])
 
 
 def floats(count=ITEMS):
@@ -25,7 +35,7 @@ def launcher(kind):
     name, size, args, types = {
         "tiny": ("hash", (64,), (y, 1), [None, "i"]),
         "prices": ("option_price", (ITEMS,), (y, x, 1.2), [None, None, "f"]),
-        "rare": ("rare_loop", (ITEMS,), (y, 500), [None, "i"]),
+        "rare": ("residues", (ITEMS,), (y, 100), [None, "i"]),
         "blur": ("blur", (512, 512), (y, x, 512), [None, None, "i"]),
         "hash": ("hash", (ITEMS,), (y, 40), [None, "i"]),
         "gravity": ("gravity", (2048,), (y, x, 2048), [None, None, "i"]),

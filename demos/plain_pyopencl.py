@@ -16,9 +16,9 @@ kernel void smooth(global float *x) {
 }
 
 kernel void search(global uint *found) {
-    uint i = get_global_id(0), h = found[i];
+    ulong i = get_global_id(0), h = found[i];
     if (i % 64 == 0)
-        for (int r = 0; r < 400; r++) h = (h ^ (h >> 15)) * 2246822519u + 1;
+        for (int r = 0; r < 200; r++) h = (h * h + 1) % (1000000007 + i);
     found[i] = h + 1;
 }
 """
@@ -29,7 +29,7 @@ program = cl.Program(context, SOURCE).build("-w")
 smooth, search = program.smooth, program.search
 x, found = cl.array.zeros(queue, 1 << 18, np.float32), cl.array.zeros(queue, 1 << 18, np.uint32)
 
-for _ in range(4 * rounds):
+for _ in range(8 * rounds):
     smooth(queue, x.shape, None, x.data)
 for _ in range(rounds):
     search(queue, found.shape, None, found.data)
