@@ -82,7 +82,8 @@ def kills():
 
 def crowd():
     with daemon(home):
-        submit_lines(f"sleep {600 + i}" for i in range(10_002))
+        submit_lines(["sleep 600"] * 2)  # these run
+        assert len(submit_lines(f"sleep {600 + i}" for i in range(10_000))) == 10_000
         jobs.read_forecast(files, 1, 60)
         time.sleep(5)
         commands = [("--help",), ("submit", "sleep", "600"), ("queue",), ("queue", "--json")]

@@ -1,5 +1,6 @@
 """The durable queue's commands."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -123,6 +124,7 @@ def queue(
     """Show your jobs: their states, devices, expected starts and ends, and why."""
     from hetsched.commands.queue import jobs
 
+    gc.disable()  # it would take half of the time with 10,000 jobs, and find nothing
     jobs.resume(files := _files())
     entries = files.store.entries()
     unplanned = max((entry.revision for entry in entries if entry.state == "waiting"), default=0)

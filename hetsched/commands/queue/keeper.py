@@ -1,7 +1,8 @@
 """The process that runs one job and writes down how it ended. It outlives the runner.
 
 It claims the job in the queue's file before it starts it, so no job starts twice, however many
-keepers are told to. It is started ahead of need, and reads its order from stdin.
+keepers are told to. Starting Python takes a tenth of a second, so one process reads the
+runner's orders and forks a keeper for each.
 """
 
 import contextlib
@@ -160,9 +161,25 @@ def _end_descendants() -> None:
         time.sleep(0.02)
 
 
-if __name__ == "__main__" and (line := sys.stdin.readline()).endswith("\n"):
-    given = Order(*json.loads(line))
+def _fork_keeper(order: Order) -> int:
+    if pid := os.fork():
+        return pid
     try:
-        keep(given._replace(setting=Setting(*given.setting)))
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for descriptor in (0, 1):  # the pipes of a runner that may be killed
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        keep(order._replace(setting=Setting(*order.setting)))
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
     finally:
-        shutil.rmtree(given.scratch, ignore_errors=True)
+        shutil.rmtree(order.scratch, ignore_errors=True)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that ended keepers are reaped
+    while (line := sys.stdin.readline()).endswith("\n"):
+        mark = process_mark(_fork_keeper(Order(*json.loads(line))))
+        with contextlib.suppress(BrokenPipeError):
+            os.write(1, f"{mark}\n".encode())

@@ -26,7 +26,7 @@ from hetsched.commands.identity import Command
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
 from hetsched.commands.queue import jobs
-from hetsched.commands.queue.files import QueueFiles
+from hetsched.commands.queue.files import QueueFiles, living_pid
 from hetsched.commands.queue.forecast import Pending, forecast, pinned
 from hetsched.commands.queue.keeper import Order
 from hetsched.core.jobs import Grant
@@ -49,7 +49,8 @@ _FORECAST_SHARE = 0.05
 class _Job(CommandJob):
     in_order = True
     entry: Entry
-    keeper: "subprocess.Popen[bytes] | None" = None
+    keeper: str | None = None
+    """The mark of the process that this runner started for it."""
     submitted = False
 
     def demand(self) -> Demand:
@@ -68,8 +69,7 @@ class Runner:
         self._revision = 0
         self._jobs: dict[int, _Job] = {}
         """Those whose commands have been read."""
-        self._keepers: list[subprocess.Popen[bytes]] = []
-        self._spare: subprocess.Popen[bytes] | None = None
+        self._forker = _start_forker()
         self._news = threading.Event()
         self._forecast_at = 0.0
         self._forecast_pause = 0.0
@@ -100,8 +100,7 @@ class Runner:
                 busy_at = now if self._entries else busy_at
                 wake_at = min(patrol_at, broker.wake_at or math.inf, self._forecast_at)
                 self._news.wait(wake_at - perf_counter())
-        if self._spare is not None:
-            self._spare.communicate()
+        self._forker.communicate()
 
     def _file_identity(self) -> int | None:
         """Changes when the queue is removed or moved aside."""
@@ -117,7 +116,7 @@ class Runner:
         ended = [
             job
             for job in self._jobs.values()
-            if patrolling and job.keeper and job.keeper.poll() is not None
+            if patrolling and job.keeper is not None and not (job.keeper and living_pid(job.keeper))
         ]
         grants = self._read_changes()
         for job in ended:
@@ -125,7 +124,6 @@ class Runner:
                 self._fail(
                     job.entry, f"Its keeper ended before it began. See {self._files.runner_log}."
                 )
-        self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
         self._start_all(grants)
         self._admit(RUNNING)
         self._admit(WAITING)
@@ -258,23 +256,17 @@ class Runner:
                 )
             where = str(self._files.host_folder), job.id, job.entry.attempt, job.token
             order = Order(*where, job.device or None, job.reason, str(scratch), setting)
-            job.keeper = (
-                self._spare if self._spare and self._spare.poll() is None else self._new_keeper()
-            )
-            self._spare = None
-            assert job.keeper.stdin is not None
-            with job.keeper.stdin as pipe:
-                pipe.write(json.dumps(order).encode() + b"\n")
-            self._spare = self._new_keeper()
+            job.keeper = self._fork_keeper(order)
         except (HetschedError, OSError) as error:
             self._fail(job.entry, f"It could not be started: {error}", 126)
 
-    def _new_keeper(self) -> "subprocess.Popen[bytes]":
-        command = [sys.executable, "-P", "-m", "hetsched.commands.queue.keeper"]
-        self._keepers.append(
-            subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        )
-        return self._keepers[-1]
+    def _fork_keeper(self, order: Order) -> str:
+        """Its mark, which is empty if it has ended already."""
+        if self._forker.poll() is not None:
+            self._forker = _start_forker()
+        assert self._forker.stdin and self._forker.stdout
+        print(json.dumps(order), file=self._forker.stdin, flush=True)
+        return self._forker.stdout.readline().strip()
 
     # The forecast
 
@@ -319,6 +311,13 @@ class Runner:
             if address.shared and (state := control.status(address)) is not None:
                 return sum(u["uid"] != os.getuid() and bool(u["waiting"]) for u in state["users"])
         return 0
+
+
+def _start_forker() -> "subprocess.Popen[str]":
+    command = [sys.executable, "-P", "-m", "hetsched.commands.queue.keeper"]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    )
 
 
 def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:
