@@ -11,16 +11,13 @@ import statistics
 import sys
 from time import perf_counter
 
-import numpy as np
 from common import report, scratch_home
-from corpus import programs
+from corpus import argument, programs
 
 from hetsched.errors import HetschedError, VariantError
 from hetsched.home import host_folder
-from hetsched.kernel.counting import Memory, Subject, count_launch
-from hetsched.kernel.lanes.arithmetic import dtype_of
+from hetsched.kernel.counting import Subject, count_launch
 from hetsched.kernel.source import load_source
-from hetsched.kernel.types import Opaque, Pointer, Struct
 from hetsched.opencl.discovery import open_drivers
 from hetsched.variants.coarsening import coarsened
 
@@ -35,24 +32,6 @@ def is_valid(path, options):
             except HetschedError:
                 pass
     return False
-
-
-def made_up(type):
-    if isinstance(type, Struct):
-        data = bytearray(type.size)
-        for field in type.fields:
-            data[field.offset : field.offset + field.type.size] = made_up(field.type)
-        return bytes(data)
-    dtype = dtype_of(type)
-    return np.full(
-        type.size // dtype.itemsize or 1, 256 if dtype.itemsize > 1 else 1, dtype
-    ).tobytes()
-
-
-def argument(param):
-    if param.is_memory or isinstance(param.type, Pointer):
-        return Memory()
-    return None if isinstance(param.type, Opaque) else made_up(param.type)
 
 
 parsed = valid = kernels = merged = 0

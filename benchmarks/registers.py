@@ -5,7 +5,6 @@ translated to CUDA by macros and compiled for sm_90. Each file in turn is left o
 """
 
 import csv
-import ctypes
 import re
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from common import report
 from corpus import options_for
+from nvrtc import compile_cuda
 from scipy.optimize import least_squares
 
 from hetsched.kernel.analysis import read_valid_program
@@ -44,15 +44,8 @@ def by_ptxas(nvrtc, program):
     text = re.sub(
         r"\b(__)?kernel\b", 'extern "C" __global__', re.sub(r"\b(__)?local\b", "__shared__", text)
     )
-    handle, size = ctypes.c_void_p(), ctypes.c_size_t()
-    nvrtc.nvrtcCreateProgram(
-        ctypes.byref(handle), (AS_CUDA + text).encode(), b"k.cu", 0, None, None
-    )
-    flags = [b"-arch=sm_90", b"--ptxas-options=-v", b"-default-device", b"--no-cache"]
-    nvrtc.nvrtcCompileProgram(handle, len(flags), (ctypes.c_char_p * len(flags))(*flags))
-    nvrtc.nvrtcGetProgramLogSize(handle, ctypes.byref(size))
-    nvrtc.nvrtcGetProgramLog(handle, log := ctypes.create_string_buffer(size.value))
-    return registers_in(log.value.decode()) or sys.exit(log.value.decode())
+    _, log = compile_cuda(nvrtc, AS_CUDA + text, ["--ptxas-options=-v", "-default-device"])
+    return registers_in(log) or sys.exit(log)
 
 
 def fitted(x, y):
@@ -75,10 +68,7 @@ for library in sys.argv[3:]:
         ROOT / "benchmarks/mixed.cl",
     ):
         program = read_valid_program(path, "")
-        rows += [
-            ("our own", path.name, program, *e)
-            for e in by_ptxas(ctypes.CDLL(library), program).items()
-        ]
+        rows += [("our own", path.name, program, *e) for e in by_ptxas(library, program).items()]
 sets, files, y = (np.array([row[i] for row in rows]) for i in (0, 1, 4))
 x = np.array([features(p.module, p.module.kernels[name]) for _, _, p, name, _ in rows])
 held_out = np.zeros(len(y))

@@ -19,6 +19,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, help="The folder with the public tables.")
 parser.add_argument("--kernels", type=Path, nargs="+", help="Rodinia's folder, then any others.")
 parser.add_argument("--picture", type=Path, help="Where to write the README's Gantt chart.")
+parser.add_argument("--hub", type=Path, help="A checkout of AutoTuningAssociation/benchmark_hub.")
+parser.add_argument("--nvrtc", type=Path, help="The path of libnvrtc.so.")
 options = parser.parse_args()
 
 commands = [
@@ -76,6 +78,9 @@ if data := options.data:
     commands.append(["gpu_model.py", data / "gpu_kernel_times.csv"])
 if kernels := options.kernels:
     commands.append(["front_end.py", *kernels])
+    commands.append(["cuda_front_end.py", kernels[0], *filter(None, [options.nvrtc])])
+if options.hub:
+    commands.append(["recent_gpus.py", options.hub])
 if data and kernels:
     commands.append(["registers.py", data / "rodinia_registers.csv", kernels[0]])
 commands.append(["search.py"])

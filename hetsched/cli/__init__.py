@@ -20,6 +20,7 @@ from hetsched.cli import (
     doctor,
     explain,
     history,
+    kernels,
     loops,
     queue,
     replay,
@@ -42,7 +43,9 @@ app.command()(devices.devices)
 app.command()(doctor.doctor)
 app.command()(demo.demo)
 app.command()(replay.replay)
+app.command()(kernels.analyze)
 app.command()(explain.explain)
+app.command()(kernels.coarsen)
 app.command()(tune.tune)
 app.command()(loops.loops)
 app.command()(stencil.stencil)

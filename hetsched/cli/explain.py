@@ -8,7 +8,7 @@ import typer
 
 from hetsched.cli import launches
 from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, print_json, save
-from hetsched.errors import HetschedError
+from hetsched.errors import HetschedError, UsageError
 
 
 def _targets(given: list[str]) -> list[str]:
@@ -18,13 +18,20 @@ def _targets(given: list[str]) -> list[str]:
 
 
 def explain(
-    file: launches.SourceArgument,
-    global_size: launches.GlobalOption,
+    file: launches.AnySourceArgument,
+    global_size: Annotated[
+        str, typer.Option("--global", metavar="SIZES", help="As in 1024,1024 or 1024x1024.")
+    ] = "",
     kernel: launches.KernelOption = None,
     local: Annotated[
         list[str] | None,
-        typer.Option(metavar="SIZES", help="Numbers or macros. Repeat it for choices."),
+        typer.Option(
+            "--local", "--block", metavar="SIZES", help="Numbers or macros. Repeat it for choices."
+        ),
     ] = None,
+    grid: Annotated[
+        str, typer.Option(metavar="SIZES", help="CUDA's count of blocks, in place of --global.")
+    ] = "",
     arg: launches.ArgOption = None,
     device: Annotated[
         list[str] | None,
@@ -40,38 +47,34 @@ def explain(
     """Predict a kernel's time from its source, and say where it goes. Nothing is run."""
     from hetsched.report import explanation as report
     from hetsched.report.terminal import table
-    from hetsched.runtime import explaining
+    from hetsched.runtime import explaining, ranking
     from hetsched.textfile import printable
 
     check_outputs([html], [file])
     args, values = launches.parse_arguments(arg or []), launches.macro_values(define or [])
     sizes, targets = list(dict.fromkeys(local or [""])), _targets(device or [""])
-    for target in targets:
-        explaining.find_profile(target or None)
-    choices, refused = [], []
-    for macros, size, target in itertools.product(
-        launches.combinations(values, len(sizes) * len(targets)), sizes, targets
+    if bool(global_size) == bool(grid) or (grid and not local):
+        raise UsageError(
+            "Give the launch's size as --global SIZES, or as --grid SIZES --block SIZES."
+        )
+    profiles = [explaining.find_profile(target or None) for target in targets]
+    names, wanted = [], []
+    for macros, size in itertools.product(
+        launches.combinations(values, len(sizes) * len(targets)), sizes
     ):
         words = [f"-D {name}={value}" for name, value in macros.items() if len(values[name]) > 1]
-        name = " ".join(
-            [*words, *[f"--local {size}"] * (len(sizes) > 1), *[target] * (len(targets) > 1)]
-        )
-        shape = (
-            launches.parse_sizes(global_size, macros),
-            launches.parse_sizes(size, macros) if size else None,
-        )
+        words += [f"{'--block' if grid else '--local'} {size}"] * (len(sizes) > 1)
+        names += [" ".join([*words, *[target] * (len(targets) > 1)]) for target in targets]
+        group = launches.parse_sizes(size, macros) if size else None
+        whole = launches.parse_sizes(global_size or grid, macros)
+        if grid and group:
+            pairs = list(itertools.zip_longest(whole, group, fillvalue=1))
+            whole, group = tuple(a * b for a, b in pairs), tuple(b for _, b in pairs)
         flags = launches.build_options(macros, include or [], options)
-        try:
-            choices.append(
-                (
-                    name,
-                    explaining.explain(
-                        file, kernel, *shape, args, target or None, flags, model=model
-                    ),
-                )
-            )
-        except HetschedError as error:
-            refused.append((name, error))
+        wanted.append(ranking.Launch(file, kernel, whole, group, args, flags))
+    results = list(zip(names, ranking.explain_all(wanted, profiles, model), strict=True))
+    choices = [(name, e) for name, e in results if not isinstance(e, HetschedError)]
+    refused = [(name, e) for name, e in results if isinstance(e, HetschedError)]
     if not choices:
         raise refused[0][1]
     choices.sort(key=lambda choice: choice[1].seconds)

@@ -53,6 +53,7 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
     """Show a kernel's time at each size on each device."""
     from hetsched.core.values import format_seconds
     from hetsched.history.summary import device_label, open_history, shapes_of
+    from hetsched.predict.calibration import Margins
     from hetsched.predict.series import Series
     from hetsched.report.terminal import table
 
@@ -61,7 +62,7 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
         if not shape.recent:
             continue
         work, series, device = shape.work, Series(shape.recent), device_label(shape.device)
-        low, high = series.interval()
+        low, high = series.interval(Margins())
         entries.append(
             {"kernel": work.name, "digest": work.kernel, "device": device, "variant": shape.variant}
             | {"items": work.items, "bytes": work.nbytes, "global_size": work.global_size}

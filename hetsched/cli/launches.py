@@ -14,6 +14,7 @@ from hetsched.errors import UsageError
 MAX_CHOICES = 256
 
 SourceArgument = Annotated[Path, typer.Argument(help="An OpenCL C file.")]
+AnySourceArgument = Annotated[Path, typer.Argument(help="An OpenCL C, CUDA or HIP file.")]
 KernelOption = Annotated[str | None, typer.Option(help="May be left out if there is only one.")]
 GlobalOption = Annotated[
     str, typer.Option("--global", metavar="SIZES", help="As in 1024,1024 or 1024x1024.")

@@ -42,8 +42,8 @@ def tune(
     """Search for a faster form of a kernel. Later launches use it. Run it again to go on."""
     from hetsched.core.values import format_seconds
     from hetsched.kernel.analysis import read_valid_program
+    from hetsched.kernel.info import choose_kernel
     from hetsched.report.terminal import table
-    from hetsched.runtime.explaining import choose_kernel
     from hetsched.runtime.runtime import Runtime
     from hetsched.runtime.sample_arguments import sample_arguments
 

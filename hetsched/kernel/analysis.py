@@ -16,7 +16,7 @@ from hetsched.kernel.info import KernelInfo, Param, Parsed, ProgramInfo
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.registers import estimate_registers
-from hetsched.kernel.source import Source, load_source
+from hetsched.kernel.source import Source, load_any_source
 from hetsched.kernel.splitting import launch_queries, sees_groups, why_whole
 from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 
@@ -33,8 +33,13 @@ def analyze(
     return dict(read_valid_program(source, options).kernels)
 
 
-def read_valid_program(source: str | os.PathLike[str], options: str | Sequence[str]) -> ProgramInfo:
-    program = read_program(load_source(source, options or ""))
+def read_valid_program(
+    source: str | os.PathLike[str], options: str | Sequence[str], kernel: str | None = None
+) -> ProgramInfo:
+    return valid(read_program(load_any_source(source, options or "", kernel)))
+
+
+def valid(program: ProgramInfo) -> ProgramInfo:
     if errors := program.errors:
         raise BuildError("\n".join(["The program does not compile.", *errors[:5]]))
     return program
@@ -52,6 +57,8 @@ def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> P
 
     Compile errors are left in `errors` for the caller to judge.
     """
+    if source.cuda:
+        return read_for_counting(source)
     usual = _usual(source)
     others: list[Expanded] | None
     if branches is None:
@@ -67,6 +74,19 @@ def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> P
     varies = others is None or any(_code(other) != _code(first) for other in others)
     parsed = Parsed(module, first.text.encode())
     return ProgramInfo(source, kernels, _digest(source), module.errors, varies, lambda: parsed)
+
+
+def read_for_counting(source: Source) -> ProgramInfo:
+    """As one usual device sees it, which is quicker. It is not to be run, and has no digest."""
+    if source.cuda:
+        from hetsched.kernel.cuda.reading import read_cuda
+
+        module, expanded = read_cuda(source)
+    else:
+        module = lower(source, expanded := _usual(source))
+    kernels = _kernels(source, module, expanded, trusted=not module.errors)
+    parsed = Parsed(module, expanded.text.encode())
+    return ProgramInfo(source, kernels, "", module.errors, False, lambda: parsed)
 
 
 _usual = functools.lru_cache(maxsize=1)(expand)

@@ -1,13 +1,16 @@
 """The operations that a compiler would leave, given how often each statement ran.
 
 Values are numbered as a compiler does it. What is constant or was computed before costs
-nothing, and what does not change in a loop is paid for once on entering it.
+nothing, and what does not change in a loop is paid for once on entering it. Calls are inlined,
+and short loops of a constant length are unrolled.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +22,10 @@ from hetsched.kernel.types import ArrayOf, Pointer, Struct
 
 UNROLLED_BY = 4
 """Compilers overlap about so many rounds of a simple loop."""
+MOST_OVERLAPPED = 16
+"""Rounds of unrolled loops whose loads are in flight together. More would need more registers."""
+_MOST_INLINED = 5000
+"""Calls. Only a program that is refused for its number of steps comes near it."""
 _NOTHING = np.zeros(4)
 _CONSTANT = -1
 
@@ -38,6 +45,28 @@ class _Value:
     carried: float = -1
     """CPU cycles since a value of the last round; negative if it needs none."""
     product: bool = False
+    folded: bool = False
+    """It is a constant once loops are unrolled."""
+
+
+class _Nest(NamedTuple):
+    """One loop around the code being read."""
+
+    entries: np.ndarray
+    trips: float
+    unrolled: bool
+
+
+class Seen(NamedTuple):
+    """What a compiler makes of one access."""
+
+    kept: float = 1.0
+    """For a load, the share of its executions that remain once it is hoisted or found again."""
+    looped: bool = False
+    unrolled: int = 0
+    """So many of the loops around it are unrolled, counted from the innermost."""
+    unchanged: int = 0
+    """In so many of those, nothing is stored to its array."""
 
 
 @dataclass
@@ -46,39 +75,37 @@ class Costs:
 
     totals: defaultdict[str, np.ndarray] = field(default_factory=lambda: defaultdict(_NOTHING.copy))
     """By class of operation, and `flops`, `looped`, `chain`, `carried`, `global`, `local`."""
-    kept: dict[ir.Node, float] = field(default_factory=dict)
-    """For a load, the share of its executions that remain."""
-    looped: set[ir.Node] = field(default_factory=set)
+    accesses: dict[tuple[ir.Node, tuple[ir.Call, ...]], Seen] = field(default_factory=dict)
+    """By place, and the calls that lead there."""
+    guards_results: bool = False
+    """An unrolled loop stores each of several results under a condition of its own."""
 
 
 def costs_of(
     module: ir.Module, kernel: ir.Function, loops: LoopReader, ran: Mapping[object, np.ndarray]
 ) -> Costs:
+    """`ran` has a tally for each statement, and for each function of how often it was entered."""
     costs = Costs()
     for name in OPERATIONS:
         costs.totals[name] = _NOTHING.copy()
-    in_loops: set[str] = set()
-    keys = {function: key for key, function in module.functions.items()}
-    for function in module.reachable(kernel):
-        _Walker(costs, loops, ran, in_loops, keys[function] in in_loops).function(function)
+    _Walker(module, costs, loops, ran).kernel(kernel)
     return costs
 
 
 class _Walker:
     def __init__(
-        self,
-        costs: Costs,
-        loops: LoopReader,
-        ran: Mapping[object, np.ndarray],
-        called_in_loops: set[str],
-        looped: bool,
+        self, module: ir.Module, costs: Costs, loops: LoopReader, ran: Mapping[object, np.ndarray]
     ) -> None:
-        self._costs, self._loops, self._ran = costs, loops, ran
-        self._called_in_loops, self._looped = called_in_loops, looped
+        self._module, self._costs, self._loops, self._ran = module, costs, loops, ran
         self._weight = _NOTHING
-        self._entries: list[np.ndarray] = []
-        """How often each enclosing loop was entered."""
-        self._unrolled = False
+        self._share: Any = 1.0
+        """Of the present function's executions, those that come from this call."""
+        self._calls: tuple[ir.Call, ...] = ()
+        self._inlined = 0
+        self._result: _Value | None = None
+        self._nests: list[_Nest] = []
+        self._overlap = 1.0
+        self._guarded = False
         self._variables: dict[object, _Value] = {}
         """Also the state of each array's contents, under its base."""
         self._known: dict[object, _Value] = {}
@@ -86,11 +113,18 @@ class _Walker:
         self._run = next(self._runs)
         self._deepest = [0.0, 0.0, 0.0, 0.0]
 
-    def function(self, function: ir.Function) -> None:
+    def kernel(self, function: ir.Function) -> None:
         for param in function.params:
             self._variables[param] = _Value(base=("in", param))
         self._statement(function.body)
         self._end_run()
+
+    @property
+    def _unrolled(self) -> bool:
+        return bool(self._nests) and self._nests[-1].unrolled
+
+    def _times(self, node: object) -> Any:
+        return self._ran.get(node, _NOTHING) * self._share
 
     # Statements
 
@@ -99,7 +133,7 @@ class _Walker:
             for part in node.body:
                 self._statement(part)
         elif node in self._ran:
-            self._weight = self._ran[node]
+            self._weight = self._times(node)
             match node:
                 case ir.Expr():
                     self._value(node)
@@ -107,7 +141,8 @@ class _Walker:
                     fresh = self._fresh() if node.value is None else self._value(node.value)
                     self._variables[node.variable] = fresh
                 case ir.Return(value=ir.Expr() as value):
-                    self._value(value)
+                    returned = self._value(value)
+                    self._result = self._fresh() if self._result else returned
                 case ir.If():
                     self._branch(node.condition, [node.then, node.otherwise])
                 case ir.Switch():
@@ -117,8 +152,9 @@ class _Walker:
 
     def _branch(self, condition: ir.Expr, arms: Sequence[ir.Node | None]) -> None:
         weight = self._weight
-        self._charge("branch", 1, self._value(condition))
+        self._charge("branch", 1, test := self._value(condition))
         self._end_run()
+        guarded, self._guarded = self._guarded, not test.folded and self._rounds_unrolled() > 1
         before, known, changed = self._variables, self._known, set()
         for arm in filter(None, arms):
             self._variables, self._known = dict(before), dict(known)
@@ -128,50 +164,61 @@ class _Walker:
                 key for key, value in self._variables.items() if before.get(key) is not value
             }
         self._variables, self._known, self._weight = before, known, weight
+        self._guarded = guarded
         self._forget(changed)
 
     def _loop(self, loop: ir.Loop) -> None:
         facts, weight = self._loops(loop), self._weight
         self._statement(loop.start)
         self._end_run()
-        outer = (dict(self._known), self._unrolled, self._looped)
-        self._unrolled = self._is_unrolled(loop, weight)
-        self._looped = True
-        self._entries.append(weight)
+        known, overlap = dict(self._known), self._overlap
+        trips = float(self._times(loop.condition)[0] / weight[0]) if weight[0] else 0.0
+        self._nests.append(_Nest(weight, trips, self._is_unrolled(loop, trips)))
+        if any(map(is_barrier, loop.body.walk())):
+            self._overlap = 1.0
+        elif self._unrolled:
+            self._overlap = min(overlap * max(trips, 1.0), MOST_OVERLAPPED)
+        else:
+            self._overlap = UNROLLED_BY if facts.straight and facts.counter else 1.0
         changed = self._changed_by(loop)
         self._forget(changed)
         for variable in changed:
             value = self._variables[variable]
             if variable in facts.inductions:
-                value.linear = True
+                is_counter = facts.counter is not None and variable is facts.counter.variable
+                value.linear, value.folded = True, is_counter and self._unrolled
             elif isinstance(variable, ir.Variable):
                 value.carried, value.run = 0, self._run
         if loop.condition is not None and loop.condition in self._ran:
-            self._weight = self._ran[loop.condition]
+            self._weight = self._times(loop.condition)
             self._charge("branch", 1, self._value(loop.condition))
         self._statement(loop.body)
         self._statement(loop.step)
-        self._end_run(UNROLLED_BY if facts.straight and facts.counter else 1)
-        self._entries.pop()
-        self._known, self._unrolled, self._looped = outer
-        self._weight = weight
+        self._end_run()
+        self._nests.pop()
+        self._known, self._overlap, self._weight = known, overlap, weight
         self._forget(changed)
 
-    def _is_unrolled(self, loop: ir.Loop, entries: np.ndarray) -> bool:
-        facts = self._loops(loop)
-        if facts.counter is None or loop.condition not in self._ran or facts.exits:
+    def _is_unrolled(self, loop: ir.Loop, trips: float) -> bool:
+        counter = (facts := self._loops(loop)).counter
+        if counter is None or not trips or facts.exits or loop.unroll is False:
             return False
-        start = self._variables.get(facts.counter.variable)
-        named = (n.variable for n in facts.counter.bound.walk() if isinstance(n, ir.Ref))
-        fixed = not any(
-            isinstance(n, ir.Call | ir.Deref) for n in facts.counter.bound.walk()
-        ) and all(
-            value is not None and value.level == _CONSTANT
-            for value in (start, *map(self._variables.get, named))
-        )
-        return fixed and bool(
-            self._ran[loop.condition][0] <= MAX_UNROLLED_TRIPS * entries[0] * 1.001
-        )
+        nodes = list(counter.bound.walk())
+        if any(
+            isinstance(n, ir.Deref) or getattr(n, "name", "min") not in ("min", "max")
+            for n in nodes
+        ):
+            return False
+        named = [counter.variable, *(n.variable for n in nodes if isinstance(n, ir.Ref))]
+        fixed = all(_is_fixed(self._variable(variable)) for variable in named)
+        return fixed and bool(loop.unroll or trips <= MAX_UNROLLED_TRIPS * 1.001)
+
+    def _unrolled_nests(self) -> list[_Nest]:
+        """From the innermost, up to the first that is not."""
+        return list(itertools.takewhile(lambda nest: nest.unrolled, reversed(self._nests)))
+
+    def _rounds_unrolled(self) -> float:
+        return math.prod(nest.trips for nest in self._unrolled_nests())
 
     def _changed_by(self, loop: ir.Loop) -> set[object]:
         changed: set[object] = set(
@@ -193,13 +240,15 @@ class _Walker:
             self._variables[key] = self._fresh(old and old.base)
 
     def _fresh(self, base: object = None) -> _Value:
-        return _Value(len(self._entries), linear=False, base=base)
+        return _Value(len(self._nests), linear=False, base=base)
 
-    def _end_run(self, overlap: int = 1) -> None:
-        alu, far, near, carried = self._deepest
+    def _end_run(self) -> None:
+        (alu, far, near, carried), overlap = self._deepest, self._overlap
         totals = self._costs.totals
         if alu or far or near:
-            totals["chain"] += self._weight * max(alu / overlap, 1 if alu else 0)
+            totals["chain"] += self._weight * max(
+                alu / overlap, alu and (carried > 0 or not self._unrolled)
+            )
             totals["global"] += self._weight * far / overlap
             totals["local"] += self._weight * near / overlap
             totals["carried"] += self._weight * carried * (not self._unrolled)
@@ -242,7 +291,7 @@ class _Walker:
     def _part(self, expr: ir.Expr) -> _Value:
         """One that only some lanes evaluate."""
         outer, known = self._weight, dict(self._known)
-        self._weight = self._ran.get(expr, _NOTHING)
+        self._weight = self._times(expr)
         value = self._value(expr)
         self._weight, self._known = outer, known
         return value
@@ -268,6 +317,7 @@ class _Walker:
         value.linear &= (
             op in ("+", "-", "*", "<<", "Cast", "<", "<=", ">", ">=", "!=") and kind == "integer"
         )
+        value.folded = bool(inputs) and all(map(_is_fixed, inputs))
         value.product = op == "*" and kind in ("float", "double")
         if isinstance(expr.type, Pointer) and inputs:
             value.base = inputs[0].base
@@ -277,7 +327,7 @@ class _Walker:
     def _derived(self, inputs: Sequence[_Value], adds: tuple[float, ...], latency: float) -> _Value:
         level = max((value.level for value in inputs), default=0)
         linear = all(value.linear or value.level < level for value in inputs)
-        if level == _CONSTANT or level < len(self._entries):
+        if level == _CONSTANT or level < len(self._nests):
             return _Value(level, linear)
         near = [value for value in inputs if value.run == self._run]
         depths = tuple(
@@ -290,19 +340,21 @@ class _Walker:
 
     def _paid(self, value: _Value) -> np.ndarray:
         """How often a value is computed."""
-        if value.level == _CONSTANT:
+        if _is_fixed(value):
             return _NOTHING
-        hoisted = value.level < len(self._entries)
-        return np.minimum(self._weight, self._entries[value.level]) if hoisted else self._weight
+        hoisted = value.level < len(self._nests)
+        return (
+            np.minimum(self._weight, self._nests[value.level].entries) if hoisted else self._weight
+        )
 
     def _charge(self, kind: str, count: float, value: _Value) -> None:
-        inner = bool(self._entries) and value.level == len(self._entries)
-        if inner and value.linear and kind in ("integer", "branch"):
-            kind, count = "index", count * (not self._unrolled)
+        if 0 < value.level <= len(self._nests) and value.linear and kind in ("integer", "branch"):
+            count *= not self._nests[value.level - 1].unrolled  # it becomes an offset
+            kind = "index" if value.level == len(self._nests) else kind
         if count:
             paid = self._paid(value) * count
             self._costs.totals[kind] += paid
-            if self._looped and kind in ("float", "double", "integer"):
+            if self._nests and kind in ("float", "double", "integer"):
                 self._costs.totals["looped"] += paid
 
     def _address(self, place: ir.Expr) -> _Value:
@@ -337,13 +389,14 @@ class _Walker:
             value = self._known[key] = self._derived(inputs, adds, CPU_LATENCY["load"])
             value.linear, value.level = False, max(value.level, 0)
             paid = self._paid(value)
-        self._note_access(place, paid[0] / self._weight[0] if self._weight[0] else 1.0)
+        kept = float(paid[0] / self._weight[0]) if self._weight[0] else 1.0
+        self._note_access(place, kept, len(self._nests) - max(v.level for v in inputs[1:]))
         return self._known[key]
 
-    def _note_access(self, node: ir.Node, kept: float) -> None:
-        self._costs.kept[node] = kept
-        if self._looped:
-            self._costs.looped.add(node)
+    def _note_access(self, node: ir.Node, kept: float = 1.0, unchanged: int = 0) -> None:
+        unrolled = len(self._unrolled_nests())
+        seen = Seen(kept, bool(self._nests), unrolled, max(min(unchanged, unrolled), 0))
+        self._costs.accesses[node, self._calls] = seen
 
     def _assign(self, expr: ir.Assign) -> _Value:
         place, value = expr.target, self._value(expr.value)
@@ -353,7 +406,9 @@ class _Walker:
             old = self._load(place, address) if address else self._value(place)
             value = self._apply(expr, expr.op, [old, value])
         if address is not None:
-            self._note_access(place, self._costs.kept.get(place, 1.0))
+            if not expr.op:
+                self._note_access(place)
+            self._costs.guards_results |= self._guarded and _space(place) == "global"
             contents = self._variables[address.base] = self._fresh()
             memory = self._variables.setdefault("memory", _Value())
             self._known["load", place.type, address, contents, memory] = value
@@ -371,18 +426,37 @@ class _Walker:
             self._costs.totals["barrier"] += self._weight
             self._end_run()
         elif call.function:
-            if self._looped:
-                self._called_in_loops.add(call.function)
+            if (result := self._inline(call, inputs)) is not None:
+                return result
         elif call.name.startswith("get_"):
             return self._known.setdefault((call.name, *inputs), _Value())
         elif not _takes_pointers(call) and "_image" not in call.name:
             return self._apply(call, call.name, inputs)
-        self._note_access(call, 1.0)
+        self._note_access(call)
         reads = not call.function and call.name.startswith(("vload", "read_image", "atom"))
         if is_barrier(call) or (_takes_pointers(call) and not call.name.startswith("vload")):
             self._forget({"memory"})
         near = any(getattr(arg.type, "space", "") == "local" for arg in call.args)
         return self._derived([*inputs, self._fresh()], (0, reads and not near, reads and near), 0)
+
+    def _inline(self, call: ir.Call, inputs: Sequence[_Value]) -> _Value | None:
+        callee = self._module.functions.get(call.function)
+        self._inlined += 1
+        if callee not in self._ran or call in self._calls or self._inlined > _MOST_INLINED:
+            return None
+        assert callee is not None
+        outer, entries = (self._share, self._calls, self._result, self._weight), self._ran[callee]
+        self._share = self._weight / np.where(entries > 0, entries, 1)
+        self._calls, self._result = (*self._calls, call), None
+        self._variables.update(zip(callee.params, inputs, strict=False))
+        self._statement(callee.body)
+        result = self._result or self._fresh()
+        self._share, self._calls, self._result, self._weight = outer
+        return result
+
+
+def _is_fixed(value: _Value) -> bool:
+    return value.folded or value.level == _CONSTANT
 
 
 def _takes_pointers(call: ir.Call) -> bool:

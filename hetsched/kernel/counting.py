@@ -1,13 +1,13 @@
 """Counting what one launch does, by running a few of its work-groups."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hetsched.errors import AnalysisError, ArgumentError
-from hetsched.kernel.cost import costs_of
+from hetsched.kernel.cost import Seen, costs_of
 from hetsched.kernel.counts import OPERATIONS, Counts, Tally
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.lanes.arithmetic import Value, from_bytes
@@ -15,6 +15,8 @@ from hetsched.kernel.lanes.sample import Sample
 from hetsched.kernel.lanes.state import State
 from hetsched.kernel.lanes.statements import Interpreter
 from hetsched.kernel.loops import LoopReader
+from hetsched.kernel.registers import array_words
+from hetsched.kernel.reuse import Reuse, reuse_of
 from hetsched.kernel.types import Image, Pointer
 
 MAX_GROUP_SIZE = 8192
@@ -70,6 +72,12 @@ def count_launch(subject: Subject) -> Counts:
         raise ArgumentError(
             f"{subject.kernel} requires the local size {required}, and a global size that it "
             "divides."
+        )
+    if (bounds := program.module.kernels[subject.kernel].bounds) and math.prod(local) > bounds[
+        0
+    ] > 1:
+        raise ArgumentError(
+            f"{subject.kernel} takes blocks of up to {bounds[0]} threads, by its __launch_bounds__."
         )
     if math.prod(local) > MAX_GROUP_SIZE:
         raise AnalysisError(
@@ -141,10 +149,18 @@ def _summarise(
     ran = {node: np.sum(tallies, axis=0) for node, tallies in state.executed.items()}
     costs = costs_of(module, module.kernels[subject.kernel], loops, ran)
     accesses, local_bytes = [], {b: b.size for b in state.memory.blocks if b.space == "local"}
-    for (node, kind, block, _), site in state.sites.items():
-        kept = costs.kept.get(node, 1.0) if kind == "read" else 1.0
-        if access := site.summary(state.sample, float(kept), node in costs.looped):
-            accesses.append(access)
+    held, results = [0], array_words(module, module.kernels[subject.kernel])
+    for (node, kind, block, calls), site in state.sites.items():
+        seen = costs.accesses.get((node, calls), Seen())
+        if access := site.summary(state.sample, seen.looped):
+            reuse = reuse_of(access, seen.unchanged, results) if kind == "read" else Reuse()
+            kept = min(seen.kept, reuse.kept) if kind == "read" else 1.0
+            accesses.append(replace(access, tally=access.tally.times(kept), unrolled=seen.unrolled))
+            # LLVM moves a result's arithmetic under the condition of its store, but its loads
+            # cannot pass the store of an earlier result.
+            sunk = costs.guards_results and seen.unchanged == len(access.loops)
+            if any(stride != 0 for stride in access.item_strides):
+                held.append(reuse.later_words if sunk else reuse.waiting_words)
         if site.highest >= block.size > 0 and not block.shape and not state.wanted_data:
             state.doubt(site.line, f"an access lies past the {block.size:,} bytes of {block.name}")
         if block.space == "local" and not block.size:
@@ -170,4 +186,9 @@ def _summarise(
         registers=subject.program.kernels[subject.kernel].registers,
         doubts=tuple(state.doubts),
         data_dependent=data_dependent,
+        held_words=max(held),
+        promised_items=math.prod(bounds)
+        if (bounds := module.kernels[subject.kernel].bounds)
+        else 0,
+        from_cuda=subject.program.source.cuda,
     )

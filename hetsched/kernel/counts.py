@@ -69,6 +69,8 @@ class Access:
     group_strides: tuple[Stride, ...]
     loops: tuple[tuple[Stride, float], ...]
     """Stride and mean trip count of each loop around it, innermost first."""
+    unrolled: int = 0
+    """So many of those loops are unrolled."""
 
     @property
     def ideal_sectors(self) -> float:
@@ -105,6 +107,11 @@ class Counts:
     doubts: tuple[str, ...]
     """What had to be guessed."""
     data_dependent: bool
+    held_words: int = 0
+    """Loaded words that wait in registers for their uses, if the source's order is kept."""
+    promised_items: int = 0
+    """By `__launch_bounds__`, so many work-items must fit on a compute unit."""
+    from_cuda: bool = False
 
     @property
     def items(self) -> int:

@@ -1,10 +1,11 @@
 """What analysis finds out about a program. Importing this does not load libclang."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hetsched.errors import UnknownKernelError
 from hetsched.kernel import ir
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import Image, Pointer, Type
@@ -98,6 +99,19 @@ class ProgramInfo:
     def text(self) -> bytes:
         """With its macros expanded."""
         return self.parse().text
+
+
+def choose_kernel(kernels: Mapping[str, KernelInfo], name: str | None) -> KernelInfo:
+    """A CUDA kernel's namespace and template arguments may be left out if that names only one."""
+    if name is not None and name in kernels:
+        return kernels[name]
+    found = [key for key in kernels if name in (None, key.partition("<")[0].rpartition("::")[2])]
+    if len(found) != 1:
+        problem = (
+            "Name a kernel." if found or name is None else f"The program has no kernel {name!r}."
+        )
+        raise UnknownKernelError(f"{problem} It has: {', '.join(kernels) or 'none'}.")
+    return kernels[found[0]]
 
 
 def kernel_key(digest: str, name: str) -> str:

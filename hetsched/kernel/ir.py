@@ -4,9 +4,10 @@ Conversions are explicit `Cast`s, `a[i]` is `Deref(a + i)`, `p->x` is `Member(De
 and the three loops are one `Loop`. `line` counts lines of `Source.lines`.
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 from hetsched.kernel.types import Field, Space, Type
 
@@ -18,12 +19,29 @@ class Node:
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
 
+    def _fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_children"}
+
+    @functools.cached_property
+    def _children(self) -> tuple["Node", ...]:
+        values = (value if type(value) is tuple else (value,) for value in vars(self).values())
+        return tuple(item for items in values for item in items if isinstance(item, Node))
+
     def children(self) -> Iterator["Node"]:
-        for value in vars(self).values():
-            if isinstance(value, Node):
-                yield value
-            elif type(value) is tuple:
-                yield from (item for item in value if isinstance(item, Node))
+        return iter(self._children)
+
+    def rebuilt(self, change: Callable[[Any], Any], **fields: Any) -> Self:
+        """With each child replaced by `change(child)`, and those fields set."""
+
+        def changed(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(changed, value))
+            return change(value) if isinstance(value, Node) else value
+
+        kept = {
+            name: changed(value) for name, value in self._fields().items() if name not in fields
+        }
+        return type(self)(**kept, **fields)
 
     def walk(self) -> Iterator["Node"]:
         """This node and all below it, parents first."""
@@ -31,7 +49,7 @@ class Node:
         while stack:
             node = stack.pop()
             yield node
-            stack += reversed(list(node.children()))
+            stack += node._children[::-1]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,6 +114,8 @@ class Call(Expr):
     line: int
     function: str = ""
     """Its key in `Module.functions`; empty for a built-in."""
+    spelled: str = ""
+    """In CUDA source, how it is written, with `{0}` for its first argument and so on."""
 
 
 class Deref(Expr):
@@ -157,6 +177,8 @@ class Loop(Node):
     body: Node
     line: int
     body_first: bool = False
+    unroll: bool | None = None
+    """What a `#pragma unroll` asks for: all of its rounds, or none or only some."""
 
 
 class Switch(Node):
@@ -197,6 +219,8 @@ class Function:
     required_size: tuple[int, ...]
     extent: tuple[int, int, int]
     """Where it starts, its body starts, and it ends, in the bytes of the expanded text."""
+    bounds: tuple[int, ...] = ()
+    """CUDA's `__launch_bounds__`: the largest group, and how many must fit on a compute unit."""
 
 
 @dataclass(frozen=True, slots=True)

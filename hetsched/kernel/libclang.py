@@ -20,6 +20,10 @@ _FLAGS = [
     "-Wno-error=int-conversion",
     "-Wno-error=implicit-int",
 ]
+_CUDA_FLAGS = [
+    *("-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-nostdinc", "-std=c++17"),
+    *("-ferror-limit=0", "-w", "-Wno-register", "-Wno-c++11-narrowing"),
+]
 FILE = "program.cl"
 _PRELUDE = str(_HEADER.with_name("hetsched-prelude.h"))
 _SPACES: dict[int, types.Space] = {1: "global", 2: "local", 3: "constant", 5: "generic"}
@@ -34,11 +38,17 @@ _SCALARS = {
     "UINT": types.Scalar("uint", "u", 4),
     "LONG": types.Scalar("long", "i", 8),
     "ULONG": types.Scalar("ulong", "u", 8),
+    "LONGLONG": types.Scalar("long", "i", 8),
+    "ULONGLONG": types.Scalar("ulong", "u", 8),
     "HALF": types.Scalar("half", "f", 2),
     "FLOAT": types.Scalar("float", "f", 4),
     "DOUBLE": types.DOUBLE,
 }
 _EVAL_INT, _EVAL_FLOAT = 1, 2
+_NULL_CURSOR = 70
+
+# The bindings ask this before every call, by a call of their own. That doubles a tree's time.
+cindex.Cursor.is_null = lambda cursor: cursor._kind_id == _NULL_CURSOR
 
 
 def parse(text: str, options: Sequence[str], halves: bool) -> Any:
@@ -56,6 +66,12 @@ def parse(text: str, options: Sequence[str], halves: bool) -> Any:
         raise BuildError(
             f"Cannot read the source with {standard}. Use CL1.2, CL2.0 or CL3.0."
         ) from None
+
+
+def parse_cuda(text: str, prelude: str) -> Any:
+    """The device's side of it, with `prelude` in place of a toolkit's headers."""
+    flags = [*_CUDA_FLAGS, "-include", _PRELUDE]
+    return cindex.Index.create().parse(FILE, flags, [(FILE, text), (_PRELUDE, prelude)])
 
 
 @functools.cache

@@ -37,6 +37,8 @@ class LoopFacts:
     """It has a `break`, `return` or `goto`."""
     straight: bool
     """It has no branch, inner loop, barrier or call to the program's own functions."""
+    even: bool
+    """Its rounds do the same work, and leave behind only floats: one can stand for them all."""
     size: int
     """A rough cost of interpreting one round."""
 
@@ -76,6 +78,7 @@ class LoopReader:
         self._module = module
         self._facts: dict[ir.Loop, LoopFacts] = {}
         self._sizes: dict[ir.Node, int] = {}
+        self._even: dict[ir.Function, bool] = {}
 
     def __call__(self, loop: ir.Loop) -> LoopFacts:
         if loop not in self._facts:
@@ -114,8 +117,36 @@ class LoopReader:
             picks,
             exits,
             straight,
+            counter is not None and self._is_even(whole, set(inductions), set(times)),
             self._size(whole),
         )
+
+    def _is_even(self, body: ir.Node, own: set[ir.Variable], varying: set[ir.Variable]) -> bool:
+        """`own` may be assigned, and `varying` differ from round to round."""
+        nodes = list(body.walk())
+        own = own | {node.variable for node in nodes if isinstance(node, ir.Declare)}
+        for node in nodes:
+            if isinstance(node, ir.If | ir.Switch | ir.Select | ir.Jump | ir.Unknown):
+                return False
+            if isinstance(node, ir.Assign) and root(node.target) not in own:
+                if getattr(getattr(node.type, "element", node.type), "kind", "") != "f":
+                    return False
+            elif isinstance(node, ir.Loop):
+                header = ir.Block(tuple(filter(None, (node.start, node.condition, node.step))))
+                named = {n.variable for n in header.walk() if isinstance(n, ir.Ref)}
+                loads = any(isinstance(n, ir.Deref) for n in header.walk())
+                if loads or not self(node).even or (named - set(changes(header))) & varying:
+                    return False
+            elif isinstance(node, ir.Call) and (
+                callee := self._module.functions.get(node.function)
+            ):
+                if callee not in self._even:
+                    self._even[callee] = False  # should it call itself
+                    everything = {*callee.params, *changes(callee.body)}
+                    self._even[callee] = self._is_even(callee.body, set(callee.params), everything)
+                if not self._even[callee]:
+                    return False
+        return True
 
     def _size(self, node: ir.Node) -> int:
         if node not in self._sizes:

@@ -1,8 +1,9 @@
 """From libclang's tree to the IR."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hetsched.errors import BuildError
@@ -33,6 +34,7 @@ _REQUIRED_SIZE = re.compile(
     rb"reqd_work_group_size\s*\(" + rb",".join([rb"[\s(]*([1-9]\d*)[\s)]*"] * 3)
 )
 _ENABLES_HALF = re.compile(r"\s*#\s*pragma\s+OPENCL\s+EXTENSION\s+(cl_khr_fp16|all)\s*:\s*enable")
+_UNROLL = re.compile(r"\s*#\s*pragma\s+(?:unroll\s*|(?=nounroll))(.*)")
 _CONSTANTS = {
     "INTEGER_LITERAL",
     "FLOATING_LITERAL",
@@ -57,43 +59,43 @@ def lower(source: Source, expanded: Expanded) -> ir.Module:
         for d in unit.diagnostics
         if d.severity >= _ERROR
     ]
-    lowering = _Lowering(expanded.text.encode(), whole=not errors)
+    lowering = Lowering(source, expanded.text.encode(), whole=not errors)
     functions: dict[str, ir.Function] = {}
     constants: list[ir.Declare] = []
     for cursor in unit.cursor.get_children():
         kind = cursor.kind.name
-        if kind not in ("FUNCTION_DECL", "VAR_DECL") or not _in_program(cursor):
+        if kind not in ("FUNCTION_DECL", "VAR_DECL") or not in_program(cursor):
             continue
-        try:
+        with refusing_deep_nests():
             if kind == "VAR_DECL":
                 constants.append(lowering.declare(cursor))
             elif cursor.is_definition():
                 functions[cursor.get_usr()] = lowering.function(cursor)
-        except RecursionError:
-            raise BuildError("The source nests too deeply to be read. Flatten it.") from None
-    if lowering.too_deep:
-        errors.append(
-            f"{source.where(lowering.too_deep)}: the source nests deeper than the limit of "
-            f"{MAX_NESTING} levels, of which each operator in a sum is one. Split it into several "
-            "statements."
-        )
-    return ir.Module(functions, tuple(constants), (*expanded.errors, *errors))
+    return ir.Module(functions, tuple(constants), (*expanded.errors, *errors, *lowering.errors))
+
+
+@contextlib.contextmanager
+def refusing_deep_nests() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise BuildError("The source nests too deeply to be read. Flatten it.") from None
 
 
 def _offsets(cursor: Any) -> range:
     return range(cursor.extent.start.offset, cursor.extent.end.offset)
 
 
-def _in_program(cursor: Any) -> bool:
+def in_program(cursor: Any) -> bool:
     return cursor.location.file is not None and cursor.location.file.name == libclang.FILE
 
 
-class _Lowering:
-    def __init__(self, text: bytes, whole: bool) -> None:
+class Lowering:
+    def __init__(self, source: Source, text: bytes, whole: bool) -> None:
+        self._source = source
         self._whole = whole
         """False after an error, which drops statements. No analysis trusts such a tree."""
-        self.too_deep = 0
-        """The first line where the nesting passes the limit."""
+        self.errors: list[str] = []
         self._text = text
         self._type = libclang.TypeReader()
         self._variables: dict[tuple[str, int], ir.Variable] = {}
@@ -182,7 +184,11 @@ class _Lowering:
 
     def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
         if self._depth >= MAX_NESTING:
-            self.too_deep = self.too_deep or cursor.location.line
+            self.errors = self.errors or [
+                f"{self._source.where(cursor.location.line)}: the source nests deeper than the "
+                f"limit of {MAX_NESTING} levels, of which each operator in a sum is one. Split it "
+                "into several statements."
+            ]
             return ir.Unknown(_VOID, "deep nesting", ())
         self._depth += 1
         node = lower(cursor)
@@ -231,7 +237,12 @@ class _Lowering:
             None if step is None else self._expr(step),
             self._block(parts[-1:]),
             cursor.location.line,
+            unroll=self._unroll(cursor.location.line),
         )
+
+    def _unroll(self, line: int) -> bool | None:
+        before = next(filter(None, reversed(self._source.lines[max(line - 4, 0) : line - 1])), "")
+        return not pragma[1] if (pragma := _UNROLL.match(before)) else None
 
     def _expr(self, cursor: Any) -> ir.Expr:
         expr: ir.Expr = self._nested(self._expression, cursor)
@@ -255,13 +266,13 @@ class _Lowering:
                 return ir.Const(type, target.enum_value)
             variable = self._variable(target)
             return ir.Ref(variable.type, variable)
-        parts = [part for part in cursor.get_children() if part.kind.name != "TYPE_REF"]
+        parts = [part for part in cursor.get_children() if not part.kind.name.endswith("_REF")]
         match kind:
             case "UNEXPOSED_EXPR" if len(parts) == 1:
                 return self._unexposed(cursor, type, parts[0])
             case "PAREN_EXPR" | "COMPOUND_LITERAL_EXPR" if parts:
                 return self._expr(parts[-1])
-            case "CSTYLE_CAST_EXPR":
+            case _ if kind.endswith("_CAST_EXPR"):
                 operand = self._expr(parts[-1])
                 # The conversion itself may be an implicit one just below.
                 if (
@@ -293,13 +304,15 @@ class _Lowering:
                 return ir.Deref(type, _binary(pointer, "+", base, index), cursor.location.line)
             case "MEMBER_REF_EXPR" if parts:
                 base = _pointed_at(self._expr(parts[0]), cursor.location.line)
-                if isinstance(base.type, Struct) and (field := _field(base.type, cursor.spelling)):
+                if isinstance(base.type, Struct) and (
+                    field := field_of(base.type, cursor.spelling)
+                ):
                     return ir.Member(type, base, field)
                 if not cursor.spelling.isidentifier():
-                    return base  # an anonymous member, which `_field` looks through
+                    return base  # an anonymous member, which `field_of` looks through
             case "CALL_EXPR":
                 callee = cursor.referenced
-                own = callee is not None and _in_program(callee) and callee.get_definition()
+                own = callee is not None and in_program(callee) and callee.get_definition()
                 args = tuple(self._expr(part) for part in parts[1:])
                 key = callee.get_usr() if own else ""
                 return ir.Call(type, cursor.spelling, args, cursor.location.line, key)
@@ -354,11 +367,11 @@ def _pointed_at(base: ir.Expr, line: int) -> ir.Expr:
     return ir.Deref(base.type.target, base, line) if isinstance(base.type, Pointer) else base
 
 
-def _field(struct: Struct, name: str) -> Field | None:
+def field_of(struct: Struct, name: str) -> Field | None:
     for field in struct.fields:
         if field.name == name and name:
             return field
-        if not field.name and isinstance(field.type, Struct) and (f := _field(field.type, name)):
+        if not field.name and isinstance(field.type, Struct) and (f := field_of(field.type, name)):
             return Field(name, f.type, field.offset + f.offset)
     return None
 

@@ -1,7 +1,8 @@
 """Macro expansion with pcpp. libclang's tokens and ranges are unusable inside macros."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +71,12 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
     return Expanded(text, varying, tuple(expander.errors), expander.guessed)
 
 
+@functools.lru_cache(maxsize=1)
+def _tokens_by_line(text: str) -> list[list[Any]]:
+    """Kept, since one text is often expanded under many settings of its macros."""
+    return list(Preprocessor().group_lines(text, ""))
+
+
 class _Expander(Preprocessor):  # type: ignore[misc]
     def __init__(self, source: Source) -> None:
         self._work = 0
@@ -100,6 +107,14 @@ class _Expander(Preprocessor):  # type: ignore[misc]
             parts.append(str(token.value))
         return "".join(parts) + "\n"
 
+    def group_lines(self, input: str, abssource: str) -> Iterator[list[Any]]:
+        for line in _tokens_by_line(input):
+            tokens = [object.__new__(type(token)) for token in line]
+            for token, original in zip(tokens, line, strict=True):
+                token.__dict__ = vars(original).copy()  # pcpp changes them
+                token.source = abssource
+            yield tokens
+
     def expand_macros(self, tokens: list[Any], expanding_from: Any = ()) -> Any:
         if expanding_from:
             self._work += len(tokens) + 8
@@ -128,7 +143,13 @@ class _Expander(Preprocessor):  # type: ignore[misc]
     def on_directive_unknown(self, directive: Any, toks: list[Any], *rest: Any) -> None:
         if directive.value == "error":
             self.on_error("", directive.lineno, "".join(token.value for token in toks))
-        if directive.value == "pragma" and toks and toks[0].value in ("pack", "OPENCL"):
+        words = "".join(token.value for token in toks).split()
+        unrolls = self._source.cuda and re.fullmatch(r"unroll( \d+)?", " ".join(words))
+        if (
+            directive.value == "pragma"
+            and toks
+            and (toks[0].value in ("pack", "OPENCL") or unrolls)
+        ):
             raise OutputDirective(Action.IgnoreAndPassThrough)
         raise OutputDirective(Action.IgnoreAndRemove)
 

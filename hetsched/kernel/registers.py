@@ -2,27 +2,90 @@
 
 A compiler's count follows the words that are live at once only loosely, since it unrolls
 and hoists until it nears an occupancy step. So liveness is one term of a small fit, made
-by `benchmarks/registers.py` against ptxas for sm_90.
+by `benchmarks/registers.py` against ptxas for sm_90. Private arrays are added to that: one whose
+subscripts are all constants, once loops are unrolled, has a register for each word.
 """
 
+import functools
 import math
 
 from hetsched.kernel import ir
 from hetsched.kernel.loops import changes, root
-from hetsched.kernel.types import ArrayOf, Image, Opaque, Type
+from hetsched.kernel.types import ArrayOf, Image, Opaque, Pointer, Type
 
 WEIGHTS = (2.397, 0.026, 0.084, 0.754)
 """Of `features`, for the logarithm of the count."""
-MAX_REGISTERS = 255
 _RESERVED = 8
-_MAX_ARRAY_WORDS = 64
+_MAX_ARRAY_WORDS = 512
 """A larger private array goes to memory."""
 _Live = frozenset[ir.Variable]
 
 
 def estimate_registers(module: ir.Module, kernel: ir.Function) -> int:
     log = sum(w * x for w, x in zip(WEIGHTS, features(module, kernel), strict=True))
-    return min(max(round(math.exp(log)), least_registers(module, kernel)), MAX_REGISTERS)
+    return max(round(math.exp(log)), least_registers(module, kernel)) + array_words(module, kernel)
+
+
+def array_words(module: ir.Module, kernel: ir.Function) -> int:
+    functions = module.reachable(kernel)
+    in_memory = _indexed_at_run_time(module, functions)
+    sizes = [
+        sum(
+            -(-node.variable.type.size // 4)
+            for node in function.body.walk()
+            if isinstance(node, ir.Declare)
+            and isinstance(node.variable.type, ArrayOf)
+            and node.variable.space == "private"
+            and node.variable.type.size <= 4 * _MAX_ARRAY_WORDS
+            and node.variable not in in_memory
+        )
+        for function in functions
+    ]
+    return sizes[0] + max(sizes[1:], default=0)
+
+
+def _indexed_at_run_time(module: ir.Module, functions: list[ir.Function]) -> set[ir.Variable]:
+    """Arrays and pointers with a subscript that unrolling does not make a constant."""
+    found: set[ir.Variable] = set()
+    for function in reversed(functions):  # callees first, as far as that order goes
+        fixed: set[ir.Variable] = set()
+
+        def is_fixed(node: ir.Node, fixed: set[ir.Variable] = fixed) -> bool:
+            return all(
+                n.variable in fixed
+                if isinstance(n, ir.Ref)
+                else not isinstance(n, ir.Deref | ir.Call)
+                for n in node.walk()
+            )
+
+        nodes = list(function.body.walk())
+        assigned = {root(node.target) for node in nodes if isinstance(node, ir.Assign)}
+        for node in nodes:
+            if (
+                isinstance(node, ir.Loop)
+                and node.start
+                and node.condition
+                and node.unroll is not False
+            ):
+                counters = set(changes(node.start))
+                if is_fixed(ir.Block((node.start, node.condition)), fixed | counters):
+                    fixed |= counters
+            elif isinstance(node, ir.Declare) and node.value and node.variable not in assigned:
+                fixed |= {node.variable} if is_fixed(node.value) else set()
+            elif isinstance(node, ir.Binary) and isinstance(node.type, Pointer):
+                found |= set() if is_fixed(node.right) else _named(node.left)
+            elif isinstance(node, ir.Call) and (callee := module.functions.get(node.function)):
+                for param, arg in zip(callee.params, node.args, strict=False):
+                    found |= _named(arg) if param in found else set()
+    return found
+
+
+def _named(pointer: ir.Expr) -> set[ir.Variable]:
+    return {
+        n.variable
+        for n in pointer.walk()
+        if isinstance(n, ir.Ref) and isinstance(n.type, Pointer | ArrayOf)
+    }
 
 
 def least_registers(module: ir.Module, kernel: ir.Function) -> int:
@@ -31,8 +94,7 @@ def least_registers(module: ir.Module, kernel: ir.Function) -> int:
 
 
 def carried_words(module: ir.Module, kernel: ir.Function) -> int:
-    liveness = _Liveness(module, {}, frozenset(kernel.params))
-    liveness.of(kernel)
+    liveness = _liveness(kernel, tuple(module.functions.items()))
     carried = (live & set(changes(loop.body)) for loop, live in liveness.in_loop.items())
     return max((sum(_words(v.type) for v in live) for live in carried), default=0)
 
@@ -48,19 +110,27 @@ def features(module: ir.Module, kernel: ir.Function) -> tuple[float, ...]:
 
 def live_words(module: ir.Module, kernel: ir.Function) -> int:
     """The most 32-bit words that are live at once. A kernel's arguments take none."""
-    return _Liveness(module, {}, frozenset(kernel.params)).of(kernel)
+    return _liveness(kernel, tuple(module.functions.items())).of(kernel)
+
+
+@functools.lru_cache(maxsize=1)
+def _liveness(kernel: ir.Function, functions: tuple[tuple[str, ir.Function], ...]) -> "_Liveness":
+    (liveness := _Liveness(dict(functions), {}, frozenset(kernel.params))).of(kernel)
+    return liveness
 
 
 def _words(type: Type) -> int:
-    words = 0 if isinstance(type, Image | Opaque) else -(-type.size // 4)
-    return 0 if isinstance(type, ArrayOf) and words > _MAX_ARRAY_WORDS else words
+    return 0 if isinstance(type, Image | Opaque | ArrayOf) else -(-type.size // 4)
 
 
 class _Liveness:
     """Backwards over the tree. All that a loop reads before writing is live throughout it."""
 
-    def __init__(self, module: ir.Module, done: dict[ir.Function, int], free: _Live) -> None:
-        self._module, self._done, self._free = module, done, free
+    def __init__(
+        self, functions: dict[str, ir.Function], done: dict[ir.Function, int], free: _Live
+    ) -> None:
+        self._functions, self._done, self._free = functions, done, free
+        self._temporaries = functools.cache(self._needs)
         self._peak = 0
         self.in_loop: dict[ir.Loop, _Live] = {}
 
@@ -100,7 +170,7 @@ class _Liveness:
         self._peak = max(self._peak, held + self._temporaries(node))
         return live
 
-    def _temporaries(self, node: ir.Node) -> int:
+    def _needs(self, node: ir.Node) -> int:
         """The Sethi-Ullman number, in words."""
         if isinstance(node, ir.Ref | ir.Const):
             return 0
@@ -110,6 +180,6 @@ class _Liveness:
             if isinstance(node, ir.Expr) and not isinstance(node.type, ArrayOf)
             else 0
         )
-        if isinstance(node, ir.Call) and (callee := self._module.functions.get(node.function)):
-            own += _Liveness(self._module, self._done, frozenset()).of(callee)
+        if isinstance(node, ir.Call) and (callee := self._functions.get(node.function)):
+            own += _Liveness(self._functions, self._done, frozenset()).of(callee)
         return max([own, *(need + i for i, need in enumerate(needs))])

@@ -8,7 +8,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hetsched.errors import UsageError
@@ -16,6 +16,9 @@ from hetsched.kernel.includes import MAX_SOURCE_BYTES, Gatherer
 from hetsched.kernel.options import definitions, split_options
 from hetsched.textfile import read_text
 
+_CUDA_SUFFIXES = (".cu", ".cuh", ".hip")
+_OPENCL_KERNEL = re.compile(r"\b__kernel\b|\bkernel\s+(void|__attribute__)\b")
+_INSTANCE = re.compile(r"[\w:]+\s*<[\w\s,:<>*+/()-]*>")
 _BRANCH_END = re.compile(r"\s*#\s*(else|elif|endif)\b")
 
 
@@ -30,6 +33,9 @@ class Source:
     """Build options, with each `-D` and `-I` as one word."""
     header_macros: frozenset[str] = frozenset()
     """Macros that name headers. Another `-D` for one would need the headers gathered again."""
+    cuda: bool = False
+    instances: tuple[str, ...] = ()
+    """Of CUDA kernel templates, such as `scan<float, 256>`, besides those that the host names."""
 
     def where(self, line: int) -> str:
         """`file:line` for a line of `lines`, counted from 1."""
@@ -59,7 +65,7 @@ def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "
         text, name, folder = read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
     elif not isinstance(source, str):
         raise UsageError(f"A program is OpenCL C text or a Path, not {type(source).__name__}.")
-    elif re.fullmatch(r"[^\n;{}]+\.cl?", source.strip()):
+    elif re.fullmatch(r"[^\n;{}]+\.(cl?|cuh?|hip)", source.strip()):
         raise UsageError(f"{source!r} looks like a file's name. Pass Path({source!r}) instead.")
     else:
         text, name, folder = source.removeprefix("\ufeff"), "<source>", Path.cwd()
@@ -73,6 +79,19 @@ def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "
     lines, origins = gatherer.result()
     kept = tuple(word for word in words if not word.startswith("-include"))
     return Source(lines, origins, kept, frozenset(gatherer.header_macros))
+
+
+def load_any_source(
+    source: str | os.PathLike[str], options: str | Sequence[str] = "", kernel: str | None = None
+) -> Source:
+    """The same for OpenCL C, CUDA or HIP. `kernel` may name an instance of a template."""
+    loaded = load_source(source, options)
+    text = "\n".join(loaded.lines)
+    named = isinstance(source, os.PathLike) and Path(source).suffix.lower() in _CUDA_SUFFIXES
+    if not named and ("__global__" not in text or _OPENCL_KERNEL.search(text)):
+        return loaded
+    wanted = [kernel] if isinstance(kernel, str) and _INSTANCE.fullmatch(kernel) else []
+    return replace(loaded, cuda=True, instances=tuple(wanted))
 
 
 def _pyopencl_headers() -> list[Path]:

@@ -16,7 +16,7 @@ _FENCE = re.compile(r"(read_|write_)?mem_fence|atomic_work_item_fence")
 _OUTSIDE = re.compile(r"printf|enqueue_\w+|\w*(read|write)_pipe\w*")
 _OF_GROUPS = re.compile(r"local|group|barrier")
 _LOCAL_FENCE = 1
-_VOLATILE = re.compile(rb"[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
+_VOLATILE = re.compile(rb"(?<![\w\s*])[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
 _QUERIES = {
     "get_global_offset": "{origin}",
     "get_global_size": "{size}",

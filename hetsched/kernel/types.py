@@ -12,6 +12,8 @@ class Scalar:
     kind: Literal["i", "u", "f", "b"]
     """As in NumPy: signed, unsigned, floating-point, boolean."""
     size: int
+    spelled: str = field(default="", compare=False)
+    """In CUDA, which tells `long` from `long long`, and an enumeration from its integers."""
 
     def __str__(self) -> str:
         return self.name

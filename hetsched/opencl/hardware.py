@@ -14,10 +14,20 @@ _NVIDIA = {
     (5, 0): "maxwell",
     (6, 0): "pascal",
     (7, 0): "volta",
+    (7, 5): "turing",
     (8, 0): "ampere",
-    (8, 6): "ada",
+    (8, 6): "ampere-consumer",
+    (8, 9): "ada",
     (9, 0): "hopper",
+    (12, 0): "ada",
 }
+_AMD = {
+    r"gfx9(08|0a|[4-9])": "cdna2",
+    r"gfx9": "vega",
+    r"gfx10": "rdna2",
+    r"gfx1[1-9]": "rdna3",
+}
+"""By the first pattern that a device's name holds: the nearest architecture with a profile."""
 
 
 def gpu_figures(device: cl.Device) -> dict[str, Any]:
@@ -35,8 +45,9 @@ def gpu_figures(device: cl.Device) -> dict[str, Any]:
     elif "intel" in device.vendor.lower():
         # Intel counts each 8-lane execution unit as a compute unit.
         figures["sms"] = max(device.max_compute_units // 8, 1)
-    elif re.search(r"gfx9[0-9]a|gfx9[4-9]", device.name):
-        figures["architecture"] = "cdna2"
+    else:
+        found = (name for pattern, name in _AMD.items() if re.search(pattern, device.name))
+        figures["architecture"] = next(found, "gcn")
     return figures
 
 

@@ -11,14 +11,17 @@ from dataclasses import dataclass, replace
 from hetsched.kernel.counts import LINE, SECTOR, WARP, Access, Counts, Tally
 from hetsched.kernel.footprint import Scope, footprint
 from hetsched.predict import models
-from hetsched.predict.occupancy import occupancy_of
+from hetsched.predict.occupancy import occupancy_of, registers_of
 from hetsched.predict.profiles import GpuProfile, Profile
 
 _WORTH_SAYING = 1.03
 _ALWAYS_WORTH_SAYING = ("uncoalesced access", "bank conflicts")
 _WORTH_STAGING = 3.0
 _TILE = 16
-_PAID_PER_WARP = ("issue", "fp64", "sfu", "passes", "lines", "waves", "chain", "waiting", "group")
+_PAID_PER_WARP = (
+    *("issue", "float", "fp64", "sfu", "passes", "lines", "waves", "chain", "waiting", "group"),
+    *("own_issue", "local_requests", "local_words", "requests", "words"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def advise(counts: Counts, profile: Profile, where: _Where) -> list[Advice]:
     found = []
     for cause, benefit, changed, text in _changes(counts, profile, where):
         least = 1.001 if cause in _ALWAYS_WORTH_SAYING else _WORTH_SAYING
-        if now / (then := models.seconds(changed, profile)) >= least:
+        if changed != counts and now / (then := models.seconds(changed, profile)) >= least:
             found.append(Advice(cause, benefit, now / then, now - then, text))
     if (fill := counts.group_size / WARP) < 1:
         asked = models.demands(counts, profile)
@@ -119,9 +122,21 @@ def _changes(counts: Counts, profile: Profile, where: _Where) -> Iterator[_Chang
 def _more_parallel(counts: Counts, profile: Profile) -> Iterator[_Change]:
     if isinstance(profile, GpuProfile):
         occupancy = occupancy_of(counts, profile)
-        if occupancy.limit in ("registers", "local memory"):
+        given, spilled = registers_of(counts, profile)
+        if occupancy.limit in ("registers", "local memory") and not spilled:
             text = f"Occupancy is {occupancy.share:.0%}. Use less of the {occupancy.limit}."
-            yield "low occupancy", "itilp", replace(counts, registers=16, local_bytes=0), text
+            yield (
+                "low occupancy",
+                "itilp",
+                replace(counts, registers=16, local_bytes=0, held_words=0),
+                text,
+            )
+        if spilled:
+            text = (
+                f"About {spilled} of the {given + spilled} registers that a work-item needs are "
+                "spilled to memory. Keep fewer results in each work-item, or unroll less."
+            )
+            yield "spills", "memlp", replace(counts, registers=given, held_words=0), text
     units = profile.sms if isinstance(profile, GpuProfile) else profile.cores
     if counts.groups < units:
         text = (

@@ -17,6 +17,7 @@ import numpy as np
 from hetsched.kernel.character import totals_of
 from hetsched.kernel.counts import Counts
 from hetsched.predict import models
+from hetsched.predict.calibration import Z90, nine_in_ten
 from hetsched.predict.profiles import GpuProfile, Profile
 
 SKETCH_METHOD = 1
@@ -24,7 +25,6 @@ SKETCH_METHOD = 1
 MIN_KERNELS = 4
 MAX_EXAMPLES = 128
 _SIZES_PER_KERNEL = 3
-_Z90 = 1.645
 _OTHER_MODELS_SIGMA = 0.8
 _DOUBT_SIGMA = 0.7
 
@@ -68,7 +68,7 @@ def model_sigma(profile: Profile) -> float:
     """Of the model's log error on a kernel that it was not fitted to."""
     checked = profile.origins.get("launch_us") in ("fitted", "measured")
     if isinstance(profile, GpuProfile):
-        return 0.3 if checked else 0.5
+        return profile.log_error or (0.4 if checked else 0.6)
     return 0.6 if checked else 0.8
 
 
@@ -79,7 +79,7 @@ def with_doubts(sigma: float, doubts: int) -> float:
 def spread(profile: Profile, doubts: int, model: str) -> float:
     """The factor either way of an interval meant to hold nine launches in ten."""
     sigma = model_sigma(profile) if model == "default" else _OTHER_MODELS_SIGMA
-    return math.exp(_Z90 * with_doubts(sigma, doubts))
+    return math.exp(Z90 * with_doubts(sigma, doubts))
 
 
 class Correction(msgspec.Struct, frozen=True):
@@ -93,6 +93,8 @@ class Correction(msgspec.Struct, frozen=True):
     signal: float
     length: float
     noise: float
+    stretch: float = 1.0
+    """By how much the process's own sigma must grow, to hold on kernels that were left out."""
 
     def __call__(self, features: Sequence[float]) -> tuple[float, float]:
         """The mean and sigma of the logarithm of measured over estimated time."""
@@ -100,13 +102,14 @@ class Correction(msgspec.Struct, frozen=True):
         likeness = self.common + self.signal * np.exp(-distances / (2 * self.length**2))
         explained = likeness @ np.array(self.precision) @ likeness
         variance = max(self.common + self.signal - explained, 0.0) + self.noise
-        return float(likeness @ self.weights), math.sqrt(variance)
+        return float(likeness @ self.weights), self.stretch * math.sqrt(variance)
 
 
-def usual_error(examples: Sequence[Example]) -> float:
-    """Until a `Correction` is trained: the kernels' median log error, drawn towards zero."""
+def usual_error(examples: Sequence[Example], profile: Profile) -> tuple[float, float]:
+    """Until a `Correction` is trained: the median log error, drawn towards zero, and a sigma."""
     errors = [_error(own[-1]) for own in _by_kernel(examples)]
-    return median(errors) * len(errors) / (len(errors) + 2) if errors else 0.0
+    usual = median(errors) * len(errors) / (len(errors) + 2) if errors else 0.0
+    return usual, nine_in_ten((abs(e - usual) / Z90 for e in errors), model_sigma(profile))
 
 
 def train(examples: Sequence[Example]) -> Correction:
@@ -123,17 +126,29 @@ def train(examples: Sequence[Example]) -> Correction:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         process.fit(np.array(points), np.array([_error(example) for example in chosen]))
-    fitted = process.kernel_
+    fitted, precision = process.kernel_, np.linalg.inv(process.L_ @ process.L_.T)
+    misses = _misses_left_out(precision, process.alpha_, [example.kernel for example in chosen])
     return Correction(
         [own[0].kernel for own in kernels],
         points,
         process.alpha_.tolist(),
-        np.linalg.inv(process.L_ @ process.L_.T).tolist(),
+        precision.tolist(),
         common=float(fitted.k1.k1.constant_value),
         signal=float(fitted.k1.k2.k1.constant_value),
         length=float(fitted.k1.k2.k2.length_scale),
         noise=float(fitted.k2.noise_level),
+        stretch=nine_in_ten(misses, Z90) / Z90,
     )
+
+
+def _misses_left_out(precision: np.ndarray, weights: np.ndarray, kernels: list[str]) -> list[float]:
+    """Each kernel's error in sigmas, had it been left out. That needs no new fit."""
+    misses = []
+    for kernel in dict.fromkeys(kernels):
+        own = np.flatnonzero(np.array(kernels) == kernel)
+        covariance = np.linalg.inv(precision[np.ix_(own, own)])
+        misses.append(abs(covariance[-1] @ weights[own]) / math.sqrt(covariance[-1, -1]))
+    return [float(miss) for miss in misses]
 
 
 def _error(example: Example) -> float:

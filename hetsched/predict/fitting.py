@@ -1,6 +1,7 @@
 """Fitting the default model's constants to measured times."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +13,42 @@ from hetsched.predict.profiles import GpuProfile, Profile
 _PULL = 0.03
 """How strongly each launch holds a constant to its first value. A few kernels at many sizes
 cannot tell all the constants apart, and those that drift would mislead on other kernels."""
+_GPU_SHARPNESS = 1.5
+"""At least. With less overlap a plain copy could not near the bandwidth, as real ones do."""
 
 Timed = Sequence[tuple[Counts, float]]
 
 
-def fit_constants(devices: Sequence[tuple[Profile, Timed]]) -> dict[str, float]:
-    """One set of constants for all these devices, by robust least squares on log times."""
-    from scipy.optimize import least_squares
+class Case(NamedTuple):
+    """Launches on one device, as columns."""
 
+    profile: Profile
+    demands: dict[str, np.ndarray]
+    log_seconds: np.ndarray
+
+
+def case_of(profile: Profile, timed: Timed) -> Case:
+    asked = [models.demands(counts, profile) for counts, _ in timed]
+    columns = {key: np.array([float(row[key]) for row in asked]) for key in asked[0]}
+    return Case(profile, columns, np.log([seconds for _, seconds in timed]))
+
+
+def fit_constants(devices: Sequence[tuple[Profile, Timed]]) -> dict[str, float]:
+    """One set of constants for all these devices. One that is zero stays switched off."""
     first = devices[0][0]
     names = models.gpu.FITTED if isinstance(first, GpuProfile) else models.cpu.FITTED
-    start = np.log([getattr(first, name) for name in names])
-    cases = []
-    for profile, timed in devices:
-        asked = [models.demands(counts, profile) for counts, _ in timed]
-        columns = {key: np.array([float(row[key]) for row in asked]) for key in asked[0]}
-        cases.append((profile, columns, np.log([seconds for _, seconds in timed])))
+    guesses = {name: value for name in names if (value := getattr(first, name))}
+    return fit_cases([case_of(*device) for device in devices], guesses)
 
-    pull = _PULL * sum(len(timed) for _, timed in devices) ** 0.5
+
+def fit_cases(
+    cases: Sequence[Case], guesses: dict[str, float], pull: float = _PULL
+) -> dict[str, float]:
+    """By robust least squares on log times."""
+    from scipy.optimize import least_squares
+
+    names, start = list(guesses), np.log(list(guesses.values()))
+    pull *= sum(len(case.log_seconds) for case in cases) ** 0.5
 
     def constants(logs: np.ndarray) -> dict[str, float]:
         return dict(zip(names, np.exp(logs).tolist(), strict=True))
@@ -47,7 +66,8 @@ def fit_constants(devices: Sequence[tuple[Profile, Timed]]) -> dict[str, float]:
     low, high = start - 5, start + 5
     for i, name in enumerate(names):
         if name == "sharpness":
-            low[i], high[i] = 0.0, np.log(16.0)
+            least = _GPU_SHARPNESS if isinstance(cases[0].profile, GpuProfile) else 1.0
+            low[i], high[i] = min(np.log(least), start[i]), np.log(16.0)
         elif name in ("masking", "l1_miss", "dram_scatter", "dram_efficiency"):
             high[i] = max(start[i], 0.0) + 1e-9
     return constants(least_squares(errors, start, bounds=(low, high)).x)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from hetsched.kernel.counts import Counts
 from hetsched.predict.profiles import GpuProfile
 
+_HIP_GROUP_SIZE = 1024
+"""HIP leaves room for groups of this size, unless `__launch_bounds__` says otherwise."""
+
 
 class Occupancy(NamedTuple):
     groups: int
@@ -38,12 +41,19 @@ def occupancy(gpu: GpuProfile, group_size: int, registers: int, local_bytes: int
     return Occupancy(limits[limit], limits[limit] * warps / gpu.max_warps, limit)
 
 
+def registers_of(counts: Counts, gpu: GpuProfile) -> tuple[int, int]:
+    """Those that a work-item gets, and those more that it would need, which are spilled."""
+    wanted = counts.registers + round(gpu.keeps_order * counts.held_words)
+    assumed = _HIP_GROUP_SIZE if counts.from_cuda and gpu.keeps_order else 0
+    items = max(counts.promised_items or assumed, counts.group_size)
+    room = gpu.registers_per_sm // _up(items, max(gpu.register_files, 2) * gpu.warp_size) // 8 * 8
+    given = min(wanted, gpu.max_registers, room)
+    return given, wanted - given
+
+
 def occupancy_of(counts: Counts, gpu: GpuProfile) -> Occupancy:
     """An estimate of the registers never rules a launch out: a compiler would spill instead."""
-    files = max(gpu.register_files, 2)
-    room = gpu.registers_per_sm // _up(counts.group_size, files * gpu.warp_size) // 8 * 8
-    registers = min(counts.registers, gpu.max_registers, room)
-    return occupancy(gpu, counts.group_size, registers, counts.local_bytes)
+    return occupancy(gpu, counts.group_size, registers_of(counts, gpu)[0], counts.local_bytes)
 
 
 def resident_groups(counts: Counts, gpu: GpuProfile) -> int:

@@ -9,6 +9,7 @@ from statistics import median
 import numpy as np
 
 from hetsched.core.values import PIECES, Cost, Device, Option, Prediction, Work
+from hetsched.predict.calibration import Z90, Margins
 from hetsched.predict.link import Link, Overhead
 from hetsched.predict.priors import UNTIMED, Prior, Priors
 from hetsched.predict.series import Series
@@ -19,7 +20,6 @@ MAX_SHAPES = 256
 """Sizes remembered per kernel and device. The least recently run go first."""
 MAX_CURVES = 4096
 
-_Z90 = 1.645
 _NEWS = 1.1
 _NEWS_SECONDS = 5e-6
 """A price is worth telling the scheduler once it has moved by both that factor and this time."""
@@ -88,6 +88,7 @@ class Predictor:
         self._second_runs: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=5))
         self._first_run_factors: dict[str, float] = {}
         self._slowdowns: dict[str, float] = {}
+        self._margins: defaultdict[str, Margins] = defaultdict(Margins)
 
     def add_device(self, device: Device) -> None:
         self._models[device.key], self._kinds[device.key] = device.model, device.kind
@@ -100,7 +101,8 @@ class Predictor:
         """Take up what an earlier process measured, unless this one has measured it too."""
         curve = self._curve(work, key, variant)
         if work not in curve.series:
-            curve.series[work] = Series(samples, count)
+            series = curve.series[work] = Series(samples, count)
+            self._margins[key].add_recorded(series.recent)
             curve.runs += count
             curve.unfitted += 1
             self.revision += 1
@@ -135,6 +137,7 @@ class Predictor:
                 curve.told.pop(curve.series.popitem(last=False)[0], None)
         else:
             curve.series.move_to_end(work)
+            self._margins[key].add(series.recent, seconds)
             spike = series.count == 1 and self._doubt_first_runs(key, seconds / series.recent[0])
             usual = 1 / _SURPRISE < seconds / series.seconds < _SURPRISE
             if not spike and (key in self._surprises or not usual):
@@ -239,10 +242,14 @@ class Predictor:
                 curves[key], source = pieces[key], "pieces of it"
         if series is None:
             seconds, sigma, basis = self._estimate(work, key, curves)
-            seconds, spread = _bounded(seconds), math.exp(_Z90 * sigma)
+            seconds, spread = _bounded(seconds), math.exp(Z90 * sigma)
             low, high, samples = seconds / spread, seconds * spread, 0
         else:
-            seconds, (low, high), basis = series.seconds, series.interval(), source
+            seconds, (low, high), basis = (
+                series.seconds,
+                series.interval(self._margins[key]),
+                source,
+            )
             samples, low = series.count, min(low, seconds)
             twin = self._twin_seconds(work, key, curves) if samples <= 5 else 0.0
             if twin and seconds > twin * _TWIN_DOUBT:

@@ -73,6 +73,27 @@ class GpuProfile(_Profile, tag="gpu", frozen=True, kw_only=True):
     barrier_cycles: _Positive
     """Per warp of the group."""
     latency_scale: _Positive
+    # These may be left out. Their defaults switch their effects off.
+    other_cost: _Positive = 1.0
+    """Of an instruction that is not float arithmetic, and may have a pipe of its own."""
+    request_cycles: _NotNegative = 0.0
+    """Of the load and store unit, for any request."""
+    word_cycles: _NotNegative = 0.0
+    """For each word that a request brings to each work-item."""
+    unaligned_cycles: _NotNegative = 0.0
+    """For a local read that a compiler merges with its neighbours although they are not aligned."""
+    shared_pipe: _NotNegative = 0.0
+    """1 where local memory and the L1 cache are one, and their requests take turns."""
+    warp_cycles: _NotNegative = 0.0
+    """From one of a warp's instructions to its next, if that need not wait."""
+    warps_to_fill: _NotNegative = 0.0
+    """With so many warps on a compute unit, its pipes are busy half of the time."""
+    spill_cycles: _NotNegative = 0.0
+    """To store one register of 32 work-items and load it again, while the caches hold it."""
+    keeps_order: _NotNegative = 0.0
+    """1 if its compiler spills loaded values rather than reorder their uses, as AMD's does."""
+    log_error: _NotNegative = 0.0
+    """The sigma of the model's log error on kernels that it was not fitted to; 0 if unknown."""
     watts: _NotNegative = 0.0
     """Its power limit; 0 if unknown."""
 

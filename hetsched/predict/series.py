@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from hetsched.predict.calibration import Margins
+
 WINDOW = 9
 """Samples kept."""
 _DRIFT = 1.15
 _SUDDEN_DROP = 4.0
-_MARGINS = (1.0, 1.6, 1.3, 1.2, 1.15, 1.1, 1.08, 1.06, 1.05, 1.04)
-"""By sample count: how far the interval reaches beyond the samples seen."""
 
 
 class Series:
@@ -33,8 +33,8 @@ class Series:
         self.recent = scaled[:-1] + self.recent[-1:] if keep_last else scaled
         self.seconds = self._estimate()
 
-    def interval(self) -> tuple[float, float]:
-        margin = _MARGINS[len(self.recent)]
+    def interval(self, margins: Margins) -> tuple[float, float]:
+        margin = margins.by_samples[len(self.recent)]
         return min(self.recent) / margin, max(self.recent) * margin
 
     def _estimate(self) -> float:

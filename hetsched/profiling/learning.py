@@ -36,7 +36,7 @@ class Learner:
         self._recorder = recorder
         self._path = profile_path(folder, device).with_suffix(f".{stamp(profile)}.json")
         self._correction: Correction | None = None
-        self._usual_error = 0.0
+        self._usual_error = correction.usual_error([], profile)
         self._born = monotonic()
         self._refreshed = -math.inf
         self._child: subprocess.Popen[bytes] | None = None
@@ -47,7 +47,7 @@ class Learner:
     def prior(self, sketch: Sketch) -> Prior:
         estimate = correction.estimate(sketch, self.profile)
         if self._correction is None:
-            error, sigma = self._usual_error, correction.model_sigma(self.profile)
+            error, sigma = self._usual_error
         else:
             error, sigma = self._correction(estimate.features)
         basis = "the analytic model" + (", corrected by other kernels" if error else "")
@@ -64,7 +64,7 @@ class Learner:
             Example(s.work.kernel, correction.estimate(s.sketch, self.profile), seconds)
             for s, seconds in self._recorder.measured_sketches(self.key, correction.MAX_EXAMPLES)
         ]
-        self._usual_error = correction.usual_error(examples)
+        self._usual_error = correction.usual_error(examples, self.profile)
         kernels = {example.kernel for example in examples}
         known = set(self._correction.kernels if self._correction else ())
         grown = len(kernels | known) >= max(_RETRAIN_GROWTH * len(known), correction.MIN_KERNELS)

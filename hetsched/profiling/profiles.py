@@ -19,11 +19,16 @@ _TYPICAL = {
     "maxwell": "gtx-980",
     "pascal": "gtx-1080",
     "volta": "v100",
+    "turing": "rtx-2080-ti",
     "ampere": "a100",
+    "ampere-consumer": "rtx-3090",
     "ada": "rtx-4090",
     "hopper": "h100",
     "gcn": "hd-7970",
+    "vega": "mi50",
     "cdna2": "mi250x",
+    "rdna2": "w6600",
+    "rdna3": "w7800",
 }
 
 

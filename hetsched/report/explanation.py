@@ -162,6 +162,18 @@ def _roofline(e: Explanation) -> html.Markup:
     plot = Plot(Axis(low, high, f"{unit} per byte of DRAM traffic", True), y)
     plot.line([(low, low * bandwidth), (ridge, peak), (high, peak)], "#000")
     plot.label(high, peak, f"{peak:,.0f} Gflop/s, {bandwidth:,.0f} GB/s", before=True, lift=11)
+    if e.bottleneck not in ("memory bandwidth", "launch overhead"):
+        ceiling = work / e.limits[e.bottleneck] / 1e9
+        if ceiling < peak:
+            start = max(ceiling / bandwidth, low)
+            plot.line([(start, ceiling), (high, ceiling)], html.PALETTE[0])
+            plot.label(
+                high,
+                ceiling,
+                f"{e.bottleneck}: {ceiling:,.4g}",
+                before=True,
+                lift=11 if peak > 2 * ceiling else -9,
+            )
     plot.line([(intensity, y.low), (intensity, min(peak, intensity * bandwidth))], html.OTHER, True)
     for colour, (name, rate) in zip(html.PALETTE[1:], rates.items(), strict=False):
         plot.point(intensity, rate, colour, name, 5)

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hetsched.core.values import Device
-from hetsched.errors import ArgumentError, DeviceError, UnknownKernelError, UsageError
+from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
-from hetsched.kernel.analysis import read_valid_program
+from hetsched.kernel.analysis import read_for_counting, valid
 from hetsched.kernel.counting import Memory, Subject, count_launch
-from hetsched.kernel.info import KernelInfo, Param
+from hetsched.kernel.counts import Counts
+from hetsched.kernel.info import KernelInfo, Param, ProgramInfo, choose_kernel
+from hetsched.kernel.source import load_any_source
 from hetsched.kernel.types import Image, Opaque, Pointer
 from hetsched.memory import dtypes, scalars
 from hetsched.predict import catalogue
@@ -44,8 +46,8 @@ def explain(
     """Predict a launch's time from its source, and say what limits it.
 
     Args:
-        source: OpenCL C as text or a `Path`. Or a finished launch, which supplies the rest.
-        kernel: May be left out if there is only one.
+        source: OpenCL C, CUDA or HIP, as text or a `Path`. Or a finished launch, alone.
+        kernel: May be left out if there is only one. A template takes its arguments: `k<16>`.
         args: Every scalar, by name. An array is needed only where indices or loops depend on its
             contents. For a `local` pointer, its bytes; they are otherwise worked out.
         device: A profile's name, a `.toml` file, or a device here. The default is the first here.
@@ -55,13 +57,25 @@ def explain(
         if any(value is not None for value in (kernel, global_size, local_size, args)) or options:
             raise UsageError("A job brings its own launch. Pass only device= and model= with it.")
         return _explain_job(source, device, model, home)
-    program = read_valid_program(source, options)
+    program, name, counts = counted(source, kernel, global_size, local_size, args, options)
+    return explain_counts(name, counts, find_profile(device, home), model, program.source.where)
+
+
+def counted(
+    source: str | os.PathLike[str],
+    kernel: str | None,
+    global_size: Any,
+    local_size: Any,
+    args: Mapping[str, Any] | None,
+    options: str | Sequence[str],
+) -> tuple[ProgramInfo, str, Counts]:
+    """The program, the kernel's name, and what the launch does on any device."""
+    program = valid(read_for_counting(load_any_source(source, options or "", kernel)))
     info = choose_kernel(program.kernels, kernel)
     sizes = checked_global(info.name, global_size, least=1)
     local = checked_local(info.name, local_size, sizes) or ()
-    profile = find_profile(device, home)
-    counts = count_launch(Subject(program, info.name, sizes, local, bind_by_name(info, args or {})))
-    return explain_counts(info.name, counts, profile, model, program.source.where)
+    subject = Subject(program, info.name, sizes, local, bind_by_name(info, args or {}))
+    return program, info.name, count_launch(subject)
 
 
 def _explain_job(job: "JobFuture", device: _Target, model: str, home: Home) -> Explanation:
@@ -84,15 +98,6 @@ def _explain_job(job: "JobFuture", device: _Target, model: str, home: Home) -> E
     )
     result = explain_counts(job.name, counts, profile, model, analysis.program.source.where)
     return replace(result, measured_seconds=job.kernel_seconds) if device is None else result
-
-
-def choose_kernel(kernels: Mapping[str, KernelInfo], name: str | None) -> KernelInfo:
-    if name is None and len(kernels) == 1:
-        return next(iter(kernels.values()))
-    if name is None or name not in kernels:
-        problem = "Name a kernel." if name is None else f"The program has no kernel {name!r}."
-        raise UnknownKernelError(f"{problem} It has: {', '.join(kernels) or 'none'}.")
-    return kernels[name]
 
 
 def find_profile(device: _Target, home: Home = None) -> Profile:

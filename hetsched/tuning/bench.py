@@ -75,6 +75,8 @@ class Bench:
             self._start()
         self._pipe.send(order)
         status, seconds, extra = self._answer(BUILD_SECONDS) or self._answer(patience)
+        if status == "timed out":
+            self.close()
         if isinstance(extra, str):
             return Measurement(status, seconds, extra[:500])
         self._setup = self._setup._replace(expected=extra)

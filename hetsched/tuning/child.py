@@ -1,5 +1,6 @@
 """The process in which variants run, on copies of the data. A crash there hurts nothing."""
 
+import math
 import os
 import statistics
 import sys
@@ -15,13 +16,25 @@ from hetsched.errors import HetschedError
 from hetsched.memory.matching import difference
 from hetsched.opencl import cores, discovery
 from hetsched.opencl.alignment import aligned_bytes
-from hetsched.opencl.driver import Kernel, Series
+from hetsched.opencl.driver import Event, Kernel, Series
 from hetsched.opencl.values import ImageLayout, LocalMemory, Memory, Sampler
 from hetsched.tuning.bench import Buffer, Order, Setup
 
 _ENOUGH_SECONDS = 0.05
 _MOST_RUNS = 9
 _HOPELESS = 1.5
+_FAR_SLOWER = 4.0
+"""Than the best. A first run is slowed by cold caches too, but not by so much."""
+_COLD_SECONDS = 0.005
+_RESTART_SECONDS = 0.5
+"""Only ending its process stops a kernel, and a new process takes this long to start."""
+_POLL_SECONDS = 0.001
+_RUNNING = 1
+"""CL_RUNNING."""
+
+
+class _AbandonedError(Exception):
+    pass
 
 
 class Runner:
@@ -65,7 +78,7 @@ class Runner:
 
     def measure(self, order: Order) -> tuple[str, float, Any]:
         """The status, the seconds, and either a note or, the first time, the outputs."""
-        times = [self._run(order)]
+        times = [self._run(order, max(_FAR_SLOWER * order.best, order.best + _RESTART_SECONDS))]
         outputs = [self._read(key) for key, buffer in self._buffers.items() if buffer.written]
         first = self._expected is None
         if self._expected is None:
@@ -75,7 +88,7 @@ class Runner:
             if problem := difference(ours, theirs):
                 self._spoiled = True
                 return "wrong", 0.0, f"'{name}' {problem}"
-        if times[0] < 4 * _ENOUGH_SECONDS:
+        if times[0] < min(4 * _ENOUGH_SECONDS, _FAR_SLOWER * order.best + _COLD_SECONDS):
             times = [self._run(order)]  # the first was on cold caches
             while (
                 len(times) < _MOST_RUNS
@@ -85,7 +98,7 @@ class Runner:
                 times.append(self._run(order))
         return "ok", statistics.median_low(times), outputs if first else ""
 
-    def _run(self, order: Order) -> float:
+    def _run(self, order: Order, limit: float = math.inf) -> float:
         for key, buffer in self._buffers.items():
             if buffer.written or self._spoiled:
                 self._driver.upload(self._memory[key], buffer.data, buffer.layout)
@@ -97,10 +110,23 @@ class Runner:
             if any(required := kernels[name].required_group):
                 local_size = local_size or required[: len(global_size)]
             values = [slots[arg] if isinstance(arg, int) else arg for arg in args]
-            series.launch(kernels[name], values, global_size, local_size or None)
+            last = series.launch(kernels[name], values, global_size, local_size or None)
+        if limit < math.inf and len(order.steps) == 1:
+            self._watch(last, limit)
         seconds = series.wait()
         wall = time.perf_counter() - start
         return seconds if 0 < seconds <= 1.1 * wall + 1e-4 else wall
+
+    def _watch(self, event: Event, limit: float) -> None:
+        """The clock starts when the kernel does, since PoCL compiles at a launch."""
+        self._driver.flush()
+        began = time.perf_counter()
+        while (status := self._driver.status(event)) > 0:
+            if status > _RUNNING:
+                began = time.perf_counter()
+            elif time.perf_counter() > began + limit:
+                raise _AbandonedError(f"it was abandoned after {limit:.3g} s, far behind the best")
+            time.sleep(_POLL_SECONDS)
 
     def _read(self, key: int) -> np.ndarray:
         buffer = self._buffers[key]
@@ -134,3 +160,5 @@ if __name__ == "__main__":
             parent.send(runner.measure(order))
         except HetschedError as error:
             parent.send(("failed", 0.0, str(error)))
+        except _AbandonedError as error:
+            parent.send(("timed out", 0.0, str(error)))

@@ -11,7 +11,7 @@ from fractions import Fraction
 from hetsched.core.values import Device
 from hetsched.errors import HetschedError, UsageError, VariantError
 from hetsched.kernel.counting import Subject, count_launch
-from hetsched.kernel.registers import carried_words
+from hetsched.kernel.registers import array_words, carried_words
 from hetsched.predict import models
 from hetsched.predict.occupancy import occupancy
 from hetsched.predict.profiles import GpuProfile, Profile
@@ -93,7 +93,6 @@ class KernelSpace:
         self._kernel = module.kernels[subject.kernel]
         self.minds_group = minds_its_group(module, self._kernel)
         self.refusals: list[str] = []
-        self._predicted: dict[Form, float | None] = {}
         generated = list(self._generated())
         settings = [self._with_setting(setting) for setting in request.settings()]
         # Each setting as it is, and then as many of its other forms as there is room for.
@@ -143,20 +142,17 @@ class KernelSpace:
         return Candidate(program, subject.kernel, shape)
 
     def predicted_seconds(self, form: Form) -> float | None:
-        """Forms with the same source share one prediction, since making it is slow."""
-        if form.code not in self._predicted:
-            self._predicted[form.code] = None
-            with contextlib.suppress(HetschedError):
-                program, kernel, (global_size, local_size) = self.candidate(form)
-                subject = replace(
-                    self._subject,
-                    program=program,
-                    kernel=kernel,
-                    global_size=global_size,
-                    local_size=local_size,
-                )
-                self._predicted[form.code] = models.seconds(count_launch(subject), self._profile)
-        return self._predicted[form.code]
+        with contextlib.suppress(HetschedError):
+            program, kernel, (global_size, local_size) = self.candidate(form)
+            subject = replace(
+                self._subject,
+                program=program,
+                kernel=kernel,
+                global_size=global_size,
+                local_size=local_size,
+            )
+            return models.seconds(count_launch(subject), self._profile)
+        return None
 
     def _with_setting(self, setting: dict[str, object]) -> Form:
         macros = tuple((name, str(value)) for name, value in setting.items())
@@ -198,7 +194,7 @@ class KernelSpace:
             for d in range(dims)
         ]
         nodes = sum(1 for _ in self._kernel.body.walk())
-        carried = carried_words(module, self._kernel)
+        carried = carried_words(module, self._kernel) + array_words(module, self._kernel)
         for factors in itertools.product(*options):
             merged = math.prod(factors)
             if (

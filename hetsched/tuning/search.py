@@ -42,7 +42,9 @@ class Search:
         return int(left[np.argmax(merit + 1e-9 * self._random.random(len(left)))])
 
     def _opening(self, left: np.ndarray) -> Any:
-        """What the model likes, and is unlike what has been tried."""
+        """The model's favourite, then what it likes and is unlike what has been tried."""
+        if self._prior[left].min() < self._prior[list(self._seen)].min(initial=self._prior.max()):
+            return -self._prior[left]
         tried = self._points[list(self._seen)]
         apart = np.linalg.norm(self._points[left, None] - tried, axis=2).min(axis=1, initial=1.0)
         edge = np.abs(self._points[left] - 0.5).mean(axis=1)

@@ -106,11 +106,17 @@ class Tuner:
         return result
 
     def _priors(self, deadline: float) -> list[float | None]:
-        known: dict[Form, float | None] = {}
-        for form in self._space.forms:
-            if form.code not in known and (form.choices or perf_counter() < deadline):
-                known[form.code] = self._space.predicted_seconds(form)
-        return [known.get(form.code) for form in self._space.forms]
+        """One form of each source, then the other local sizes of the best, while time lasts."""
+        forms, predict = self._space.forms, self._space.predicted_seconds
+        by_code: dict[Form, float | None] = {}
+        own: dict[Form, float | None] = {}
+        for form in forms:
+            if form.code not in by_code and (form.choices or perf_counter() < deadline):
+                by_code[form.code] = own[form] = predict(form)
+        for form in sorted(forms, key=lambda form: by_code.get(form.code) or math.inf):
+            if form not in own and by_code.get(form.code) and perf_counter() < deadline:
+                own[form] = predict(form)
+        return [own.get(form) or by_code.get(form.code) for form in forms]
 
     def _confirm(self, seconds: float) -> None:
         """The best of many is partly luck, so the close ones are timed again, in turns."""

@@ -13,7 +13,7 @@ from hetsched.kernel.loops import is_barrier
 from hetsched.kernel.types import Scalar, Vector
 from hetsched.variants.divergence import Divergence, comma_parts
 from hetsched.variants.forms import MAX_FACTOR, SPREAD
-from hetsched.variants.printing import Printer, braced, branches, declaration, loop_lines
+from hetsched.variants.printing import Printer, braced, branches
 from hetsched.variants.rewriting import (
     ID_QUERIES,
     SIZE_QUERIES,
@@ -22,10 +22,12 @@ from hetsched.variants.rewriting import (
     minds_its_group,
 )
 
+_ARGUMENTS = r"\s*\((?:[^()]|\([^()]*\))*\)"
+
 
 def coarsen(
     source: str | os.PathLike[str],
-    kernel: str,
+    kernel: str | None,
     factor: int,
     dim: int = 0,
     stride: int = 1,
@@ -36,6 +38,8 @@ def coarsen(
     Launch it with the global size, and the local size if you give one, divided by `factor` in
     dimension `dim`. The merged work-items lie `stride` apart, and `stride` must divide those new
     sizes; 0 puts them as far apart as they can be. Raises `VariantError` if it cannot be done.
+
+    CUDA or HIP comes back as CUDA, without its host code. Divide the block, and keep the grid.
     """
     for name, value, low, high in (
         ("factor", factor, 1, MAX_FACTOR),
@@ -44,10 +48,10 @@ def coarsen(
     ):
         if not isinstance(value, int) or not low <= value <= high:
             raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
-    return coarsened(read_valid_program(source, options), kernel, factor, dim, stride)
+    return coarsened(read_valid_program(source, options, kernel), kernel, factor, dim, stride)
 
 
-def coarsened(program: ProgramInfo, kernel: str, factor: int, dim: int, stride: int) -> str:
+def coarsened(program: ProgramInfo, kernel: str | None, factor: int, dim: int, stride: int) -> str:
     return _Coarsener(Rewrite(program, kernel, "coarsened"), factor, dim, stride).text()
 
 
@@ -72,7 +76,7 @@ def _without_tail_returns(body: Sequence[ir.Node]) -> ir.Block:
 class _Coarsener:
     def __init__(self, rewrite: Rewrite, factor: int, dim: int, stride: int) -> None:
         self._rewrite, self._factor, self._dim, self._stride = rewrite, factor, dim, stride
-        kernel = rewrite.kernel
+        kernel, self._plain = rewrite.kernel, rewrite.printer()
         for node in kernel.body.walk():
             if isinstance(node, ir.Label):
                 rewrite.refuse(kernel.line, "it uses goto")
@@ -98,17 +102,18 @@ class _Coarsener:
         self._ends: dict[int, str] = {}
         self._copy_parameter = rewrite.fresh("copy")
         self._helpers = {
-            helper: rewrite.fresh(f"{helper.name}_coarse")
+            helper: rewrite.fresh(re.sub(r"\W+", "_", f"{helper.name}_coarse"))
             for helper in rewrite.functions[1:]
             if self._facts.asks_for_ids(helper, ID_QUERIES + SIZE_QUERIES)
         }
 
     def text(self) -> str:
         kernel, copies = self._rewrite.kernel, range(self._factor)
-        lines = Printer().lines(ir.Block(tuple(self._shared)))
+        lines = self._plain.lines(ir.Block(tuple(self._shared)))
         for param in (p for p in kernel.params if p in self._facts.variables):
             lines += [
-                f"{declaration(param.type, self._name(param, k))} = {param.name};" for k in copies
+                f"{self._plain.declaration(param.type, self._name(param, k))} = {param.name};"
+                for k in copies
             ]
         body, split = self._body.body, self._facts.together
         lines += self._jam(ir.Block(body[:split]))
@@ -132,6 +137,16 @@ class _Coarsener:
         kernel = self._rewrite.kernel
         before, mark, after = text.partition("// Coarsened by ")
         head, brace, body = after.partition("{\n")
+        if kernel.bounds:
+            bounds = (-(-kernel.bounds[0] // self._factor), *kernel.bounds[1:])
+            scaled = f"__launch_bounds__({', '.join(map(str, bounds))})"
+            return (
+                before
+                + mark
+                + re.sub(f"__launch_bounds__{_ARGUMENTS}", scaled, head)
+                + brace
+                + body
+            )
         if "reqd_work_group_size" not in head:
             return text
         sizes = list(kernel.required_size)
@@ -140,7 +155,7 @@ class _Coarsener:
                 kernel.line, "the factor and stride do not divide its required group size"
             )
         sizes[self._dim] //= self._factor
-        pattern = r"reqd_work_group_size\s*\((?:[^()]|\([^()]*\))*\)"
+        pattern = f"reqd_work_group_size{_ARGUMENTS}"
         return (
             before
             + mark
@@ -182,20 +197,21 @@ class _Coarsener:
                 return self._query(node.name, k)
             return self._hoisted.get(node)
 
-        printer = Printer(
+        printer = self._rewrite.printer(
             (lambda v: self._name(v, k)) if isinstance(k, int) else (lambda v: v.name), swap
         )
         return printer
 
     def _query(self, name: str, k: int | str) -> str:
         d, factor, stride = self._dim, self._factor, self._stride
-        new, offset = f"{name}({d})", f"get_global_offset({d})"
+        new, offset = self._plain.query(name, d), f"get_global_offset({d})"
         if name in SIZE_QUERIES:
             return f"({new} * {factor})"
         if stride == SPREAD and name == "get_global_id" and self._by_group:
             return f"({new} + (get_group_id({d}) * {factor - 1} + {k}) * get_local_size({d}))"
         if stride == SPREAD:
-            return f"({new} + {k} * {name.replace('_id', '_size')}({d}))" if k else new
+            size = self._plain.query(name.replace("_id", "_size"), d)
+            return f"({new} + {k} * {size})" if k else new
         start = f"({new} - {offset})" if name == "get_global_id" else new
         step = k * stride if isinstance(k, int) else f"{k} * {stride}"
         if stride == 1:  # Intel's runtime miscompiles an id added to itself, next to a barrier
@@ -210,10 +226,10 @@ class _Coarsener:
         for helper, name in self._helpers.items():
             self._rewrite.head(helper)
             params = [
-                *(declaration(p.type, p.name) for p in helper.params),
-                f"uint {self._copy_parameter}",
+                *(self._plain.declaration(p.type, p.name) for p in helper.params),
+                self._plain.declaration(Scalar("uint", "u", 4), self._copy_parameter),
             ]
-            heads[helper] = declaration(helper.result, f"{name}({', '.join(params)})")
+            heads[helper] = self._plain.helper_head(helper.result, f"{name}({', '.join(params)})")
         lines = [f"{head};" for head in heads.values()] * (len(heads) > 1)
         for helper, head in heads.items():
             lines += [*braced(head, self._printer(self._copy_parameter).lines(helper.body)), ""]
@@ -244,7 +260,7 @@ class _Coarsener:
             case ir.Loop() if node not in self._facts.regions:
                 steps = [text for part in comma_parts(node.step) for text in self._each(part)]
                 test = once.text(node.condition) if node.condition else ""
-                return loop_lines(
+                return once.loop(
                     node, self._start(node), test, ", ".join(steps), self._jam(node.body)
                 )
             case ir.If() | ir.Loop() | ir.Switch():
@@ -312,7 +328,7 @@ class _Coarsener:
             children = list(node.children())
             if isinstance(node, ir.Deref | ir.Call) and self._is_shared(node):
                 text, name = self._printer(0).text(node, 1), self._rewrite.fresh("shared")
-                lines.append(f"{declaration(node.type, name, const=True)} = {text};")
+                lines.append(f"{self._plain.declaration(node.type, name, const=True)} = {text};")
                 self._hoisted[node] = name
                 continue
             if isinstance(node, ir.Select) or getattr(node, "op", "") in ("&&", "||"):
@@ -336,4 +352,9 @@ class _Coarsener:
             if isinstance(node, ir.Call) and is_barrier(node):
                 self._rewrite.refuse(
                     node.line, "this barrier is in code that only some work-items may reach"
+                )
+            if isinstance(node, ir.Declare) and node.variable.space == "local":
+                self._rewrite.refuse(
+                    self._rewrite.kernel.line,
+                    f"the shared '{node.variable.name}' is declared where only some work-items go",
                 )

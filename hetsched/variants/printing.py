@@ -11,7 +11,7 @@ from hetsched.kernel.types import ArrayOf, Opaque, Pointer, Scalar, Struct, Type
 
 _LEVELS = ", = ? || && | ^ & ==_!= <_>_<=_>= <<_>> +_- *_/_%"
 _BINDS = {op: level for level, ops in enumerate(_LEVELS.split()) for op in ops.split("_")}
-_PREFIX, _POSTFIX = 13, 14
+_PREFIX, POSTFIX = 13, 14
 _FENCES = {1: "CLK_LOCAL_MEM_FENCE", 2: "CLK_GLOBAL_MEM_FENCE"}
 _CONSTANT_CALLS = {"__builtin_inff": "INFINITY", "__builtin_huge_valf": "HUGE_VALF"}
 _SUFFIXES = {"uint": "u", "long": "L", "ulong": "UL"}
@@ -55,6 +55,26 @@ class Printer:
     ) -> None:
         self.name, self._swap = name, swap
 
+    declaration = staticmethod(declaration)
+
+    def query(self, name: str, dimension: int) -> str:
+        """A work-item's id or a size, by OpenCL's name for it."""
+        return f"{name}({dimension})"
+
+    def helper_head(self, result: Type, signature: str) -> str:
+        return self.declaration(result, signature)
+
+    def loop(
+        self, loop: ir.Loop, start: list[str], test: str, step: str, body: list[str]
+    ) -> list[str]:
+        if loop.body_first:
+            return ["do {", *indented(body), f"}} while ({test});"]
+        if not start and not step and test:
+            return braced(f"while ({test})", body)
+        if len(start) <= 1:
+            return braced(f"for ({start[0] if start else ';'} {test}; {step})", body)
+        return braced("", [*start, *self.loop(loop, [";"], test, step, body)])
+
     def lines(self, node: ir.Node | None) -> list[str]:
         """A block's own braces are left to the caller."""
         if node is None:
@@ -82,7 +102,7 @@ class Printer:
                 test, step = (
                     self.text(part) if part else "" for part in (node.condition, node.step)
                 )
-                return loop_lines(node, self.lines(node.start), test, step, self.lines(node.body))
+                return self.loop(node, self.lines(node.start), test, step, self.lines(node.body))
             case ir.Switch():
                 return braced(f"switch ({self.text(node.value)})", self.lines(node.body))
             case ir.Case():
@@ -112,7 +132,7 @@ class Printer:
             and not expr.bits
         ):
             expr = expr.operand
-        text, level = self._expression(expr) if swapped is None else (swapped, _POSTFIX)
+        text, level = self._expression(expr) if swapped is None else (swapped, POSTFIX)
         return f"({text})" if level < least else text
 
     def _initialiser(self, value: ir.Expr) -> str:
@@ -124,11 +144,11 @@ class Printer:
         text = self.text
         match expr:
             case ir.Const():
-                return (literal := _literal(expr)), _PREFIX if literal.startswith("-") else _POSTFIX
+                return (literal := _literal(expr)), _PREFIX if literal.startswith("-") else POSTFIX
             case ir.Ref():
-                return self.name(expr.variable), _POSTFIX
+                return self.name(expr.variable), POSTFIX
             case ir.Unary():
-                return expr.op + text(expr.operand, _POSTFIX), _PREFIX
+                return expr.op + text(expr.operand, POSTFIX), _PREFIX
             case ir.Binary(op=","):
                 return f"{text(expr.left)}, {text(expr.right, 1)}", 0
             case ir.Binary():
@@ -144,7 +164,7 @@ class Printer:
                     level,
                 )
             case ir.Assign(gives_old=True):
-                return text(expr.target, _POSTFIX) + 2 * expr.op, _POSTFIX
+                return text(expr.target, POSTFIX) + 2 * expr.op, POSTFIX
             case ir.Assign():
                 return f"{text(expr.target, _PREFIX)} {expr.op}= {text(expr.value, 1)}", 1
             case ir.Select():
@@ -154,12 +174,12 @@ class Printer:
                     2,
                 )
             case ir.Cast(bits=True):
-                return f"as_{expr.type}({text(expr.operand, 1)})", _POSTFIX
+                return f"as_{expr.type}({text(expr.operand, 1)})", POSTFIX
             case ir.Cast():
-                least = _POSTFIX + 1 if isinstance(expr.type, Vector) else _PREFIX
-                return f"({declaration(expr.type)}){text(expr.operand, least)}", _PREFIX
+                least = POSTFIX + 1 if isinstance(expr.type, Vector) else _PREFIX
+                return f"({self.declaration(expr.type)}){text(expr.operand, least)}", _PREFIX
             case ir.Call():
-                return self._call(expr), _POSTFIX
+                return self._call(expr), POSTFIX
             case ir.Deref(pointer=ir.Binary(op="+") as pointer):
                 vector = (
                     isinstance(pointer.left, ir.AddressOf) and pointer.left.place.type != expr.type
@@ -169,7 +189,7 @@ class Printer:
                     if vector and isinstance(pointer.left, ir.AddressOf)
                     else pointer.left
                 )
-                return f"{text(base, _POSTFIX)}[{text(pointer.right)}]", _POSTFIX
+                return f"{text(base, POSTFIX)}[{text(pointer.right)}]", POSTFIX
             case ir.Deref():
                 return "*" + text(expr.pointer, _PREFIX), _PREFIX
             case ir.AddressOf():
@@ -178,20 +198,20 @@ class Printer:
                     and getattr(expr.type, "target", None) != expr.place.type
                 )
                 return (
-                    (text(expr.place, _POSTFIX), _POSTFIX)
+                    (text(expr.place, POSTFIX), POSTFIX)
                     if decays
-                    else ("&" + text(expr.place, _POSTFIX), _PREFIX)
+                    else ("&" + text(expr.place, POSTFIX), _PREFIX)
                 )
             case ir.Member():
-                return f"{text(expr.base, _POSTFIX)}.{expr.field.name}", _POSTFIX
+                return f"{text(expr.base, POSTFIX)}.{expr.field.name}", POSTFIX
             case ir.Swizzle():
                 short = getattr(expr.base.type, "count", 0) <= 4 and len(expr.indices) <= 4
                 letters = "".join("xyzw"[i] if short else f"{i:x}" for i in expr.indices)
-                return f"{text(expr.base, _POSTFIX)}.{'s' * (not short)}{letters}", _POSTFIX
+                return f"{text(expr.base, POSTFIX)}.{'s' * (not short)}{letters}", POSTFIX
             case ir.Compose(type=Vector()):
                 return f"({expr.type})({', '.join(text(part, 1) for part in expr.parts)})", _PREFIX
         assert isinstance(expr, ir.Compose)
-        return f"({declaration(expr.type)}){self._initialiser(expr)}", _PREFIX
+        return f"({self.declaration(expr.type)}){self._initialiser(expr)}", _PREFIX
 
     def _call(self, call: ir.Call) -> str:
         args = [self.text(arg, 1) for arg in call.args]
@@ -200,16 +220,6 @@ class Printer:
                 _FENCES.get(int(f), f) if f.isdecimal() else f for f in args[0].split(" | ")
             )
         return _CONSTANT_CALLS.get(call.name) or f"{call.name}({', '.join(args)})"
-
-
-def loop_lines(loop: ir.Loop, start: list[str], test: str, step: str, body: list[str]) -> list[str]:
-    if loop.body_first:
-        return ["do {", *indented(body), f"}} while ({test});"]
-    if not start and not step and test:
-        return braced(f"while ({test})", body)
-    if len(start) <= 1:
-        return braced(f"for ({start[0] if start else ';'} {test}; {step})", body)
-    return braced("", [*start, *braced(f"for (; {test}; {step})", body)])
 
 
 def _literal(const: ir.Const) -> str:

@@ -5,13 +5,15 @@ import re
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hetsched.errors import UnknownKernelError, VariantError
+from hetsched.errors import VariantError
 from hetsched.kernel import ir
 from hetsched.kernel.analysis import read_program
-from hetsched.kernel.info import ProgramInfo
+from hetsched.kernel.cuda.device_code import for_todays_compilers
+from hetsched.kernel.info import ProgramInfo, choose_kernel
 from hetsched.kernel.loops import is_barrier, uncast
-from hetsched.kernel.source import load_source
-from hetsched.variants.printing import tidy
+from hetsched.kernel.source import load_any_source
+from hetsched.variants.cuda_printing import CudaPrinter, specialised_head, with_typedefs
+from hetsched.variants.printing import Printer, tidy
 
 ID_QUERIES = ("get_global_id", "get_local_id")
 SIZE_QUERIES = ("get_global_size", "get_local_size", "get_enqueued_local_size")
@@ -25,16 +27,20 @@ _GROUP_QUERIES = (
 _COLLECTIVE = re.compile(
     r"(get_\w*)?sub_group|work_group_(?!barrier)|async_work|get_\w+_linear_id|intel_sub"
 )
+_SPECIALISATION = re.compile(rb"template\s*<\s*>")
+_TEXTURE_READ = re.compile(rb"\btex(1Dfetch|[123]D)\s*[<(]")
+_LOST = {
+    rb"\bvolatile\b": "it declares something volatile",
+    rb"\bconst\s[\w\s:<>,]*&\s*\w+\s*=[^=]": "it declares a reference to a constant",
+}
+"""What the IR does not keep, and so cannot be printed again."""
 
 
 class Rewrite:
-    def __init__(self, program: ProgramInfo, kernel: str, doing: str) -> None:
-        if kernel not in program.kernels:
-            raise UnknownKernelError(
-                f"The program has no kernel {kernel!r}. It has: {', '.join(program.kernels)}."
-            )
+    def __init__(self, program: ProgramInfo, kernel: str | None, doing: str) -> None:
         self.program, self.module, self._doing = program, program.module, doing
-        self.kernel = self.module.kernels[kernel]
+        self.kernel = self.module.kernels[choose_kernel(program.kernels, kernel).name]
+        self.printer = CudaPrinter if program.source.cuda else Printer
         self.functions = self.module.reachable(self.kernel)
         self._words = set(re.findall(r"\w+", program.text.decode()))
         if program.errors or program.varies:
@@ -42,6 +48,8 @@ class Rewrite:
                 self.kernel.line, "its source differs between devices; fix the macros with -D"
             )
         for function in self.functions:
+            if program.source.cuda and _TEXTURE_READ.search(program.text, *function.extent[1:]):
+                self.refuse(function.line, "it reads a texture")
             for node in function.body.walk():
                 self._check(node, function)
         called = (
@@ -57,7 +65,8 @@ class Rewrite:
         if isinstance(node, ir.Unknown):
             self.refuse(function.line, f"it holds a construct that is not modelled ({node.what})")
         if isinstance(node, ir.Call) and _COLLECTIVE.match(node.name):
-            self.refuse(node.line, f"{node.name} depends on the shape of the work-group")
+            name = node.spelled.partition("(")[0] or node.name
+            self.refuse(node.line, f"{name} depends on the shape of the work-group")
         if (
             isinstance(node, ir.Call)
             and node.name in ID_QUERIES + SIZE_QUERIES
@@ -81,16 +90,24 @@ class Rewrite:
     def head(self, function: ir.Function) -> str:
         """Its text up to the body, as the user wrote it."""
         start, body, end = function.extent
-        if b"volatile" in self.program.text[body:end]:
-            self.refuse(function.line, "it declares something volatile")
-        return " ".join(self.program.text[start:body].decode().split())
+        for pattern, why in _LOST.items():
+            if re.search(pattern, self.program.text[body:end]):
+                self.refuse(function.line, why)
+        written = " ".join(self.program.text[start:body].decode().split())
+        return specialised_head(function, written) if self._is_instance(function) else written
+
+    @staticmethod
+    def _is_instance(function: ir.Function) -> bool:
+        return function.is_kernel and "<" in function.name
 
     def replaced(
         self, head: str, body: list[str], before: Sequence[str] = (), note: str = ""
     ) -> str:
         """The whole program, with the kernel's new text."""
         text, (start, _, end) = self.program.text, self.kernel.extent
-        prefix = text[:start].decode()
+        # A template stays for its other instances, and the new text is a specialisation after it.
+        stays = self._is_instance(self.kernel) and not _SPECIALISATION.match(text, start)
+        prefix = text[: end if stays else start].decode()
         # What stands before the kernel on its own, such as an attribute, belongs to it.
         kept = (
             max(
@@ -104,9 +121,11 @@ class Rewrite:
         new = "\n".join(
             ["", "", *before, *[f"// {note}"] * bool(note), head + " {", *body, "}", ""]
         )
-        result = tidy(prefix[:kept] + new + text[end:].decode())
+        result = prefix[:kept] + new + text[end:].decode()
+        cuda = self.program.source.cuda
+        result = tidy(with_typedefs(for_todays_compilers(result)) if cuda else result)
         flags = [word for word in self.program.source.options if word.startswith("-cl-")]
-        if errors := read_program(load_source(result, flags)).errors:
+        if errors := read_program(load_any_source(result, flags)).errors:
             self.refuse(
                 self.kernel.line,
                 f"the result does not compile ({errors[0].partition('error: ')[2]})",

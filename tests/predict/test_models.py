@@ -2,7 +2,9 @@ import math
 import random
 from pathlib import Path
 
+import msgspec
 import pytest
+import support
 from support import device
 
 import hetsched
@@ -65,7 +67,12 @@ def test_occupancy_on_hopper(launch, groups):
 def test_each_profile_says_where_its_figures_come_from_and_survives_a_file(name, tmp_path):
     profile = catalogue.shipped(name)
     figures = [f for f in profile.__struct_fields__ if isinstance(getattr(profile, f), int | float)]
-    assert sorted(figures) == sorted(profile.origins)
+    defaults = {field.name: field.default for field in msgspec.structs.fields(profile)}
+    assert (
+        {f for f in figures if getattr(profile, f) != defaults[f]}
+        <= set(profile.origins)
+        <= {*figures}
+    )
     (tmp_path / "p.toml").write_text(catalogue.profile_text(profile), "utf-8-sig")
     launch = (KERNELS, "tiled_rows", (512, 512), (16, 16), {"n": 512})
     shipped, copied = (hetsched.explain(*launch, where) for where in (name, tmp_path / "p.toml"))
@@ -130,3 +137,44 @@ def test_the_correction_follows_similar_kernels_and_doubts_strange_ones():
     (slow, sure), (quick, _), (_, unsure) = map(learned, [(1, 0, 0), (0, 1, 0), (0, 0, 3)])
     assert (math.exp(slow), math.exp(quick)) == pytest.approx((4, 0.5), rel=0.15)
     assert unsure > 2 * sure
+
+
+ACCUMULATORS = """kernel void k(global float *y, global const float *x) {
+    float sum[R] = {0};
+    for (int k = 0; k < 512; k++)
+        for (int r = 0; r < R; r++) sum[r] = sum[r] * x[k] + r;
+    for (int r = 0; r < R; r++) y[r * get_global_size(0) + get_global_id(0)] = sum[r];
+}"""
+
+
+def accumulating(count, device, group=128):
+    launch = (ACCUMULATORS, None, group << 13, group, {}, device, f"-DR={count}")
+    return hetsched.explain(*launch)
+
+
+def test_private_arrays_take_registers_until_they_spill():
+    few, many, spilled = (accumulating(count, "rtx-3090") for count in (8, 128, 400))
+    assert many.registers - few.registers == 120 and many.occupancy < few.occupancy
+    assert spilled.seconds / 400 > 2 * many.seconds / 128
+    assert "spill" in spilled.advice[0].text
+
+
+def test_a_group_of_32_wastes_half_of_a_wavefront_of_64():
+    def issue(device, group):
+        return accumulating(8, device, group).limits["instruction issue"] / group
+
+    assert issue("mi250x", 32) / issue("mi250x", 64) > 1.8
+    assert issue("a100", 32) / issue("a100", 64) < 1.1
+
+
+def test_an_assumed_profile_has_a_wider_interval_than_a_fitted_one():
+    fitted, assumed = (accumulating(8, name) for name in ("a100-pcie", "h100"))
+    assert assumed.high / assumed.seconds > 1.2 * fitted.high / fitted.seconds
+
+
+@pytest.mark.parametrize(
+    "name", ["a100", "rtx-3090", "h100", "mi250x", "w6600", "w7800", "gtx-980"]
+)
+def test_a_plain_copy_gets_most_of_the_bandwidth(name):
+    result = hetsched.explain(support.KERNELS, "copy", 1 << 27, 256, device=name)
+    assert 0.5 < (8 << 27) / result.seconds / result.peak_bytes_per_second < 1

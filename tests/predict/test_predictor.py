@@ -151,3 +151,23 @@ def test_wild_sizes_and_times_still_give_a_finite_prediction(seed):
         for where in (CPU, GPU):
             assert all(0 < x < math.inf for x in predict(predictor, size, where)[:3])
         predictor.observe(size, rng.choice([CPU, GPU]).key, "", 10 ** rng.uniform(-12, 9))
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_on_a_noisy_device_the_interval_still_holds_nine_runs_in_ten(recorded):
+    rng, predictor, inside = random.Random(0), Predictor([CPU]), []
+
+    def timing():
+        return 0.01 * rng.lognormvariate(0, 0.25)
+
+    for kernel in range(600):
+        what, times = work(9, kernel=str(kernel)), [timing() for _ in range(3)]
+        if recorded:
+            predictor.restore(what, CPU.key, "", [*times, timing()][: 3 + (kernel < 100)], 3)
+        for seconds in () if recorded else times:
+            predictor.observe(what, CPU.key, "", seconds)
+        prediction, seconds = predict(predictor, what), timing()
+        inside.append(prediction.low <= seconds <= prediction.high)
+        if not recorded:
+            predictor.observe(what, CPU.key, "", seconds)
+    assert 0.85 < sum(inside[100:]) / 500 < 0.96

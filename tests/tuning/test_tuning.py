@@ -51,6 +51,7 @@ def test_bad_variants_are_recorded_and_the_winner_serves_later_processes(open_ru
         "timed out",
         "failed",
     ]
+    assert any("abandoned" in trial["note"] for trial in result.best.trials)
     assert result.best.variant == "MODE=1" and np.array_equal(call[2], before)
     rt.close()
     cli("history", "export", tmp_path / "all.jsonl")
@@ -183,3 +184,10 @@ def test_the_search_finds_the_bottom_of_a_bowl_early():
         x, y = tried[-1]
         search.tell(point, None if x == 0 else 1 + ((x - 11) ** 2 + (y - 3) ** 2) / 20)
     assert len(tried) < 30
+
+
+def test_the_search_begins_with_the_models_favourite():
+    priors = [1 + abs(x - 17) / 100 for x in range(40)]
+    search = Search([(x,) for x in range(40)], priors)
+    search.tell(0, 1.0)
+    assert search.next() == 17

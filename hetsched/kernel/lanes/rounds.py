@@ -19,6 +19,9 @@ MAX_ROUNDS = 256
 _STEPS_PER_LOOP = 320
 _STEPS_PER_OPEN_LOOP = 3000
 _THRIFTY_AFTER = MAX_STEPS // 16
+_FEW_STEPS = 64
+_EVEN_ROUNDS = 4
+"""Of an innermost loop whose rounds are alike, since their alignments may still differ."""
 _MAX_TRIPS = 2.0**62
 
 _Round = Callable[[ir.Loop, Mask], tuple[Mask | None, np.ndarray | None]]
@@ -29,6 +32,7 @@ class LoopRunner:
         self, state: State, evaluator: Evaluator, loops: LoopReader, round: _Round
     ) -> None:
         self._state, self._evaluator, self._loops, self._round = state, evaluator, loops, round
+        self._visited: set[tuple[ir.Loop, tuple[ir.Call, ...]]] = set()
 
     def run(self, loop: ir.Loop, mask: Mask) -> Mask | None:
         facts, state = self._loops(loop), self._state
@@ -113,9 +117,16 @@ class LoopRunner:
         left, running = np.zeros_like(mask.on), mask.only(True)
         exact = [int(np.count_nonzero(trips))]  # lanes that had not left early, round by round
         skipped = False
-        for first, index, end in _strata(
-            longest, allowed, may_leave, state.steps > 2 * _THRIFTY_AFTER
-        ):
+        strata = _strata(longest, allowed, may_leave, state.steps > 2 * _THRIFTY_AFTER)
+        if facts.even and not may_leave and longest == mean and longest > 1:
+            # The first visit gives the strides. Later ones begin alike, to give the outer loops'.
+            known = (loop, state.calls) in self._visited
+            self._visited.add((loop, state.calls))
+            if known:
+                strata = iter([(0, 0, longest)])
+            elif facts.size > _FEW_STEPS or longest > allowed:
+                strata = _strata(longest, _EVEN_ROUNDS if facts.straight else 2, False, True)
+        for first, index, end in strata:
             if running is None or (lanes := running.only(trips > first)) is None:
                 break
             if end - first > 1:

@@ -85,8 +85,7 @@ class Site:
                 passes = same.reshape(-1, WARP).max(axis=1)
         return np.array([sectors, lines, passes, distinct(self.width) * self.width])
 
-    def summary(self, sample: Sample, kept: float, looped: bool) -> Access | None:
-        """`kept` is the share of its executions that a compiler would leave."""
+    def summary(self, sample: Sample, looped: bool) -> Access | None:
         if not self._tally[0]:
             return None
         index, (offset, on) = max(self._seen.items(), key=lambda seen: np.count_nonzero(seen[1][1]))
@@ -107,7 +106,7 @@ class Site:
         return Access(
             *(self.block.name, self.block.space, self.kind, self.line, self.width),
             float(self._tally[0]),
-            Tally(*(self._tally * kept).tolist()),
+            Tally(*self._tally.tolist()),
             looped,
             *(sectors, lines, passes, distinct),
             offset=origin,

@@ -50,7 +50,7 @@ class State:
             for function in module.reachable(kernel)
             for node in function.body.walk()
             if isinstance(node, ir.AddressOf)
-        }
+        } | {declared.variable for declared in module.constants if declared.value is None}
 
     def doubt(self, line: int, what: str) -> None:
         self.doubts[f"{self.where(line)}: {what}"] = None

@@ -33,6 +33,7 @@ class Interpreter:
         state, frame = self._state, _Frame(ir.Variable("result", function.result))
         for param, value in zip(function.params, args, strict=False):
             state.declare(param, value, mask)
+        state.executed[function].append(mask.tally)
         self._frames.append(frame)
         self._run(function.body, mask)
         self._frames.pop()

@@ -7,15 +7,18 @@ lasts as long as the dependent chain of one group.
 import math
 from typing import Any
 
-from hetsched.kernel.counts import LINE, MAX_UNROLLED_TRIPS, SECTOR, WARP, Access, Counts
+import numpy as np
+
+from hetsched.kernel.counts import LINE, SECTOR, WARP, Access, Counts
 from hetsched.kernel.footprint import Scope, footprint, leading, traffic, whole_launch
-from hetsched.predict.occupancy import resident_groups
+from hetsched.predict.occupancy import registers_of, resident_groups
 from hetsched.predict.profiles import GpuProfile
 
 FITTED = (
     *("launch_us", "sharpness", "dram_efficiency", "dram_scatter", "issue_cost"),
     *("local_pass_cycles", "line_cycles", "l2_sector_cycles", "l2_write_cycles", "l1_miss"),
-    *("group_cycles", "barrier_cycles", "latency_scale"),
+    *("group_cycles", "barrier_cycles", "latency_scale", "request_cycles"),
+    *("word_cycles", "unaligned_cycles", "warp_cycles", "warps_to_fill", "spill_cycles"),
 )
 _SLOTS = {"index": 0.5, "divide": 8, "special": 2, "transcendental": 14}
 """Issue slots per operation, where it is not one."""
@@ -23,19 +26,44 @@ _STARTUP_SLOTS = 6
 _SAME_ADDRESS_CYCLES = 2
 
 
+def _merged(access: Access) -> int:
+    """Neighbouring, aligned elements in an unrolled loop go up to 16 bytes to an instruction."""
+    for stride, trips in access.loops[: access.unrolled]:
+        if stride == access.width and access.kind != "atomic" and None not in access.item_strides:
+            others = (step or 0 for step, n in access.loops if step != stride and n > 1)
+            alignment = math.gcd(16, round(trips) * stride, *access.item_strides, *others)  # type: ignore[arg-type]
+            return max(alignment // stride, 1)
+    return 1
+
+
 def local_requests(access: Access) -> float:
-    """Reads of neighbouring, aligned words in a short loop are merged four to an instruction."""
-    stride, trips = access.loops[0] if access.loops else (0, 0)
-    aligned = all(step is not None and step % 16 == 0 for step in access.item_strides)
-    merged = access.kind == "read" and stride == access.width == 4 and aligned
-    return access.tally.warps / (4 if merged and 4 <= trips <= MAX_UNROLLED_TRIPS else 1)
+    return access.tally.warps / _merged(access)
+
+
+def _is_unaligned_run(access: Access) -> bool:
+    runs = any(s == access.width and n > 2 for s, n in access.loops[: access.unrolled])
+    return access.kind == "read" and runs and _merged(access) == 1
+
+
+def _is_broadcast(access: Access) -> bool:
+    """The constant cache serves it, since all work-items read one address."""
+    return access.space == "constant" and access.distinct_bytes <= access.width
 
 
 def issue_slots(counts: Counts) -> float:
-    """Over all warps."""
+    """Over all warps. In an unrolled loop, a constant is an operand of the arithmetic."""
     slots = sum(tally.warps * _SLOTS.get(kind, 1) for kind, tally in counts.operations.items())
-    accesses = sum(map(local_requests, counts.near)) + 2 * sum(a.tally.warps for a in counts.far)
-    return slots + accesses + _STARTUP_SLOTS * counts.warps
+    far = sum(a.tally.warps * ((not a.unrolled) if _is_broadcast(a) else 2) for a in counts.far)
+    return slots + sum(map(local_requests, counts.near)) + far + _STARTUP_SLOTS * counts.warps
+
+
+def _spilled_words(counts: Counts, gpu: GpuProfile) -> tuple[float, int]:
+    """How often a warp stores and reloads a register, over all warps; and how many are spilled."""
+    spilled, held = registers_of(counts, gpu)[1], gpu.keeps_order * counts.held_words
+    # A loaded value is spilled once. An accumulator goes to memory and back at each use.
+    uses = counts.operations["float"].warps + counts.operations["double"].warps
+    again = max(spilled - held, 0) / max(counts.registers, 1) * uses
+    return min(spilled, held) * counts.warps + again, spilled
 
 
 def dram_bytes(counts: Counts, gpu: GpuProfile, line: int = SECTOR) -> float:
@@ -61,8 +89,12 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
     lanes = (
         math.ceil(counts.group_size / gpu.warp_size) * gpu.warp_size * counts.groups / counts.warps
     )
-    reads = [access for access in counts.far if access.kind == "read"]
-    writes = [access for access in counts.far if access.kind != "read"]
+    far = [access for access in counts.far if not _is_broadcast(access)]
+    reads = [access for access in far if access.kind == "read"]
+    writes = [access for access in far if access.kind != "read"]
+    filled = share * lanes / WARP
+    spills, spilled = _spilled_words(counts, gpu)
+    spill_bytes = 4 * spilled * counts.group_size * resident * gpu.sms
     asked = sum(access.tally.warps * access.sectors for access in reads)
     depth = max((len(access.loops) for access in reads), default=0)
     scopes = [Scope(counts.local_size, (), loops) for loops in range(depth + 1)]
@@ -83,10 +115,20 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
     slow = sum(operations[kind].warps for kind in ("divide", "special", "transcendental"))
     return {
         "issue": issue_slots(counts) * share * lanes / gpu.lanes_per_sm,
+        "float": operations["float"].warps * share * lanes / gpu.lanes_per_sm,
+        "own_issue": path * issue_slots(counts) / counts.warps * counts.groups,
+        "scarcity": 1 / (resident * math.ceil(counts.group_size / gpu.warp_size)),
+        "local_requests": sum(map(local_requests, counts.near)) * filled,
+        "local_words": sum(a.tally.warps * a.width / 4 for a in counts.near) * filled,
+        "unaligned": sum(a.tally.warps for a in counts.near if _is_unaligned_run(a)) * share,
+        "requests": sum(a.tally.warps for a in far) * filled,
+        "words": sum(a.tally.warps * a.width / 4 for a in far) * filled,
+        "spills": spills * share,
+        "spilled_dram": 2 * 4 * WARP * spills * spill_bytes / (spill_bytes + gpu.l2_mb * 2**20 + 1),
         "fp64": operations["double"].warps * share * lanes / gpu.fp64_lanes,
         "sfu": slow * share * lanes / gpu.sfu_lanes,
         "passes": sum(local_requests(a) * a.passes for a in counts.near) * share,
-        "lines": sum(a.tally.warps * a.lines for a in counts.far) * share,
+        "lines": sum(a.tally.warps * a.lines for a in far) * share,
         "l2_reads": missed / gpu.sms,
         "l2_rereads": (asked - missed) / gpu.sms,
         "l2_writes": sum(a.tally.warps * max(a.sectors, a.passes) for a in writes) / gpu.sms,
@@ -106,17 +148,35 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
 def limits(d: dict[str, Any], gpu: GpuProfile) -> dict[str, Any]:
     cycle = 1e-6 / gpu.clock_mhz
     l2_reads = d["l2_reads"] + min(gpu.l1_miss, 1.0) * d["l2_rereads"]
-    dram = d["dram"] + gpu.dram_scatter * d["dram_unwanted"]
+    dram = d["dram"] + gpu.dram_scatter * d["dram_unwanted"] + d["spilled_dram"]
     waits = gpu.latency_scale * (d["chain"] + d["waiting"]) + d["barriers"] * gpu.barrier_cycles
+    waits += d["own_issue"] * gpu.warp_cycles
+    issue = (d["float"] + gpu.other_cost * (d["issue"] - d["float"])) * gpu.issue_cost
+
+    def pipe(banks: Any, requests: Any, words: Any) -> Any:
+        return _greatest(banks, requests * gpu.request_cycles, words * gpu.word_cycles)
+
+    near = pipe(d["passes"] * gpu.local_pass_cycles, d["local_requests"], d["local_words"])
+    near += d["unaligned"] * gpu.unaligned_cycles
+    far = pipe(d["lines"] * gpu.line_cycles, d["requests"], d["words"])
+    far += d["spills"] * gpu.spill_cycles
+    # Where the two take turns, the one that asks for more is charged with both.
+    leads, shared = near > far, min(gpu.shared_pipe, 1.0) * np.minimum(near, far)
+    busy = cycle * (1 + gpu.warps_to_fill * d["scarcity"])
     return {
-        "instruction issue": d["issue"] * gpu.issue_cost * cycle,
+        "instruction issue": issue * busy,
         "double precision": d["fp64"] * cycle,
         "special functions": d["sfu"] * cycle,
-        "local memory": d["passes"] * gpu.local_pass_cycles * cycle,
-        "memory requests": d["lines"] * gpu.line_cycles * cycle,
+        "local memory": (near + shared * leads - shared * (1 - leads)) * busy,
+        "memory requests": (far + shared * (1 - leads) - shared * leads) * busy,
         "cache bandwidth": (l2_reads * gpu.l2_sector_cycles + d["l2_writes"] * gpu.l2_write_cycles)
         * cycle,
         "memory bandwidth": dram / (gpu.bandwidth_gbs * 1e9 * gpu.dram_efficiency),
         "atomics": d["hottest"] * cycle,
         "latency": (d["waves"] * gpu.group_cycles + waits) * cycle,
     }
+
+
+def _greatest(*cycles: Any) -> Any:
+    """Nearly: stages of one pipe overlap well, and a fit needs a smooth function."""
+    return sum(part**4 for part in cycles) ** 0.25

@@ -1,0 +1,1 @@
+"""Reading CUDA and HIP into the same IR as OpenCL C, with no toolkit."""
