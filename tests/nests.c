@@ -131,3 +131,75 @@ float dot(int n, const float *x, const float *y) {
     for (int i = 0; i < n; i++) sum += x[i] * y[2 * i];
     return sum;
 }
+
+void gauss_seidel(int p, int n, int m, double a[n][m]) {
+    for (int t = 0; t < p % 3; t++)
+        for (int i = 1; i < n - 1; i++)
+            for (int j = 1; j < m - 1; j++)
+                a[i][j] = (a[i - 1][j + 1] + a[i][j - 1] + a[i][j + 1] + a[i + 1][j - 1]) / 4;
+}
+
+void best_split(int n, int score[n][n]) {
+    for (int i = n - 1; i >= 0; i--)
+        for (int j = i + 1; j < n; j++)
+            for (int k = i; k < j; k++)
+                if (score[i][k] + score[k + 1][j] > score[i][j]) score[i][j] = score[i][k] + score[k + 1][j];
+}
+
+void shortest_paths(int n, float path[n][n]) {
+    float through;
+    for (int k = 0; k < n; k++)
+        for (int i = 0; i < n; i++)
+            for (int j = 0; j < n; j++) {
+                through = path[i][k] + path[k][j] - 0.49f;
+                path[i][j] = path[i][j] < through ? path[i][j] : through;
+            }
+}
+
+void factorise(int n, double a[n][n], double d[n]) {
+    double x;
+    for (int i = 0; i < n; i++) {
+        x = a[i][i] + n;
+        for (int j = 0; j < i; j++) x -= a[i][j] * a[i][j];
+        d[i] = 1 / sqrt(x);
+        for (int j = i + 1; j < n; j++) {
+            x = a[i][j];
+            for (int k = 0; k < i; k++) x -= a[j][k] * a[i][k];
+            a[j][i] = x * d[i];
+        }
+    }
+}
+
+static int smaller(int a, int b) { return a < b ? a : b; }
+static int larger(int a, int b) { return a > b ? a : b; }
+
+void banded(int n, int m, float a[n][m], float b[n][m]) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++)
+            for (int k = larger(0, j - 3); k <= smaller(m - 1, j + 3); k++) b[i][j] += a[i][k];
+}
+
+void upper_product(int n, int p, float a[n][p], float c[n][n]) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++)
+            if (j >= i)
+                for (int k = 0; k < p; k++) c[i][j] += a[i][k] * a[j][k];
+}
+
+void times_triangle(int n, int m, double a[n][m], double t[m][m], double c[n][m]) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++)
+            for (int k = j; k < m; k++) c[i][j] += a[i][k] * t[k][j];
+}
+
+void clip(int n, int m, float a[n][m], double b[n][m]) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++)
+            if (a[i][j] > 1 && b[i][j] < 1.25) b[i][j] = 0;
+            else a[i][j] *= 2;
+}
+
+void classify(int n, float a[n], double b[n]) {
+    for (int i = 0; i < n; i++)
+        b[i] = isnan(sqrtf(a[i] - 1)) ? lround(9 * b[i]) + ilogb(b[i]) : ldexp(b[i], labs(3 - i) % 4);
+}

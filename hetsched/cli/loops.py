@@ -54,7 +54,10 @@ def loops(
             for what, names in nest.items()
             if isinstance(names, list) and names
         )
-        note(f"line {nest['line']}: {'; '.join(found) or 'once'}")
+        otherwise = "by wavefronts" if nest["wavefront"] else "in order"
+        note(f"line {nest['line']}: {'; '.join(found) or otherwise}")
+        for line in str(nest["note"]).splitlines():
+            note(line)
     if "-" not in (str(emit), str(out)):
         columns = {"launches": lambda e: f"{e['launches']:,}"}
         if entries[0].get("result") is not None:

@@ -1,6 +1,7 @@
 """`hetsched stencil`."""
 
 import math
+import re
 from typing import Annotated
 
 import typer
@@ -17,8 +18,12 @@ def stencil(
         str | None, typer.Option(metavar="SIZES", help="Of the arrays not given, which are random.")
     ] = None,
     steps: Annotated[int, typer.Option(min=1)] = 1,
-    boundary: Annotated[str, typer.Option(help="fixed, periodic, clamp or zero.")] = "fixed",
-    dtype: Annotated[str, typer.Option(help="Of random arrays: float32 or float64.")] = "float32",
+    boundary: Annotated[
+        str, typer.Option(help="fixed, periodic, clamp or zero; or one for each axis, with commas.")
+    ] = "fixed",
+    dtype: Annotated[
+        str, typer.Option(help="Of random arrays, such as float64 or uint8.")
+    ] = "float32",
     arg: launches.ArgOption = None,
     selection: DevicesOption = None,
     budget: routines.BudgetOption = 0.0,
@@ -35,18 +40,31 @@ def stencil(
     from hetsched.runtime.sample_arguments import random_array
 
     check_outputs([emit, out], [])
-    if dtype not in ("float32", "float64"):
-        raise UsageError(f"--dtype is float32 or float64, not {dtype!r}.")
+    if not re.fullmatch(r"float(32|64)|u?int(8|16|32)|int64", dtype):
+        raise UsageError(
+            f"--dtype is float32, float64 or an integer type such as uint8, not {dtype!r}."
+        )
     named = launches.parse_arguments(arg or [])
-    like = next((value for value in named.values() if isinstance(value, np.ndarray)), None)
     with Runtime(selection) as rt:
-        routine = rt.stencil(formula, boundary)
+        kinds = [kind.strip() for kind in boundary.split(",")]
+        routine = rt.stencil(formula, kinds if kinds[1:] else boundary)
+        given = [value for value in named.values() if isinstance(value, np.ndarray)]
+        like = max(given, key=np.size, default=None)
         routines.check_out(out, routine.written, profile)
-        if like is None and shape is None:
+        if shape is None and (like is None or like.ndim < routine.rank):
             raise UsageError("Give the grid with --shape, or an array with --arg NAME=FILE.npy.")
-        sizes = launches.parse_sizes(shape, {}) if shape else getattr(like, "shape", ())
+        sizes = (
+            launches.parse_sizes(shape, {})
+            if shape
+            else getattr(like, "shape", ())[-routine.rank :]
+        )
         kind, rng = np.dtype(dtype if like is None else like.dtype), np.random.default_rng(0)
-        named |= {n: random_array(n, sizes, kind, rng) for n in routine.arrays if n not in named}
+        if len(sizes) != routine.rank:
+            raise UsageError(f"--shape has {len(sizes)} sizes, but the formula has {routine.rank}.")
+        for name in (name for name in routine.arrays if name not in named):
+            named[name] = random_array(
+                name, max(routine._least_shapes(name, sizes, steps)), kind, rng
+            )
         entries, code, arrays = routines.measure(
             rt, routine, named | {"steps": steps}, budget, variant, profile
         )

@@ -373,10 +373,10 @@ class Driver:
         except cl.Error as error:
             raise self._error("running the kernel", error) from error
 
-    def duration(self, event: Any) -> float:
-        """Of a command that has ended, by the device's clock; 0 if that has nothing to tell."""
+    def duration(self, event: Any, since: Any = None) -> float:
+        """Of a command that has ended, or of all from `since` on; 0 if the clock cannot tell."""
         try:
-            nanoseconds: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
+            nanoseconds: int = _moment(event, _END) - _moment(since or event, _START)
         except cl.Error:
             return 0.0
         return 1e-9 * self.timer_scale * nanoseconds
@@ -415,7 +415,7 @@ class Driver:
 
 
 class Series:
-    """Launches in a row, and their time together. It keeps the queue from growing without end."""
+    """Launches in a row, and their time with the gaps. It keeps the queue from growing long."""
 
     def __init__(self, driver: Driver) -> None:
         self.started = False
@@ -443,8 +443,8 @@ class Series:
         events, self._events = self._events, []
         for event in reversed(events):
             self._driver.wait(event)
-        if self._driver.timer_scale:
-            self._seconds += sum(map(self._driver.duration, events))
+        if events and self._driver.timer_scale:
+            self._seconds += self._driver.duration(events[-1], events[0])
         elif events:
             self._seconds += perf_counter() - self._began
         return self._seconds

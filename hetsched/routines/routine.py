@@ -72,6 +72,8 @@ class Generated:
     """Work done over useful work."""
     launches: list[dict[str, Any]] = field(repr=False)
     source: str = field(repr=False)
+    notes: tuple[str, ...] = ()
+    """What must run in order on one work-item, and why."""
 
 
 class Launcher(NamedTuple):
@@ -166,7 +168,7 @@ class Routine:
             for kernel, shape, values in plan.steps
         ]
         seconds = space.predicted_seconds(form)
-        return Generated(id, str(form), seconds, plan.redundancy, launches, plan.text)
+        return Generated(id, str(form), seconds, plan.redundancy, launches, plan.text, plan.notes)
 
     def __repr__(self) -> str:
         return f"<hetsched.{type(self).__name__} {self.name}>"

@@ -173,10 +173,13 @@ class Runtime:
 
         return Stream(self._for_routines())
 
-    def stencil(self, formula: str | Sequence[str], boundary: str = "fixed") -> "Stencil":
+    def stencil(
+        self, formula: str | Sequence[str], boundary: str | Sequence[str] = "fixed"
+    ) -> "Stencil":
         """A stencil such as `"u[i] = 0.5 * (u[i-1] + u[i+1])"`, or several in a row.
 
-        `boundary` is `fixed`, `periodic`, `clamp` or `zero`. Call it as `stencil(u, steps=8)`.
+        `boundary` is `fixed`, `periodic`, `clamp` or `zero`, or a list with one for each axis.
+        Call it as `stencil(u, steps=8)`.
         """
         from hetsched.routines.stencil import Stencil
 

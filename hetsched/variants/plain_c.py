@@ -7,12 +7,29 @@ from hetsched.variants.printing import Printer
 
 _ONE = (
     "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh "
-    "asinh acosh atanh erf erfc tgamma lgamma fabs floor ceil round trunc rint"
+    "asinh acosh atanh erf erfc tgamma lgamma fabs floor ceil round trunc rint logb"
 )
-_TWO = "pow fmin fmax fmod atan2 hypot copysign fdim"
+_TWO = "pow fmin fmax fmod atan2 hypot copysign fdim remainder nextafter"
 MATH_ARITY = dict.fromkeys(_ONE.split(), 1) | dict.fromkeys(_TWO.split(), 2) | {"fma": 3}
+_ADAPTED = {
+    "nearbyint": ("{0}", "{0}", "rint({})"),
+    **dict.fromkeys(("ldexp", "scalbn"), ("{0}", "{0}, int", "ldexp({})")),
+    **{
+        f"{long}{name}": ("long", "{0}", f"((long){name}({{}}))")
+        for long in ("l", "ll")
+        for name in ("round", "rint")
+    },
+    "ilogb": ("int", "{0}", "ilogb({})"),
+}
+"""Those that OpenCL spells or types otherwise: the result, the parameters and the call."""
+_CLASSES = ("isnan", "isinf", "isfinite", "isnormal", "signbit")
+"""Macros in C, which take either type."""
+_MAGNITUDES = {"abs": "int", "labs": "long", "llabs": "long"}
 _PREFIX = "c__"
-_MATH = re.compile(rf"\b((?:{'|'.join(MATH_ARITY)})f?|abs)(?=\s*\()")
+_MATH = re.compile(
+    rf"\b((?:{'|'.join([*MATH_ARITY, *_ADAPTED])})f?|"
+    rf"{'|'.join([*_CLASSES, *_MAGNITUDES])})(?=\s*\()"
+)
 _OPENCL_WORDS = re.compile(
     r"\b(kernel|global|local|constant|private|generic|pipe|half|vec_step"
     r"|read_only|write_only|read_write|image[123]d\w*_t|(?:sampler|event|queue|ndrange)_t"
@@ -53,7 +70,17 @@ DECLARATIONS = " ".join(
             for name, arity in MATH_ARITY.items()
             for type, suffix in (("double", ""), ("float", "f"))
         ),
-        f"int {_PREFIX}abs(int);",
+        *(
+            f"{result} {_PREFIX}{name}{suffix}({params});".format(type)
+            for name, (result, params, _) in _ADAPTED.items()
+            for type, suffix in (("double", ""), ("float", "f"))
+        ),
+        *(
+            f"__attribute__((overloadable)) int {_PREFIX}{name}({type});"
+            for name in _CLASSES
+            for type in ("double", "float")
+        ),
+        *(f"{type} {_PREFIX}{name}({type});" for name, type in _MAGNITUDES.items()),
     ]
 )
 """On one line. With C's own prototypes, arguments are converted as a C compiler would."""
@@ -76,7 +103,7 @@ def math_name(call: ir.Call) -> str:
     if call.function or not call.name.startswith(_PREFIX):
         return ""
     name = call.name.removeprefix(_PREFIX)
-    return name if name in MATH_ARITY else name.removesuffix("f")
+    return name if name in (*MATH_ARITY, *_CLASSES) else name.removesuffix("f")
 
 
 def math_text(call: ir.Call, printer: Printer) -> str:
@@ -85,5 +112,7 @@ def math_text(call: ir.Call, printer: Printer) -> str:
         f"({arg.type}){printer.text(arg, 13)}" if isinstance(arg, ir.Cast) else printer.text(arg, 1)
         for arg in call.args
     )
-    text = f"{math_name(call)}({', '.join(args)})"
-    return f"((int){text})" if math_name(call) == "abs" else text
+    name, given = math_name(call), ", ".join(args)
+    if name in _MAGNITUDES:
+        return f"(({_MAGNITUDES[name]})abs({given}))"
+    return _ADAPTED[name][2].format(given) if name in _ADAPTED else f"{name}({given})"

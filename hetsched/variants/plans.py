@@ -70,6 +70,7 @@ class Plan(NamedTuple):
     """The bytes of each buffer. Their contents are undefined at the start."""
     redundancy: float = 1.0
     """Work done over useful work."""
+    notes: tuple[str, ...] = ()
 
     @property
     def kernels(self) -> list[str]:
@@ -117,9 +118,11 @@ def preamble(doubles: bool) -> str:
 
 def loose_vectors(code: str) -> str:
     """The types that `vector_at` uses in the code. PoCL's `vload` is much slower than they are."""
-    used = sorted(set(re.findall(r"\(global _(u?int|u?long|float|double)(\d+) \*\)", code)))
+    used = sorted(
+        set(re.findall(r"\(global _(u?(?:char|short|int|long)|float|double)(\d+) \*\)", code))
+    )
     lines = [
-        f"typedef {type}{n} _{type}{n} __attribute__((aligned({4 if type[-1] == 't' else 8})));\n"
+        f"typedef {type}{n} _{type}{n} __attribute__((aligned(sizeof({type}))));\n"
         for type, n in used
     ]
     quiet = '#ifdef __clang__\n#pragma clang diagnostic ignored "-Weverything"\n#endif\n'

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from hetsched.kernel import ir
 from hetsched.kernel.types import Scalar, Type
-from hetsched.variants.plain_c import math_name
+from hetsched.variants.plain_c import MATH_ARITY, math_name
 
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _LANEWISE = (
@@ -50,6 +50,25 @@ class Vectors:
     def converted(self, text: str, source: Type, to: Type) -> str:
         return text if source == to else f"convert_{self.type(to)}({text})"
 
+    def mask(self, test: ir.Expr, chosen: Type) -> str:
+        """For choosing between vectors of that type."""
+        match test:
+            case ir.Binary(op="&&" | "||"):
+                return (
+                    f"({self.mask(test.left, chosen)} {test.op[0]} {self.mask(test.right, chosen)})"
+                )
+            case ir.Unary(op="!"):
+                return f"(~{self.mask(test.operand, chosen)})"
+            case ir.Binary() if test.op in _COMPARISONS:
+                mask, size = (
+                    f"({self.text(test.left)} {test.op} {self.text(test.right)})",
+                    test.left.type.size,
+                )
+            case _:
+                mask, size = f"({self.text(test)} != 0)", test.type.size
+        whole = "int" if chosen.size == 4 else "long"
+        return mask if size == chosen.size else f"convert_{whole}{self._width}{mask}"
+
     def _varying(self, expr: ir.Expr) -> str | None:
         if isinstance(expr, ir.Ref | ir.Deref):
             return self._leaf(expr)
@@ -65,12 +84,12 @@ class Vectors:
                 return f"({text(expr.left)} {expr.op} {text(expr.right)})"
             case ir.Binary(op="/", type=Scalar(kind="f")):
                 return f"({text(expr.left)} / {text(expr.right)})"
-            case ir.Select(condition=ir.Binary() as test) if test.op in _COMPARISONS:
-                mask = f"({text(test.left)} {test.op} {text(test.right)})"
-                if test.left.type.size != expr.type.size:
-                    mask = f"convert_{'int' if expr.type.size == 4 else 'long'}{self._width}{mask}"
+            case ir.Select():
+                mask = self.mask(expr.condition, expr.type)
                 return f"({mask} ? {text(expr.if_true)} : {text(expr.if_false)})"
-            case ir.Call() if math_name(expr) or (not expr.function and expr.name in _LANEWISE):
+            case ir.Call() if math_name(expr) in (*MATH_ARITY, "abs") or (
+                not expr.function and expr.name in _LANEWISE
+            ):
                 call = f"{math_name(expr) or expr.name}({', '.join(map(text, expr.args))})"
                 return f"convert_{kind}({call})" if math_name(expr) == "abs" else call
         raise NotVector

@@ -113,33 +113,39 @@ def random_nest(rng):
                 heads = [f"{i} = {other}; {i} < n; {i}++"] * 4 + [
                     f"{i} = n - 1; {i} >= {other}; {i}--",
                     f"{i} = 0; {i} <= n; {i} += 2",
+                    f"{i} = 0; {i} <= {other}; {i}++",
+                    f"{i} = MAX({other} - 3, 0); {i} < MIN(n, {other} + 20); {i}++",
                 ]
-                lines.append(f"for (int {rng.choice(heads)}) {{\n{block([*counters, i])}\n}}")
+                guard = rng.choice(["", "", "", f"if ({i} + {other} < n) ", "if (s & 1) "])
+                lines.append(
+                    f"for (int {rng.choice(heads)}) {guard}{{\n{block([*counters, i])}\n}}"
+                )
             else:
                 target = rng.choice([element(counters)] * 6 + ["s"])
                 value = (
                     f"{element(counters)} * {rng.choice(['3', *counters, element(counters), 's'])}"
                 )
-                guard = rng.choice(["", "", "", f"if ({counters[-1]} > 2) "])
+                guard = rng.choice(
+                    ["", "", "", f"if ({counters[-1]} > 2) ", f"if ({element(counters)} & 1) "]
+                )
                 lines.append(f"{guard}{target} {rng.choice(['=', '+=', '+=', '-='])} {value};")
         return "\n".join(lines)
 
     arrays = "unsigned a[n+3][n+3], unsigned *b, unsigned c[n+3][n+3], unsigned v[n+3]"
-    return f"void f(int n, {arrays}) {{ unsigned s = 7;\n{block([])}\nv[0] += s + b[0]; }}"
+    macros = (
+        "#define MIN(a, b) ((a) < (b) ? (a) : (b))\n#define MAX(a, b) ((a) > (b) ? (a) : (b))\n"
+    )
+    return macros + f"void f(int n, {arrays}) {{ unsigned s = 7;\n{block([])}\nv[0] += s + b[0]; }}"
 
 
 @pytest.mark.parametrize("round", range(6))
-def test_random_nests_equal_gcc_or_are_refused(open_runtime, tmp_path, round, seed):
+def test_random_nests_equal_gcc(open_runtime, tmp_path, round, seed):
     rt, rng, accepted = open_runtime(), random.Random(f"{seed} {round}"), 0
     while accepted < 2:
         source, device = random_nest(rng), rng.choice(rt.devices)
-        try:
-            routine = rt.loops(source)
-            named = arguments(routine, n=rng.choice([7, 19, 37]))
-            names = routine.variants(**named, device=device)
-        except hetsched.VariantError as error:
-            assert "carries a dependence" in str(error)
-            continue
+        routine = rt.loops(source)
+        named = arguments(routine, n=rng.choice([7, 19, 37]))
+        names = routine.variants(**named, device=device)
         accepted += 1
         (folder := tmp_path / str(accepted)).mkdir()
         expected, _ = in_c(compiled(source, folder), routine, named)
@@ -152,12 +158,6 @@ def test_random_nests_equal_gcc_or_are_refused(open_runtime, tmp_path, round, se
 @pytest.mark.parametrize(
     ("statement", "why"),
     [
-        ("a[i + 1] = a[i];", r"one round writes a\[i \+ 1\].* a later one reads a\[i\]"),
-        ("a[i] = a[i + 1];", "carries a dependence"),
-        ("a[0] = b[i];", "carries a dependence"),
-        ("a[i] = s += b[i];", "carries a dependence"),
-        ("s = s * 2 + b[i];", "carries a dependence"),
-        ("s = b[i] - s;", "carries a dependence"),
         ("a[i * i] = 1;", "'i \\* i' of 'a' is not affine"),
         ("a[(int)b[i]] = 1;", "not affine"),
         ("a[i] = rand();", "rand"),
@@ -177,14 +177,53 @@ def test_refusals_give_the_line_and_the_reason(open_runtime, statement, why):
         open_runtime().loops(source)
 
 
-def test_a_dependence_that_only_some_sizes_bring_is_refused_at_the_call(open_runtime):
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("a[i + 1] = a[i];", r"one round writes a\[i \+ 1\].* a later one reads a\[i\]"),
+        ("a[i] = a[i + 1];", "carries a dependence"),
+        ("a[i] = s += b[i];", "carries a dependence"),
+        ("s = b[i] - s;", "carries a dependence"),
+    ],
+)
+def test_a_sequential_loop_runs_in_order_with_a_note(open_runtime, tmp_path, statement, why):
+    source = f"""void f(int n, float *a, float *b) {{ float s = 0;
+        for (int i = 0; i < n; i++) {statement}
+        b[0] = s; }}"""
+    routine = (rt := open_runtime()).loops(source)
+    named = arguments(routine, n=40)
+    (note,) = routine.generate(**named).notes
+    assert re.search(f"<source>:2: .*in order.*{why}", note)
+    check(compiled(source, tmp_path), routine, named, rt.devices[0], None)
+
+
+def test_a_dependence_that_only_some_sizes_bring_is_found_at_the_call(open_runtime):
     shift = open_runtime().loops(
         "void f(int n, int k, int *a) { for (int i = 0; i < n; i++) a[i + k] = a[i]; }"
     )
-    shift(4, 4, a := np.arange(8, dtype=np.int32)).result()
-    with pytest.raises(hetsched.VariantError, match="dependence"):
-        shift(4, 3, a)
-    assert list(a) == [0, 1, 2, 3] * 2
+    shift(4, 3, a := np.arange(8, dtype=np.int32)).result()
+    assert list(a) == [0, 1, 2, 0, 1, 2, 0, 7]
+    assert shift.generate(4, 3, a).notes and not shift.generate(4, 4, a).notes
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "form", "most_launches"),
+    [
+        ("forward_solve", None, "in order", 2),
+        ("forward_solve", "gtx-980", "group", 2),
+        ("gauss_seidel", None, "wavefront", 2000),
+        ("shortest_paths", None, "sums=|vector=", 10_000),
+        ("covariance", None, "vectors, product", 5),
+        ("covariance", "gtx-980", "tiled, product", 5),
+        ("clip", None, "vector=", 1),
+    ],
+)
+def test_the_model_prices_launches_and_knows_each_kind_of_nest(
+    open_runtime, name, device, form, most_launches
+):
+    routine = open_runtime().loops(NESTS, function=name)
+    code = routine.generate(**arguments(routine, n=1000, m=1000, p=1, alpha=1), device=device)
+    assert re.search(form, code.variant) and len(code.launches) <= most_launches
 
 
 def test_arrays_that_alias_or_do_not_fit_are_refused(rt):

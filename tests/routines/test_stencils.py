@@ -130,6 +130,9 @@ def test_functions_and_the_ways_that_people_write(open_runtime):
         ("u[!i+1] = u[i]", "plain, distinct"),
         ("u[i] = u[i] * !u", "both as an array and"),
         ("u[i] = u[i] * !steps", "another name"),
+        ("u[t+1,i] = u[!t+1,i-1]", "not been written yet"),
+        ("u[t+1,i] = !u[i-1]", "time index in one place"),
+        ("u[t+1,i] = u[t,i] + src[!t-1]", "starts at the step 0"),
         ("!", "must start"),
     ],
 )
@@ -209,3 +212,134 @@ def test_the_command(tmp_path, machine):
     assert np.allclose(np.load(tmp_path / "v.npy"), heat(start, 4))
     assert hetsched.analyze(tmp_path / "k.cl")
     assert "^" in cli("stencil", "u[i] = +", "--shape", 8, status=2).stderr
+
+
+def every_form(rt, stencil, start, expected, seed, **named):
+    rng = random.Random(seed)
+    for device in rt.devices:
+        names = stencil.variants(**start, **named, device=device)
+        rng.shuffle(names)
+        forms = list({name.partition(",")[0]: name for name in names}.values())
+        for name in sorted(forms)[rt.devices.index(device) :: len(rt.devices)]:
+            arrays = {key: array.copy() for key, array in start.items()}
+            stencil(**arrays, **named, device=device, variant=name).result()
+            for key, values in expected.items():
+                np.testing.assert_allclose(
+                    arrays[key], values, 1e-9, 1e-12, err_msg=f"{key}: {name}"
+                )
+
+
+def around(u):
+    return sum(np.roll(u, d, axis) for d in (1, -1) for axis in range(u.ndim))
+
+
+@pytest.mark.parametrize(
+    ("shape", "slots", "steps"),
+    [((301,), 3, 7), ((40, 75), 2, 9), ((12, 9, 37), 2, 5), ((9, 20), 4, 2)],
+)
+def test_a_wave_with_a_source_damping_and_receivers(open_runtime, shape, slots, steps, seed):
+    rt, rng, at = open_runtime(), np.random.default_rng(seed), "ijk"[: len(shape)]
+    here, rest = ",".join(at), "".join(f",{index}" for index in at[1:])
+    near = " + ".join(f"u[t,{here.replace(i, i + d)}]" for i in at for d in ("+1", "-1"))
+    cell = ",".join(["where", *["-2"] * (len(shape) - 1)])
+    stencil = rt.stencil(
+        f"""u[t+1,{here}] = d[{at[-1]}] * (u[t,{here}] - u[t-1,{here}] + 0.1 * ({near}))
+            + 0.001 * i * t
+        u[t+1,{cell}] += src[t] * 2
+        line[t{rest}] = u[t+1,0{rest}] - u[t,0{rest}]""",
+        "periodic",
+    )
+    start = {
+        "u": rng.random((slots, *shape)),
+        "d": rng.random(shape[-1]),
+        "src": rng.random(steps + 1),
+    }
+    start["line"] = np.zeros((steps, *shape[1:]))
+    levels, line = list(start["u"]), []
+    for t in range(steps):
+        new = (
+            start["d"] * (levels[-1] - levels[-2] + 0.1 * around(levels[-1]))
+            + 0.001 * np.indices(shape)[0] * t
+        )
+        new[(3, *[-2] * (len(shape) - 1))] += 2 * start["src"][t]
+        line.append(new[0] - levels[-1][0])
+        levels.append(new)
+    every_form(rt, stencil, start, {"u": levels[-slots:], "line": line}, seed, where=3, steps=steps)
+
+
+def test_coupled_fields_see_each_others_old_values_and_each_axis_has_its_boundary(
+    open_runtime, seed
+):
+    rt, (u, v) = open_runtime(), np.random.default_rng(seed).random((2, 33, 70))
+    start = {"u": u, "v": v[None]}
+    stencil = rt.stencil(
+        """u[t+1,i,j] = 0.2 * (u[t,i-1,j] + u[t,i+1,j] + u[t,i,j-1] + u[t,i,j+1])
+            - u[t,i,j] * v[t,i,j]
+        v[t+1,i,j] = 0.2 * (v[t,i-1,j] + v[t,i+1,j] + v[t,i,j-1] + v[t,i,j+1]) + u[t,i,j] * 0.1""",
+        ("fixed", "periodic"),
+    )
+    for _ in range(8):
+        new = 0.2 * around(u) - u * v, 0.2 * around(v) + u * 0.1
+        new[0][[0, -1]], new[1][[0, -1]] = u[[0, -1]], v[[0, -1]]
+        u, v = new
+    every_form(rt, stencil, start, {"u": u, "v": v[None]}, seed, steps=8)
+
+
+def test_fdtd_in_place_with_a_driven_row_a_mirrored_edge_and_a_probe(open_runtime, seed):
+    rt, rng = open_runtime(), np.random.default_rng(seed)
+    start = dict(zip(("ex", "ey", "hz"), rng.random((3, 30, 50)), strict=True))
+    ex, ey, hz = (array.copy() for array in start.values())
+    start |= {"src": rng.random(8), "probe": np.zeros(8)}
+    stencil = rt.stencil("""ey[0,j] = src[t]
+        ey[i,j] -= 0.5 * (hz[i,j] - hz[i-1,j])
+        ex[i,j] -= 0.5 * (hz[i,j] - hz[i,j-1])
+        hz[i,j] -= 0.7 * (ex[i,j+1] - ex[i,j] + ey[i+1,j] - ey[i,j])
+        hz[i,-1] = hz[i,-2]
+        probe[t] = ex[20,30] * hz[20,30]""")
+    probe = []
+    for value in start["src"]:
+        ey[0] = value
+        ey[1:] -= 0.5 * np.diff(hz, axis=0)
+        ex[:, 1:] -= 0.5 * np.diff(hz, axis=1)
+        hz[:-1, :-1] -= 0.7 * (np.diff(ex, axis=1)[:-1] + np.diff(ey, axis=0)[:, :-1])
+        hz[:, -1] = hz[:, -2]
+        probe.append(ex[20, 30] * hz[20, 30])
+    every_form(rt, stencil, start, {"ex": ex, "ey": ey, "hz": hz, "probe": probe}, seed, steps=8)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_the_game_of_life(open_runtime, dtype, seed):
+    rt, start = open_runtime(), np.random.default_rng(seed).integers(0, 2, (37, 90)).astype(dtype)
+    moves = [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
+    count = " + ".join(f"u[i{a:+},j{b:+}]" for a, b in moves)
+    rule = "n[i,j] % 9 == 3 or (u[i,j] and not 2 > n[i,j] and 0 < abs(n[i,j]) < 3)"
+    u = start
+    for _ in range(6):
+        n = sum(np.roll(u, move, (0, 1)) for move in moves)
+        u = ((n == 3) | (u == 1) & (n == 2)).astype(dtype)
+    stencil = rt.stencil([f"n[i,j] = {count}", f"u[i,j] = {rule}"], "periodic")
+    every_form(rt, stencil, {"u": start}, {"u": u}, seed, steps=6)
+
+
+def test_levels_rotated_through_a_temporary_keep_their_fixed_edges(open_runtime):
+    rt, levels = open_runtime(), np.random.default_rng(0).random((2, 50))
+    old, u = levels.copy()
+    rt.stencil("new[i] = u[i-1] + u[i+1] - old[i]; old[i] = u[i]; u[i] = new[i]")(
+        u, old, steps=5
+    ).result()
+    ends = levels[1, [0, -1]]
+    rt.stencil("u[t+1,i] = u[t,i-1] + u[t,i+1] - u[t-1,i]")(levels, steps=5).result()
+    assert np.allclose([old, u], levels) and np.array_equal(u[[0, -1]], ends)
+
+
+def test_levels_series_and_positions_that_do_not_fit_are_named(open_runtime):
+    stencil = open_runtime().stencil("u[t+1,i] = u[t,i-1] - u[t-1,i]; u[t+1,p] += src[t]")
+    u, src = np.zeros((2, 9)), np.zeros(4)
+    for args, why in [
+        ((u[1], src, 0), "each time level"),
+        ((u, src[:3], 0), "each step"),
+        ((u, src, 9), "outside"),
+        ((u, src, 1.5), "integer"),
+    ]:
+        with pytest.raises(hetsched.ArgumentError, match=why):
+            stencil(*args, steps=4)

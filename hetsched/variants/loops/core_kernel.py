@@ -1,27 +1,37 @@
 """Nests as kernels for CPUs: a work-item walks a block of the grid in register tiles.
 
 A tile's points are independent, so their statements are interleaved inside the loops that they
-share. Points that are neighbours in dimension 0 share a vector. Where instead an inner sum walks
-memory in order, its rounds share one.
+share. Points that are neighbours in dimension 0 share a vector. Where instead an inner loop
+walks memory in order, its rounds share one.
 """
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hetsched.kernel import ir
 from hetsched.kernel.types import Scalar
 from hetsched.variants.loops.dependence import Reduction, reductions
-from hetsched.variants.loops.group_kernels import count_params, crosswise, partial_params, spread
-from hetsched.variants.loops.reading import subscripts_of
+from hetsched.variants.loops.group_kernels import (
+    box_params,
+    count_params,
+    crosswise,
+    partial_params,
+    spread,
+)
+from hetsched.variants.loops.lanes import Lanes
 from hetsched.variants.loops.schedule import Nest
 from hetsched.variants.loops.tree import Access, Item, Loop, Statement, loops_in
 from hetsched.variants.loops.writing import Names, Writer, identity
 from hetsched.variants.plans import OWN_VECTORS, vector_at
-from hetsched.variants.printing import braced
-from hetsched.variants.vectors import NotVector, Vectors, lane
+from hetsched.variants.printing import braced, branches
+from hetsched.variants.vectors import NotVector, lane
 
 PACKED_ROUNDS = 16
 """What one work-item copies of a panel."""
+_MOST_RAGGED_POINTS = 32
+"""Each has loops of its own for the rounds that it does not share, which slow the build."""
 
 
 class Tile(NamedTuple):
@@ -30,78 +40,7 @@ class Tile(NamedTuple):
     """Vectors in a row."""
     width: int
     sum_width: int = 1
-    """The width of an inner sum's vectors, where `width` is 1."""
-
-
-class _Lanes:
-    """Statements for `width` neighbouring rounds of one loop, the first of which `names` gives."""
-
-    def __init__(
-        self,
-        writer: Writer,
-        accesses: Sequence[Access],
-        loop: Loop,
-        width: int,
-        names: Names,
-        wide: Names,
-    ) -> None:
-        self._writer, self._loop, self._width = writer, loop, width
-        self._names, self._wide = names, wide
-        self._accesses: dict[ir.Node, Access] = {access.node: access for access in accesses}
-        self.vectors = Vectors(width, self._leaf, writer.printer(names).text)
-
-    def statement(self, node: ir.Node) -> list[str]:
-        if not isinstance(node, ir.Assign) or node.op not in ("", "+", "-", "*", "/"):
-            raise NotVector
-        target, value, vectors = node.target, self.vectors.text(node.value), self.vectors
-        if node.op:
-            kind = (
-                node.value.type
-                if node.value.type.size > target.type.size or _is_float(node.value)
-                else target.type
-            )
-            if node.op == "/" and not _is_float(node.value):
-                raise NotVector
-            old = vectors.converted(vectors.text(target), target.type, kind)
-            new = vectors.converted(value, node.value.type, kind)
-            value = vectors.converted(f"{old} {node.op} {new}", kind, target.type)
-        if self._register(target) or self._accesses[target].stride(self._loop) == 1:
-            return [f"{self._leaf(target)} = {value};"]
-        stores = [f"{self._one(target, i)} = {lane('_new', i)};" for i in range(self._width)]
-        return braced("", [f"const {vectors.type(target.type)} _new = {value};", *stores])
-
-    def _register(self, node: ir.Expr) -> str | None:
-        place = subscripts_of(node) if isinstance(node, ir.Deref) else None
-        return self._wide.get(node) or self._wide.get(
-            place[0] if place else getattr(node, "variable", node)
-        )
-
-    def _one(self, node: ir.Expr, i: int) -> str:
-        counter = self._loop.counter
-        moved = f"({self._names.get(counter) or self._writer.name(counter)} + {i})"
-        return self._writer.printer({**self._names, counter: moved} if i else self._names).text(
-            node
-        )
-
-    def _leaf(self, node: ir.Expr) -> str | None:
-        if register := self._register(node):
-            return register
-        access = self._accesses.get(node)
-        if access is None and self._one(node, 0) == self._one(node, 1):
-            return None
-        if access is not None and access.guards is not None:
-            raise NotVector  # both sides of a choice are computed, so neither may leave its array
-        stride = access.stride(self._loop) if access else None
-        if stride == 0:
-            return None
-        kind = self.vectors.type(node.type)
-        if stride == 1:
-            return vector_at(str(node.type), self._width, f"&{self._one(node, 0)}")
-        return f"({kind})({', '.join(self._one(node, i) for i in range(self._width))})"
-
-
-def _is_float(expr: ir.Expr) -> bool:
-    return getattr(expr.type, "kind", "") == "f"
+    """The width of the innermost loops' own vectors, where `width` is 1."""
 
 
 class _Block:
@@ -110,7 +49,7 @@ class _Block:
     def __init__(
         self, writer: Writer, nest: Nest, tile: Tile, packed: Sequence[Access] = ()
     ) -> None:
-        self._writer, self._nest, self._tile = writer, nest, tile
+        self._writer, self._nest, self._tile, self._depth = writer, nest, tile, 0
         self._private = [*nest.own, *(v for loop in loops_in(nest.body) for v in loop.own)]
         if not all(isinstance(variable.type, Scalar) for variable in self._private):
             raise NotVector
@@ -186,7 +125,7 @@ class _Block:
         if self._tile.width == 1:
             return self._writer.printer({**names, **own}).lines(node)
         nest = self._nest
-        return _Lanes(
+        return Lanes(
             self._writer, nest.accesses, nest.dims[0], self._tile.width, names, own
         ).statement(node)
 
@@ -194,17 +133,78 @@ class _Block:
         lines = []
         for item in items:
             if isinstance(item, Statement):
-                for names, own in zip(self._copies, self._registers, strict=True):
-                    lines += self._statement(item.node, names, own)
+                lines += self._for_all(item)
             elif not self._nest.is_uniform(item) and (
                 len(self._copies) > 1 or self._tile.width > 1
             ):
-                raise NotVector
+                lines += self._ragged(item)
             else:
                 printer = self._writer.printer({})
                 assert item.node.condition is not None
                 lines += self.loop(item, printer.text(item.start, 1), item.node.condition, "")
         return lines
+
+    def _for_all(self, item: Statement) -> list[str]:
+        """Outside the inner loops, a statement with no vector form may go point by point."""
+        try:
+            copies = zip(self._copies, self._registers, strict=True)
+            return [
+                line for names, own in copies for line in self._statement(item.node, names, own)
+            ]
+        except NotVector:
+            if item not in self._nest.body or not any(loops_in(self._nest.body)):
+                raise
+        return [line for names in self._points() for line in self._writer.lines([item], names)]
+
+    def _points(self) -> list[Names]:
+        """For each point of the tile, its counters and its lane of each register."""
+        x, width, points = self._nest.dims[0].counter, self._tile.width, list[Names]()
+        for names, own in zip(self._copies, self._registers, strict=True):
+            for i in range(width):
+                lanes = {
+                    key: lane(f"({text})", i) if width > 1 else text for key, text in own.items()
+                }
+                points.append(
+                    {**names, **lanes, x: f"({names.get(x) or self._writer.name(x)} + {i})"}
+                )
+        return points
+
+    def _ragged(self, loop: Loop) -> list[str]:
+        """Its bounds differ between points. They share some rounds, and do the rest alone."""
+        writer, points, counter = self._writer, self._points(), self._writer.name(loop.counter)
+        if abs(loop.step) != 1 or len(points) > _MOST_RAGGED_POINTS or self._depth:
+            raise NotVector
+        assert loop.node.condition is not None and loop.node.step is not None
+        type, step = loop.counter.type, writer.printer({}).text(loop.node.step)
+        starts = [f"({type})({writer.printer(names).text(loop.start)})" for names in points]
+        tests = [writer.printer(names).text(loop.node.condition, 5) for names in points]
+        row = self._tile.columns * self._tile.width
+        corners = sorted({0, row - 1, len(points) - row, len(points) - 1})
+        pick, before = ("max", "<") if loop.step > 0 else ("min", ">")
+        shared = functools.reduce(
+            lambda a, b: f"{pick}({a}, {b})", dict.fromkeys(starts[i] for i in corners)
+        )
+
+        def alone(i: int, start: str, test: str) -> list[str]:
+            head = f"for ({type} {counter} = {start}; {test}; {step})"
+            return braced(head, writer.lines(loop.body, points[i]))
+
+        lines = [f"{type} _shared = {shared};", *self._declared(self._inner_variables(loop))]
+        for i, start in enumerate(starts if len(set(starts)) > 1 else ()):
+            lines += alone(i, start, f"{counter} {before} _shared && {tests[i]}")
+        together = " && ".join(dict.fromkeys(tests[i] for i in corners))
+        self._depth += 1
+        onwards = f"_shared = {'++' if loop.step > 0 else '--'}{counter}"
+        head = f"for ({type} {counter} = _shared; {together}; {onwards})"
+        lines += braced(head, self.items(loop.body))
+        self._depth -= 1
+        for i, test in enumerate(tests if len(set(tests)) > 1 else ()):
+            lines += alone(i, "_shared", test)
+        return braced("", lines)
+
+    @staticmethod
+    def _inner_variables(loop: Loop) -> list[ir.Variable]:
+        return list(dict.fromkeys(v for inner in loops_in([loop]) for v in inner.own))
 
     def loop(self, loop: Loop, start: str, condition: ir.Expr | None, end: str) -> list[str]:
         """It runs while `condition` holds or, without one, up to `end`."""
@@ -224,44 +224,57 @@ class _Block:
             self._declared(loop.own) + self.items(loop.body),
         )
         first = f"{loop.counter.type} {counter} = {start}"
-        if not (sums := self._sums(loop)):
+        try:
+            before, inside, after = self._in_vectors(loop)
+        except NotVector:
             return braced(f"for ({first}; {test(0)}; {step})", body)
-        width, before, inside, after = self._tile.sum_width, [], [], []
-        for names, own in zip(self._copies, self._registers, strict=True):
-            wide: dict[ir.Variable | ir.Node, str] = {v: f"_w{own[v]}" for v in loop.own}
-            wide |= {node: f"_w{_register(own, r)}" for r in sums for node in r.mentions}
-            lanes = _Lanes(writer, self._nest.accesses, loop, width, {**names, **own}, wide)
-            inside += [f"{lanes.vectors.type(v.type)} {wide[v]};" for v in loop.own]
-            for item in loop.body:
-                assert isinstance(item, Statement)
-                inside += lanes.statement(item.node)
-            for total in sums:
-                name = _register(own, total)
-                before.append(f"{lanes.vectors.type(total.access.node.type)} _w{name} = 0;")
-                after.append(f"{name} += {_added([lane(f'_w{name}', i) for i in range(width)])};")
-        wide_loop = braced(f"for (; {test(width - 1)}; {counter} += {width})", inside)
+        whole, width = test(self._tile.sum_width - 1), self._tile.sum_width
+        wide = [*before, *braced(f"for (; {whole}; {counter} += {width})", inside), *after]
         return braced(
             "",
-            [f"{first};", *before, *wide_loop, *after, *braced(f"for (; {test(0)}; {step})", body)],
+            [
+                f"{first};",
+                *braced(f"if ({whole})", wide),
+                *braced(f"for (; {test(0)}; {step})", body),
+            ],
         )
 
-    def _sums(self, loop: Loop) -> list[Reduction]:
-        """The registers that the loop adds to, if its rounds can share a vector."""
-        if (
-            self._tile.sum_width == 1
-            or loop.step != 1
-            or any(isinstance(i, Loop) for i in loop.body)
-        ):
-            return []
-        outer = loop.accesses[0].loops if loop.accesses else ()
-        at = [other.node for other in outer].index(loop.node) if outer else 0
-        found = reductions(loop, outer[:at]) or []
-        sound = all(r.op == "+" and _register(self._registers[0], r) for r in found)
-        return found if sound else []
+    def _in_vectors(self, loop: Loop) -> tuple[list[str], list[str], list[str]]:
+        """What stands before, in and after a loop whose rounds share a vector."""
+        width, before, inside, after = self._tile.sum_width, [], [], []
+        if width == 1 or (sums := vector_sums(loop)) is None:
+            raise NotVector
+        for c, (names, own) in enumerate(zip(self._copies, self._registers, strict=True)):
+            wide: dict[ir.Variable | ir.Node, str] = {v: f"_w{own[v]}" for v in loop.own}
+            wide |= {node: f"_sum{c}_{i}" for i, r in enumerate(sums) for node in r.mentions}
+            lanes = Lanes(self._writer, loop.accesses, loop, width, {**names, **own}, wide)
+            inside += [f"{lanes.vectors.type(v.type)} {wide[v]};" for v in loop.own]
+            for item in loop.body:
+                inside += lanes.statement(item.node)
+            for i, total in enumerate(sums):
+                place = self._writer.printer({**names, **own}).text(total.access.node)
+                before.append(f"{lanes.vectors.type(total.access.node.type)} _sum{c}_{i} = 0;")
+                after.append(
+                    f"{place} += {_added([lane(f'_sum{c}_{i}', j) for j in range(width)])};"
+                )
+        return before, inside, after
 
 
-def _register(own: Names, total: Reduction) -> str | None:
-    return own.get(total.access.node) or own.get(total.access.variable)
+@functools.lru_cache(maxsize=256)
+def vector_sums(loop: Loop) -> list[Reduction] | None:
+    """The sums that an innermost loop makes, if its rounds can share a vector."""
+    accesses = loop.accesses
+    if loop.step != 1 or loop.is_condition or not accesses or any(loops_in(loop.body)):
+        return None
+    if any(a.written and a.stride(loop) not in (0, 1) for a in accesses):
+        return None
+    outer = accesses[0].loops
+    found = reductions(loop, outer[: [other.node for other in outer].index(loop.node)])
+    return (
+        found
+        if found is not None and all(r.op == "+" and not r.access.guards for r in found)
+        else None
+    )
 
 
 def _added(terms: Sequence[str]) -> str:
@@ -292,13 +305,13 @@ def packed_params(packed: Sequence[Access]) -> list[str]:
 def pack(writer: Writer, nest: Nest, name: str, access: Access, panel: int) -> str:
     """Copies an operand in panels, each in the order in which the tiles will read it."""
     x, (k,) = nest.dims[0], nest.inner(access)
-    others = [writer.set_counter(loop, "0") for loop in nest.dims[1:]]
+    others = [writer.in_box(nest, loop, "0") for loop in nest.dims[1:]]
     store = (
         f"_packed0[_x * _depth0 + _k * {panel} + _lane] = {writer.printer({}).text(access.node)};"
     )
     lanes = braced(
         f"for (int _lane = 0; _lane < {panel}; _lane++)",
-        [writer.set_counter(x, "_x + _lane"), store],
+        [writer.in_box(nest, x, "_x + _lane"), store],
     )
     first = f"(long)get_global_id(1) * {PACKED_ROUNDS}"
     rounds = f"for (long _k = {first}; _k < min(_depth0, {first} + {PACKED_ROUNDS}); _k++)"
@@ -307,34 +320,86 @@ def pack(writer: Writer, nest: Nest, name: str, access: Access, panel: int) -> s
         f"const long _x = get_global_id(0) * {panel};",
         *braced(rounds, [writer.set_counter(k, "_k"), *lanes]),
     ]
-    return f"{OWN_VECTORS}\n{writer.kernel(name, nest, packed_params([access]), body)}"
+    more = [*box_params(nest), *packed_params([access])]
+    return f"{OWN_VECTORS}\n{writer.kernel(name, nest, more, body)}"
 
 
 def blocked(writer: Writer, nest: Nest, name: str, tile: Tile, packed: Sequence[Access]) -> str:
-    """A work-item does `_span` by `_height` points. Narrower and lower tiles finish the edges."""
-    x, y = [*nest.dims, None][:2]
-    assert x is not None
+    """A work-item does `_span` by `_height` points. Narrower and lower tiles finish the edges.
+
+    A grid that is no box is covered by the box around it. A tile that sticks out is done in parts.
+    """
+    x, y = [*(loop for loop in nest.dims if not loop.is_condition), None, None][:2]
+    if x is None:
+        raise NotVector
+    flat = 1 + bool(y)
     narrower = [tile._replace(columns=1, width=w) for w in (4, 1) if w <= tile.width]
-    body = [
-        writer.set_counter(loop, round)
-        for loop, round in spread(nest, 2, "(long)get_global_id(2)").items()
-    ]
+    ragged = [loop for loop in nest.grid if not nest.is_uniform(loop)]
+    rest = spread(nest, flat, "(long)get_global_id(2)")
+    body = [writer.in_box(nest, loop, round) for loop, round in rest.items()]
     body += ["long _x = get_global_id(0) * _span;", "const long _right = min(_x + _span, _count0);"]
     body += [
         "const long _top = get_global_id(1) * _height, _bottom = min(_top + _height, _count1);"
     ] * bool(y)
+
+    def corners(part: Tile) -> list[Names]:
+        ends = [(x, part.columns * part.width - 1), *([(y, part.rows - 1)] if y else ())]
+        moves = [
+            [{}, {g.counter: f"({writer.name(g.counter)} + {d})"}][: 1 + bool(d)] for g, d in ends
+        ]
+        return [
+            {k: v for move in both for k, v in move.items()} for both in itertools.product(*moves)
+        ]
+
+    def whole_or_parts(part: Tile, own: Sequence[Access]) -> list[str]:
+        lines, points = (
+            _Block(writer, nest, part, own).lines(),
+            part.rows * part.columns * part.width,
+        )
+        if not ragged:
+            return lines
+        if points == 1:
+            return braced(f"if ({writer.inside(ragged, [{}])})", lines)
+        small = part._replace(rows=1, columns=1, width=part.width if points > part.width else 1)
+        along, down = (f"_{axis}{points}" for axis in "xy")
+        parts = [f"const {x.counter.type} {writer.name(x.counter)} = {along};"]
+        parts += [f"const {y.counter.type} {writer.name(y.counter)} = {down};"] if y else []
+        parts += whole_or_parts(small, ())
+        for g, offset, count, step in (
+            (x, along, part.columns * part.width, small.width),
+            (y, down, part.rows, 1),
+        ):
+            if g:
+                first = writer.name(g.counter)
+                parts = braced(
+                    f"for (long {offset} = {first}; {offset} < (long){first} + {count}; "
+                    f"{offset} += {step})",
+                    parts,
+                )
+        return branches(writer.inside(ragged, corners(part)), lines, parts)
+
     for part in dict.fromkeys([tile, *narrower]):
-        lines = [writer.set_counter(x, "_x"), *["long _y = _top;"] * bool(y)]
+        lines = [writer.in_box(nest, x, "_x"), *["long _y = _top;"] * bool(y)]
         for rows in dict.fromkeys([part.rows if y else 1, 1]):
-            block = _Block(
-                writer, nest, part._replace(rows=rows), packed if part == tile else ()
-            ).lines()
+            block = whole_or_parts(part._replace(rows=rows), packed if part == tile else ())
             head = f"for (; _y + {rows} <= _bottom; _y += {rows})"
-            lines += braced(head, [writer.set_counter(y, "_y"), *block]) if y else block
+            lines += braced(head, [writer.in_box(nest, y, "_y"), *block]) if y else block
         panel = part.columns * part.width
         body += braced(f"for (; _x + {panel} <= _right; _x += {panel})", lines)
-    more = [*count_params(nest), "long _span", "long _height", *packed_params(packed)]
+    more = [
+        *count_params(nest),
+        "long _span",
+        "long _height",
+        *box_params(nest),
+        *packed_params(packed),
+    ]
     return f"{OWN_VECTORS}\n{writer.kernel(name, nest, more, body)}"
+
+
+def in_order(writer: Writer, nest: Nest, name: str, width: int) -> str:
+    """For one work-item, with its innermost loops in vectors where they can be."""
+    body = _Block(writer, nest, Tile(1, 1, 1, width)).lines()
+    return f"{OWN_VECTORS}\n{writer.kernel(name, nest, [], body)}"
 
 
 def chunked_totals(writer: Writer, nest: Nest, name: str, width: int) -> str:

@@ -6,11 +6,21 @@ from typing import NamedTuple
 from hetsched.kernel import ir
 from hetsched.kernel.loops import uncast
 from hetsched.variants.loops.affine import ONE, Linear, combined, less, may_hold
-from hetsched.variants.loops.tree import Access, Item, Loop, Statement, loops_in, shared_accesses
+from hetsched.variants.loops.tree import (
+    Access,
+    Item,
+    Loop,
+    Statement,
+    domain_of,
+    loops_in,
+    shared_accesses,
+)
 from hetsched.variants.plain_c import math_name
 from hetsched.variants.printing import Printer
 
 _MIRRORED = {"<": ">", "<=": ">", ">": "<", ">=": "<"}
+_MOST_SKEW = 8
+"""It is one more than how far a round reaches ahead in the row before."""
 
 
 class Reduction(NamedTuple):
@@ -21,15 +31,23 @@ class Reduction(NamedTuple):
 
 
 def dependence(
-    loop: Loop, earlier: Sequence[Access], later: Sequence[Access], same: Collection[Loop]
+    loop: Loop,
+    earlier: Sequence[Access],
+    later: Sequence[Access],
+    same: Collection[Loop],
+    not_after: Linear | None = None,
 ) -> tuple[Access, Access] | None:
-    """A pair that may meet, the second in a later round of `loop` and the same one of `same`."""
+    """A pair that may meet, the second in a later round of `loop` and the same one of `same`.
+
+    With `not_after`, only a pair in which that form is no greater for the second.
+    """
     common = {ONE, *(other.node for other in same)}
 
     def second(form: Linear) -> Linear:
         return {key if key in common else (key, 2): value for key, value in form.items()}
 
-    order, tried = less({loop.node: 1}, second({loop.node: 1})), set()
+    order, tried = [less({loop.node: 1}, second({loop.node: 1}))], set()
+    order += [combined(not_after, second(not_after), -1)] if not_after else []
     for a in earlier:
         for b in later:
             if (
@@ -40,8 +58,42 @@ def dependence(
                 tried.add((a.node, b.node))
                 pairs = zip(a.subscripts, b.subscripts, strict=True)
                 equal = [combined(p, second(q), -1) for p, q in pairs]
-                if may_hold([order, *a.domain, *map(second, b.domain)], equal):
+                if may_hold([*order, *a.domain, *map(second, b.domain)], equal):
                     return a, b
+    return None
+
+
+def pivot_of(loop: Loop, outer: Sequence[Loop]) -> Loop | None:
+    """An outer loop at whose counter's value all the dependences meet, as in Floyd-Warshall."""
+    shared, own = shared_accesses(loop), combined(loop.first, {loop.node: 1})
+    if loop.step != 1 or loop.is_condition or not dependence(loop, shared, shared, outer):
+        return None
+    for other in outer:
+        at = combined(other.first, {other.node: 1}, other.step)
+        round = combined(at, loop.first, -1)
+        there = [
+            combined({k: c for k, c in row.items() if k is not loop.node}, round, row[loop.node])
+            for row in loop.limits
+        ]
+        if any(may_hold([*domain_of(outer), less(row, {})]) for row in (round, *there)):
+            continue
+        sides = (
+            [a._replace(guards=(*(a.guards or ()), row)) for a in shared]
+            for row in (less(own, at), less(at, own))
+        )
+        if not any(dependence(loop, side, side, outer) for side in sides):
+            return other
+    return None
+
+
+def skew_of(loop: Loop, inner: Loop, outer: Collection[Loop]) -> int | None:
+    """The least s for which all points with one value of `inner + s * loop` are independent."""
+    shared = shared_accesses(loop)
+    for skew in range(_MOST_SKEW + 1):
+        if not dependence(
+            loop, shared, shared, outer, combined({inner.node: 1}, {loop.node: skew})
+        ):
+            return skew
     return None
 
 

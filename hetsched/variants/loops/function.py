@@ -16,6 +16,7 @@ from hetsched.kernel.preprocess import expand
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import ArrayOf, Pointer, Scalar, Type, holds_double
 from hetsched.variants import plain_c
+from hetsched.variants.loops.normal_form import with_integer_helpers_inlined, with_private_scalars
 
 _EXTENT = "extent__"
 _SYSTEM_INCLUDE = re.compile(r"\s*#\s*include\s*<")
@@ -60,13 +61,14 @@ class CFunction:
         self._take_return(function)
         for helper in self.helpers:
             self._check_helper(helper, module)
+        self.body = with_private_scalars(
+            [with_integer_helpers_inlined(n, module) for n in self.body]
+        )
         nodes = [n for f in (function, *self.helpers) for n in f.body.walk()]
         self.doubles = any(holds_double(n.type) for n in nodes if isinstance(n, ir.Expr))
 
     def refuse(self, line: int, why: str) -> NoReturn:
-        raise VariantError(
-            f"{self._source.where(line)}: {self.name} cannot run in parallel: {why}."
-        )
+        raise VariantError(f"{self._source.where(line)}: {self.name} cannot be translated: {why}.")
 
     def where(self, line: int) -> str:
         return self._source.where(line)

@@ -3,6 +3,7 @@
 After the host loops' rounds, each takes the rounds of its grid loops, in the order of `dims`.
 """
 
+import itertools
 from collections.abc import Sequence
 
 from hetsched.kernel.analysis import read_program
@@ -19,6 +20,11 @@ from hetsched.variants.printing import braced
 
 def count_params(nest: Nest) -> list[str]:
     return [f"long _count{d}" for d in range(len(nest.dims))]
+
+
+def box_params(nest: Nest) -> list[str]:
+    """Where the box around the grid begins, along each loop whose bounds depend on another."""
+    return [f"long _low{d}" for d, loop in enumerate(nest.dims) if not nest.is_uniform(loop)]
 
 
 def spread(nest: Nest, first: int, index: str) -> dict[Loop, str]:
@@ -47,7 +53,7 @@ def _counters(writer: Writer, nest: Nest, rounds: dict[Loop, str]) -> tuple[list
     ) or "true"
 
 
-def _point(writer: Writer, nest: Nest) -> list[str]:
+def point(writer: Writer, nest: Nest) -> list[str]:
     names, loads, stores = writer.holding(nest)
     return [*loads, *writer.lines(nest.body, names), *stores]
 
@@ -58,16 +64,48 @@ def plain(writer: Writer, nest: Nest, name: str) -> str:
     for d, loop in enumerate(nest.dims[:2]):
         rounds[loop] = f"_first{d} + {rounds[loop]}"
     counters, test = _counters(writer, nest, rounds)
-    body = [*counters, *braced(f"if ({test})", _point(writer, nest))]
+    body = [*counters, *braced(f"if ({test})", point(writer, nest))]
     return writer.kernel(name, nest, [*count_params(nest), "long _first0", "long _first1"], body)
 
 
-def tiled(writer: Writer, nest: Nest, name: str, header: str, form: Form) -> str:
-    """Coarsened and staged by `form`. It has no bounds check, so it is for whole tiles only."""
-    counters, _ = _counters(writer, nest, _ids(nest))
-    text = header + writer.kernel(name, nest, count_params(nest), counters + _point(writer, nest))
+def _in_box(
+    writer: Writer, nest: Nest, tile: Sequence[int], groups: Sequence[str]
+) -> tuple[list[str], str, str]:
+    """The counters, and tests: that they name a real point, and that all of their tile's do."""
+    ids, ragged = _ids(nest), [loop for loop in nest.grid if not nest.is_uniform(loop)]
+    counters = [writer.in_box(nest, loop, ids[loop]) for loop in nest.grid]
+    real = " && ".join(
+        [*(f"{ids[g]} < _count{d}" for d, g in enumerate(nest.dims)), writer.inside(ragged, [{}])]
+    )
+    ends, whole = [], []
+    for d, (loop, size, group) in enumerate(zip(nest.dims, tile, groups, strict=False)):
+        low = writer.at_round(loop, "0") if nest.is_uniform(loop) else f"_low{d}"
+        ends.append(
+            [(loop.counter, f"({low} + (long){group} * {size} + {far})") for far in (0, size - 1)]
+        )
+        whole.append(f"((long){group} + 1) * {size} <= _count{d}")
+    corners: list[Names] = [dict(corner) for corner in itertools.product(*ends)]
+    return counters, real, " && ".join([*whole, writer.inside(ragged, corners)])
+
+
+def tiled(
+    writer: Writer, nest: Nest, name: str, header: str, form: Form, tile: Sequence[int]
+) -> str:
+    """Coarsened and staged by `form`, for whole tiles only."""
+    counters, _, whole = _in_box(writer, nest, tile, ["get_group_id(0)", "get_group_id(1)"])
+    lines = point(writer, nest)
+    body = counters + (lines if nest.is_box else braced(f"if ({whole})", lines))
+    text = header + writer.kernel(name, nest, [*count_params(nest), *box_params(nest)], body)
     program = program_of(form, read_program(load_source(text)), name)
     return program.text[program.module.kernels[name].extent[0] :].decode()
+
+
+def partial_tiles(writer: Writer, nest: Nest, name: str, tile: Sequence[int]) -> str:
+    """The points that `tiled` leaves, of a grid that is no box."""
+    groups = [f"(get_global_id({d}) / {size})" for d, size in enumerate(tile)]
+    counters, real, whole = _in_box(writer, nest, tile, groups)
+    body = [*counters, *braced(f"if ({real} && !({whole}))", point(writer, nest))]
+    return writer.kernel(name, nest, [*count_params(nest), *box_params(nest)], body)
 
 
 def crosswise(nest: Nest) -> list[Access]:
@@ -118,7 +156,7 @@ def transposed(writer: Writer, nest: Nest, name: str, tile: int, height: int) ->
 def row_sums(nest: Nest) -> tuple[Loop, list[Reduction]] | None:
     """The nest's one inner loop, if it only reduces, and nothing before it writes to memory."""
     loops = [item for item in nest.body if isinstance(item, Loop)]
-    if len(loops) != 1 or not nest.grid:
+    if len(loops) != 1 or not nest.grid or loops[0].is_condition:
         return None
     registers = {*nest.own, *(access.variable for access in nest.held)}
     found = reductions(loops[0], [*nest.hosts, *nest.grid]) or []
@@ -162,7 +200,7 @@ def shared_rows(writer: Writer, nest: Nest, name: str, lanes: int, height: int) 
         *(f"{a.node.type} {names[a.variable]} = _real ? {text(a.node)} : 0;" for a in nest.held),
         *(f"{r.access.node.type} _part{i} = {identity(r)};" for i, r in enumerate(totals)),
         *braced("if (_real)", [*writer.lines(nest.body[:at], names), *braced(head, inner)]),
-        *_tree(totals, lanes),
+        *tree(totals, lanes),
         *braced(
             "if (_real && _lane == 0)",
             [*results, *writer.lines(nest.body[at + 1 :], names), *stores],
@@ -171,7 +209,7 @@ def shared_rows(writer: Writer, nest: Nest, name: str, lanes: int, height: int) 
     return writer.kernel(name, nest, count_params(nest), body)
 
 
-def _tree(totals: Sequence[Reduction], lanes: int) -> list[str]:
+def tree(totals: Sequence[Reduction], lanes: int) -> list[str]:
     steps = [folded(r, f"_all{i}[_slot]", f"_all{i}[_slot + _half]") for i, r in enumerate(totals)]
     return [
         *(f"_all{i}[_slot] = _part{i};" for i in range(len(totals))),
@@ -202,7 +240,7 @@ def partial_totals(writer: Writer, nest: Nest, name: str, lanes: int) -> str:
         "const int _lane = get_local_id(0), _slot = _lane;",
         *(f"{r.access.node.type} _part{i} = {identity(r)};" for i, r in enumerate(totals)),
         *braced("for (long _k = get_global_id(0); _k < _count; _k += get_global_size(0))", inner),
-        *_tree(totals, lanes),
+        *tree(totals, lanes),
         *(
             f"if (_lane == 0) _partial{i}[get_group_id(0)] = _all{i}[0];"
             for i in range(len(totals))

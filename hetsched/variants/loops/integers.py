@@ -3,11 +3,13 @@
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from hetsched.kernel import ir
 from hetsched.kernel.loops import uncast
 from hetsched.kernel.types import Scalar
 from hetsched.variants.loops.affine import ONE, Linear, combined, constant, less, unknowns
+from hetsched.variants.printing import Printer
 
 
 class NotAffine(Exception):
@@ -68,6 +70,10 @@ def _form(expr: ir.Expr, known: Mapping[ir.Variable, Linear]) -> Linear:
             return combined({}, affine(expr.operand, known), -1)
         case ir.Unary(op="!"):
             return constant(not value(expr.operand, known))
+        case ir.Call(name="min" | "max", function=""):
+            return constant(
+                {"min": min, "max": max}[expr.name](value(arg, known) for arg in expr.args)
+            )
         case ir.Select():
             return affine(expr.if_true if value(expr.condition, known) else expr.if_false, known)
         case ir.Binary(op="+" | "-"):
@@ -82,6 +88,37 @@ def _form(expr: ir.Expr, known: Mapping[ir.Variable, Linear]) -> Linear:
             if not (b == 0 and expr.op in "/%") and not (b < 0 and expr.op in ("<<", ">>")):
                 return constant(int(_ON_CONSTANTS[expr.op](a, b)))
     raise NotAffine
+
+
+def extreme_of(
+    expr: ir.Expr, known: Mapping[ir.Variable, Linear]
+) -> tuple[str, ir.Expr, ir.Expr] | None:
+    """`min` or `max` and its operands, for one that is not constant. A constant may be added."""
+    with contextlib.suppress(NotAffine):
+        affine(expr, known)
+        return None
+    match expr:
+        case ir.Cast(bits=False, type=Scalar(kind="i" | "u")) if (
+            expr.type.size >= expr.operand.type.size
+        ):
+            return extreme_of(expr.operand, known)
+        case ir.Call(name="min" | "max", function="", args=(a, b)):
+            return expr.name, a, b
+        case ir.Binary(op="+" | "-") if found := extreme_of(expr.left, known):
+            return found[0], replace(expr, left=found[1]), replace(expr, left=found[2])
+        case ir.Select(condition=ir.Binary(op="<" | "<=" | ">" | ">=") as test):
+            text = Printer(lambda variable: f"v{id(variable)}").text
+            sides, arms = (
+                [text(test.left), text(test.right)],
+                [text(expr.if_true), text(expr.if_false)],
+            )
+            if sides in (arms, arms[::-1]):
+                return (
+                    "min" if (test.op[0] == "<") == (sides == arms) else "max",
+                    expr.if_true,
+                    expr.if_false,
+                )
+    return None
 
 
 def implied(
@@ -101,6 +138,14 @@ def implied(
                 ]
             case ir.Binary() if test.op in _OPPOSITE:
                 op = test.op if holds else _OPPOSITE[test.op]
+                for side, lesser in (("left", op[0] == "<"), ("right", op[0] == ">")):
+                    kind, *both = extreme_of(getattr(test, side), known) or ("",)
+                    if op[0] in "<>" and kind == ("max" if lesser else "min"):
+                        tests = (
+                            replace(test, left=e) if side == "left" else replace(test, right=e)
+                            for e in both
+                        )
+                        return [row for own in tests for row in implied(own, holds, known, exact)]
                 a, b = affine(test.left, known), affine(test.right, known)
                 rows = {
                     "<": [less(a, b)],

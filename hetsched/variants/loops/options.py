@@ -1,5 +1,6 @@
 """The forms that suit each kind of nest, and what the model expects of them."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,7 +8,8 @@ from collections.abc import Iterator
 from hetsched.predict.occupancy import occupancy
 from hetsched.predict.profiles import GpuProfile
 from hetsched.variants.loops import core_kernel, group_kernels
-from hetsched.variants.loops.schedule import Nest
+from hetsched.variants.loops.ordered_kernels import wave_loops
+from hetsched.variants.loops.schedule import Nest, nests_in
 from hetsched.variants.loops.tree import loops_in, ranges_of
 from hetsched.variants.plans import Choice, Target, pieces
 
@@ -17,15 +19,30 @@ _SCALAR_NS = 0.6
 _VECTOR_NS = 0.15
 _LATENCY_REGISTERS = 8
 """Sums that a core must have under way to hide the latency of its arithmetic."""
+_HOST_US = 8.0
+"""To set a launch's arguments and enqueue it."""
+_LOADS_IN_FLIGHT = 4
+"""Of one work-item of a GPU."""
+_CHAIN_NS = 0.4
+"""More for an access in a loop whose rounds wait for each other."""
+_MISS_NS = 1.5
+"""More for an access whose next one lies in another cache line, while several are under way."""
 _SECTOR = 8
 """Elements fetched for one that is wanted, when neighbours do not read neighbours."""
 
 
+@functools.lru_cache(maxsize=256)
 def kind_of(nest: Nest) -> str:
-    if not nest.grid:
-        return "total" if nest.totals else "single"
     inner = list(loops_in(nest.body))
-    if inner and nest.is_box and all(map(nest.is_uniform, inner)) and core_kernel.packable(nest):
+    if not nest.grid:
+        serial = "serial" if inner else "single"
+        return "total" if nest.totals else serial if nest.is_serial else "wave"
+    if (
+        inner
+        and nest.has_unit_steps
+        and all(map(nest.is_uniform, inner))
+        and core_kernel.packable(nest)
+    ):
         return "product"
     if sums := group_kernels.row_sums(nest):
         x, k = nest.dims[0], sums[0]
@@ -39,14 +56,6 @@ def counts_of(nest: Nest) -> list[int]:
     return [ranges[loop.node][1] + 1 for loop in nest.dims]
 
 
-def touches(nest: Nest) -> float:
-    """Accesses to memory in all its launches, if its loops were boxes."""
-    return sum(
-        math.prod(max(last + 1.0, 0) for _, last in ranges_of(a.loops).values())
-        for a in nest.arrays
-    )
-
-
 def _itemsize(nest: Nest) -> int:
     return max((access.node.type.size for access in nest.arrays), default=4)
 
@@ -57,6 +66,16 @@ def options(nest: Nest, target: Target) -> list[Choice]:
     groups = [(x, y) for x, y in _GROUPS if x * y <= target.max_group] or [(1, 1)]
     if kind == "single":
         return [{"form": "plain"}]
+    if kind == "serial":
+        found.append({"form": "in order"})
+        found += [{"form": "in order", "sums": w} for w in _widths(nest, target) if target.is_cpu]
+        lanes = (x for x in (64, 256, 1024) if nest.inside and x <= target.max_group)
+        return found + [{"form": "group", "x": x} for x in lanes if not target.is_cpu or x == 64]
+    if kind == "wave":
+        spans = (16, 64, 256, 1024)
+        found += [{"form": "wavefront", "rows": r, "span": s} for r in (4, 8, 16) for s in spans]
+        lanes = (x for x in (32, 128) if x <= target.max_group)
+        return found + [{"form": "wavefront", "x": x, "span": s} for x in lanes for s in spans[:3]]
     if kind == "total":
         found += [{"form": "tree", "x": x} for x in sorted({x * y for x, y in groups})]
     else:
@@ -67,7 +86,9 @@ def options(nest: Nest, target: Target) -> list[Choice]:
         for o in _shared(kind)
         if _group(o) <= target.max_group and _local_bytes(o, nest) <= target.local_bytes
     ]
-    return found + list(_vectors(kind, nest, target) if target.is_cpu and nest.is_box else ())
+    return found + list(
+        _vectors(kind, nest, target) if target.is_cpu and nest.has_unit_steps else ()
+    )
 
 
 def _shared(kind: str) -> Iterator[Choice]:
@@ -91,9 +112,14 @@ def _shared(kind: str) -> Iterator[Choice]:
             yield {"form": "transposed", "x": x, "y": y}
 
 
+def _widths(nest: Nest, target: Target) -> list[int]:
+    lanes = target.lanes(_itemsize(nest))
+    return list(dict.fromkeys([lanes, min(2 * lanes, 16)]))
+
+
 def _vectors(kind: str, nest: Nest, target: Target) -> Iterator[Choice]:
     lanes = target.lanes(_itemsize(nest))
-    widths = list(dict.fromkeys([lanes, min(2 * lanes, 16)]))
+    widths = _widths(nest, target)
     base: Choice = {"form": "vectors"}
     if kind == "product":
         tiles = [(4, 2), (6, 2), (4, 3), (8, 1), (4, 1), (8, 2), (6, 4)]
@@ -112,6 +138,8 @@ def _vectors(kind: str, nest: Nest, target: Target) -> Iterator[Choice]:
         for columns in (1, 2, 4, 8) if any(loops_in(nest.body)) else (1, 2):
             yield from (base | {"columns": columns, "vector": width} for width in widths)
         yield base | {"columns": 1, "vector": 1}
+        if any(loops_in(nest.body)):
+            yield from (base | {"columns": c, "sums": lanes} for c in (1, 4))
 
 
 def _group(option: Choice) -> int:
@@ -129,25 +157,45 @@ def _local_bytes(option: Choice, nest: Nest) -> int:
 
 
 def seconds(nest: Nest, option: Choice, target: Target) -> float:
-    kind, work, size = kind_of(nest), touches(nest), _itemsize(nest)
-    launches = math.prod(last + 1 for _, last in ranges_of(nest.hosts).values())
+    kind, work, size = kind_of(nest), nest.work, _itemsize(nest)
+    launches = nest.launches * (2 if kind == "total" else 1)
     distinct = {
-        a.variable: math.prod(
-            last + 1.0 for key, (_, last) in ranges_of(a.loops).items() if key in a.flat
+        a.variable: min(
+            math.prod(last + 1.0 for key, (_, last) in ranges_of(a.loops).items() if key in a.flat),
+            runs,
         )
-        for a in nest.arrays
+        for a, runs in nest.weights
     }
     memory = size * sum(distinct.values()) / target.bytes_per_second
-    if isinstance(target.profile, GpuProfile):
-        compute = (
-            work
-            * _gpu_cycles(nest, kind, option, target.profile)
-            / (1e6 * target.profile.clock_mhz)
+    busy = 1.0 if nest.is_serial else math.inf
+    """How many work-groups have work at once."""
+    if kind == "wave":
+        rows, columns = (
+            loop.most_rounds(ranges_of([*nest.hosts, *wave_loops(nest)]))
+            for loop in wave_loops(nest)
         )
-        memory *= _SECTOR if option["form"] == "plain" and kind in ("rows", "turn") else 1
+        height, span, skew = (
+            int(option.get("rows", option.get("x", 1))),
+            int(option["span"]),
+            nest.skew or 0,
+        )
+        diagonals = pieces(rows, height) + pieces(columns + skew * rows, span)
+        launches *= diagonals
+        busy = max(
+            pieces(rows, height) * pieces(columns + skew * height, span) / max(diagonals, 1), 1
+        )
+    if not isinstance(target.profile, GpuProfile):
+        cores = target.units / (1 + (target.units - 1) / busy)
+        compute = 1e-9 * work * _cpu_ns(nest, kind, option, target) / cores
+    elif nest.is_serial or kind == "wave":
+        barriers = sum(part.launches for part in nests_in(nest.inside)) * ("x" in option)
+        waits = work / (_group(option) * min(busy, target.units)) / _LOADS_IN_FLIGHT + 2 * barriers
+        compute = waits * target.profile.l2_latency / (1e6 * target.profile.clock_mhz)
     else:
-        compute = 1e-9 * work * _cpu_ns(nest, kind, option, target) / target.units
-    return compute + memory + 1e-6 * target.profile.launch_us * launches
+        cycles = _gpu_cycles(nest, kind, option, target.profile)
+        compute = work * cycles / (1e6 * target.profile.clock_mhz)
+        memory *= _SECTOR if option["form"] == "plain" and kind in ("rows", "turn") else 1
+    return compute + memory + 1e-6 * (target.profile.launch_us + _HOST_US) * launches
 
 
 def _gpu_cycles(nest: Nest, kind: str, option: Choice, gpu: GpuProfile) -> float:
@@ -174,14 +222,56 @@ def _gpu_cycles(nest: Nest, kind: str, option: Choice, gpu: GpuProfile) -> float
     return cycles * uneven / min(per_lane / 4, 1) / (gpu.sms * gpu.lanes_per_sm)
 
 
+def _by_strides(nest: Nest, option: Choice, lanes: int) -> float:
+    """The mean time of an access, by whether it shares a vector and whether it walks in order."""
+    width, total = int(option.get("vector", 1)), 0.0
+    for access, runs in nest.weights:
+        innermost = next((loop for loop in nest.inner(access)[::-1] if not loop.is_condition), None)
+        own = next(
+            (loop for loop in loops_in(nest.body) if innermost and loop.node is innermost.node),
+            None,
+        )
+        if own and width == 1:
+            along, count = (
+                own,
+                1 if core_kernel.vector_sums(own) is None else int(option.get("sums", 1)),
+            )
+        elif nest.grid:
+            along, count = nest.dims[0], width
+        else:
+            total += runs * _SCALAR_NS
+            continue
+        jumps = abs(access.stride(along)) > 1
+        if along is own and count == 1 and core_kernel.vector_sums(own) != []:
+            total += runs * _CHAIN_NS / int(option.get("columns", 1))
+        total += runs * (
+            _VECTOR_NS / min(count, lanes) if count > 1 and not jumps else _SCALAR_NS * 0.6
+        )
+        total += runs * _MISS_NS * (jumps and (not own or abs(access.stride(own)) > 1))
+    return total / max(nest.work, 1)
+
+
 def _cpu_ns(nest: Nest, kind: str, option: Choice, target: Target) -> float:
+    if kind == "wave":
+        # With more rows than a cache set has ways, they evict each other.
+        return _SCALAR_NS * (
+            3 if "x" in option else 0.3 + abs(math.log2(int(option["rows"]) / 8)) / 10
+        )
+    if nest.is_serial:
+        barriers = 2 if option["form"] == "group" else 1
+        return barriers * _by_strides(nest, option, target.lanes(_itemsize(nest)))
     if option["form"] != "vectors":
-        return _SCALAR_NS * {"plain": 1.0 if kind != "each" else 0.5}.get(str(option["form"]), 2.0)
+        scalar = _by_strides(nest, {}, 1) if nest.grid else 0.0
+        return max(
+            scalar,
+            _SCALAR_NS * {"plain": 1.0 if kind != "each" else 0.5}.get(str(option["form"]), 2.0),
+        )
     lanes = target.lanes(_itemsize(nest))
     width = int(option.get("vector", option.get("sums", 1)))
     rows, columns = int(option.get("rows", 1)), int(option.get("columns", 1))
     registers, room = rows * columns * pieces(width, lanes), 32 if target.vector_bytes > 32 else 16
     cost = _VECTOR_NS / min(width, lanes) if width > 1 else _SCALAR_NS * 0.6
+    cost = _by_strides(nest, option, lanes) if kind == "each" else cost
     if kind == "product":
         cost *= (
             0.25 * (1 + (rows + columns) / registers * 0.5) * max(_LATENCY_REGISTERS / registers, 1)

@@ -2,21 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from hetsched.kernel import ir
 from hetsched.kernel.loops import uncast
 from hetsched.kernel.types import INT, ArrayOf, Pointer, Scalar
 from hetsched.variants.loops import integers
-from hetsched.variants.loops.affine import Linear, combined, constant, less, may_hold
+from hetsched.variants.loops.affine import Linear, combined, constant, less, may_hold, unknowns
+from hetsched.variants.loops.dependence import pivot_of
 from hetsched.variants.loops.function import CFunction, element_of, shape_of
 from hetsched.variants.loops.integers import NotAffine
-from hetsched.variants.loops.tree import Access, Item, Loop, Statement, domain_of, privatise
+from hetsched.variants.loops.normal_form import copied
+from hetsched.variants.loops.tree import ONCE, Access, Item, Loop, Statement, accesses_of, domain_of
 from hetsched.variants.plain_c import as_written, math_name
 from hetsched.variants.printing import Printer
 
 MAX_ACCESSES = 400
 MAX_DEPTH = 12
+_MOST_REPEATED = 120
+"""Accesses, up to which a loop may be read again in three parts."""
 
 
 def subscripts_of(element: ir.Deref) -> tuple[ir.Variable, list[ir.Expr]] | None:
@@ -43,6 +48,23 @@ def subscripts_of(element: ir.Deref) -> tuple[ir.Variable, list[ir.Expr]] | None
         else None
     )
     return outer and (outer[0], [*outer[1], last])
+
+
+def _used(variables: list[ir.Variable], items: Sequence[Item]) -> list[ir.Variable]:
+    accessed = {access.variable for access in accesses_of(items)}
+    return [variable for variable in variables if variable in accessed]
+
+
+def _once(test: ir.Expr, body: ir.Node, line: int) -> ir.Loop:
+    counter = ir.Ref(INT, ir.Variable(ONCE, INT))
+    zero, one = ir.Const(INT, 0), ir.Const(INT, 1)
+    condition = ir.Binary(INT, "&&", ir.Binary(INT, "<", counter, one), test)
+    start = ir.Block((ir.Declare(counter.variable, zero),))
+    return ir.Loop(start, condition, ir.Assign(INT, "+", counter, one, gives_old=True), body, line)
+
+
+def _starting(node: ir.Loop, counter: ir.Variable, start: ir.Expr) -> ir.Loop:
+    return replace(node, start=ir.Block((ir.Declare(counter, start),)))
 
 
 class Reading:
@@ -77,7 +99,7 @@ class Reading:
                     integers.value(e, self._known) if e else None for e in extents
                 ]
         self.body = self._items(function.body, self.own)
-        privatise(self.body, self.own)
+        self.own = _used(self.own, self.body)
 
     def _refuse(self, why: str) -> NoReturn:
         self.function.refuse(self._line, why)
@@ -98,13 +120,13 @@ class Reading:
             if isinstance(node, ir.Block):
                 items += self._items(node.body, own)
             elif isinstance(node, ir.Loop):
-                with self._inside(node) as loop:
-                    loop.body = self._items([node.body], loop.own)
-                items.append(loop)
+                items += self._loop(node)
             elif isinstance(node, ir.If) and (taken := self._decided(node.condition)) is not None:
                 items += self._items(
                     list(filter(None, [node.then if taken else node.otherwise])), own
                 )
+            elif isinstance(node, ir.If) and (arms := self._as_loops(node)):
+                items += self._items(arms, own)
             elif isinstance(node, ir.Binary) and node.op == ",":
                 items += self._items([node.left, node.right], own)
             elif not isinstance(node, ir.Declare):
@@ -117,6 +139,61 @@ class Reading:
                     target = ir.Ref(variable.type, variable)
                     items.append(self._statement(ir.Assign(variable.type, "", target, node.value)))
         return items
+
+    def _loop(self, node: ir.Loop, may_split: bool = True) -> list[Item]:
+        count, node = self._count, self._with_plain_start(node)
+        with self._inside(node) as loop:
+            loop.body = self._items([node.body], loop.own)
+        loop.own = _used(loop.own, loop.body)
+        small = may_split and self._count <= _MOST_REPEATED
+        if not small or (pivot := pivot_of(loop, self._loops)) is None:
+            return [loop]
+        # Only the round of the pivot stands between the others, so it becomes a loop of its own.
+        self._count, counter = count, ir.Ref(loop.counter.type, loop.counter)
+        at = ir.Ref(pivot.counter.type, pivot.counter)
+        parts = [
+            replace(node, condition=ir.Binary(INT, "<", counter, at)),
+            replace(_starting(node, loop.counter, at), condition=ir.Binary(INT, "<=", counter, at)),
+            _starting(node, loop.counter, ir.Binary(at.type, "+", at, ir.Const(INT, 1))),
+        ]
+        return [item for part in parts for item in self._loop(copied(part), may_split=False)]
+
+    def _with_plain_start(self, node: ir.Loop) -> ir.Loop:
+        """From `max(a, b)`, a loop starts at a, and skips the rounds before b."""
+        self._line = node.line
+        counter, start, amount, sign = self._header(node)
+        kind, *both = integers.extreme_of(start, self._known) or ("",)
+        with contextlib.suppress(NotAffine):
+            if kind and sign * integers.value(amount, self._known) == (1 if kind == "max" else -1):
+                other, first = sorted(both, key=self._variety)
+                test = ir.Binary(
+                    INT, ">=" if kind == "max" else "<=", ir.Ref(counter.type, counter), other
+                )
+                body = ir.Block((ir.If(test, node.body, None, node.line),))
+                return self._with_plain_start(replace(_starting(node, counter, first), body=body))
+        return node
+
+    def _variety(self, expr: ir.Expr) -> int:
+        """How many counters it depends on. The start that moves most wastes the fewest rounds."""
+        with contextlib.suppress(NotAffine):
+            return len(unknowns(integers.affine(expr, self._known)))
+        return 0
+
+    def _as_loops(self, node: ir.If) -> list[ir.Node]:
+        """Its arms as loops of one round or none, if counters alone decide between them."""
+        arms = [
+            (node.condition, node.then),
+            (ir.Unary(INT, "!", copied(node.condition)), node.otherwise),
+        ]
+        loops: list[ir.Node] = []
+        with contextlib.suppress(NotAffine):
+            for test, arm in arms:
+                if arm is not None:
+                    integers.implied(test, True, self._known, exact=True)
+                    loops.append(_once(test, arm, node.line))
+            if len(self._loops) < MAX_DEPTH // 2 and not self._may_wrap(node.condition):
+                return loops
+        return []
 
     def _decided(self, test: ir.Expr) -> bool | None:
         with contextlib.suppress(NotAffine):
@@ -166,6 +243,8 @@ class Reading:
                 self._refuse("the loop's test takes a negative number as unsigned")
             self._known[counter] = combined(first, {node: 1}, step)
             limits = integers.implied(node.condition, True, self._known, exact=True)
+        if counter.name == ONCE:
+            limits = [{**limit, node: -1} for limit in limits]
         if not all(limit.get(node, 0) < 0 for limit in limits):
             self._refuse("the loop's counter does not move towards its bound")
         loop = self.headers[node] = Loop(node, counter, start, first, step, limits)
@@ -234,6 +313,9 @@ class Reading:
                 self._visit(node.left)
                 with self._under(node.left, node.op == "&&"):
                     self._visit(node.right)
+            case ir.Call(name="min" | "max", function=""):
+                for arg in node.args:
+                    self._visit(arg)
             case ir.Loop():
                 with self._inside(node):
                     self._visit(node.body)
@@ -253,7 +335,7 @@ class Reading:
             ):
                 self._refuse(
                     f"the call to {node.name} cannot be translated; only this file's functions "
-                    "of numbers can, and math.h's from floats to a float"
+                    "of numbers can, and those of math.h that take no pointer"
                 )
             case ir.Jump() | ir.Return() | ir.Label() | ir.Switch():
                 self._refuse("break, continue, goto, switch and an early return are not affine")

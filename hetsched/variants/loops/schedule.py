@@ -1,23 +1,22 @@
 """Splitting a function into nests that run as kernels, and loops that stay on the host."""
 
-import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from hetsched.errors import VariantError
 from hetsched.kernel import ir
-from hetsched.variants.loops.dependence import Reduction, dependence, reductions
+from hetsched.variants.loops.dependence import Reduction, dependence, reductions, skew_of
 from hetsched.variants.loops.reading import Reading
 from hetsched.variants.loops.tree import (
     Access,
     Item,
     Loop,
-    Statement,
     accesses_of,
     loops_in,
     ranges_of,
+    runs_of,
     shared_accesses,
 )
 from hetsched.variants.plain_c import as_written
@@ -26,7 +25,7 @@ from hetsched.variants.printing import Printer
 
 @dataclass(eq=False)
 class Nest:
-    """One kernel. Without a grid, it is a reduction over `body[0]`, or plain statements."""
+    """One kernel. Without a grid, a reduction or a wavefront over `body[0]`, or in order."""
 
     hosts: tuple[Loop, ...]
     grid: list[Loop]
@@ -34,6 +33,30 @@ class Nest:
     body: list[Item]
     own: list[ir.Variable] = field(default_factory=list)
     totals: list[Reduction] = field(default_factory=list)
+    skew: int | None = None
+    """Of a wavefront through `body[0]` and the one loop inside it."""
+    inside: "list[Host | Nest]" = field(default_factory=list)
+    """Where it stands for launches that are too small: those, for one work-group to do."""
+    note: str = ""
+    """Why it must run in order."""
+
+    @property
+    def is_serial(self) -> bool:
+        return not self.grid and not self.totals and self.skew is None
+
+    @cached_property
+    def weights(self) -> list[tuple[Access, float]]:
+        """How often each access to memory is made, over all its launches."""
+        runs = functools.cache(runs_of)
+        return [(access, runs(access.loops)) for access in self.arrays]
+
+    @cached_property
+    def work(self) -> float:
+        return sum(weight for _, weight in self.weights)
+
+    @cached_property
+    def launches(self) -> float:
+        return runs_of(self.hosts)
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -51,13 +74,13 @@ class Nest:
 
         def jumps(loop: Loop) -> float:
             return sum(
-                (1 + a.written) * 100 ** len(a.loops) * (abs(a.stride(loop)) > 1)
-                for a in self.arrays
+                (1 + a.written) * runs * (abs(a.stride(loop)) > 1) for a, runs in self.weights
             )
 
         ranges = ranges_of([*self.hosts, *self.grid])
         return sorted(
-            self.grid, key=lambda g: (ranges[g.node][1] < 1, jumps(g), -self.grid.index(g))
+            self.grid,
+            key=lambda g: (g.is_condition, ranges[g.node][1] < 1, jumps(g), -self.grid.index(g)),
         )
 
     def inner(self, access: Access) -> list[Loop]:
@@ -70,7 +93,11 @@ class Nest:
 
     @cached_property
     def is_box(self) -> bool:
-        return all(self.is_uniform(loop) and loop.step == 1 for loop in self.grid)
+        return self.has_unit_steps and all(map(self.is_uniform, self.grid))
+
+    @cached_property
+    def has_unit_steps(self) -> bool:
+        return all(loop.step == 1 for loop in self.grid)
 
     def only_reads(self, variable: ir.Variable) -> bool:
         return not any(a.written for a in self.arrays if a.variable is variable)
@@ -122,18 +149,62 @@ def hosts_in(parts: Sequence[Host | Nest]) -> Iterator[Loop]:
 def schedule(
     reading: Reading, items: Sequence[Item], hosts: tuple[Loop, ...] = ()
 ) -> list[Host | Nest]:
+    """With as much in parallel as there is."""
     parts: list[Host | Nest] = []
-    for before, item in zip([None, *items], items, strict=False):
+    for item in items:
         if isinstance(item, Loop):
             parts += _loop(reading, item, hosts)
-        elif any(isinstance(node, ir.Loop) for node in item.node.walk()):
-            why = "a loop stands under a condition that is not constant; move the test inside"
-            reading.function.refuse(item.line, why)
-        elif isinstance(before, Statement) and isinstance(parts[-1], Nest):
-            parts[-1].body.append(item)
         else:
-            parts.append(Nest(hosts, [], [item]))
-    return parts
+            hidden = any(isinstance(node, ir.Loop) for node in item.node.walk())
+            why = "a loop stands under a condition that depends on data or is not affine"
+            parts.append(Nest(hosts, [], [item], note=_note(reading, item.line, why) * hidden))
+    return _joined(parts)
+
+
+def coarser(parts: Sequence[Host | Nest], grain: float) -> list[Host | Nest]:
+    """Repeated launches of fewer accesses than `grain` become loops inside one kernel."""
+    result: list[Host | Nest] = []
+    for part in parts:
+        if isinstance(part, Host):
+            inner = coarser(part.parts, grain)
+            nests = list(nests_in(inner))
+            if all(nest.is_serial for nest in nests):
+                hosts = nests[0].hosts[: [h.node for h in nests[0].hosts].index(part.loop.node)]
+                result.append(Nest(hosts, [], [part.loop], inside=[part], note=_notes(nests)))
+            else:
+                result.append(Host(part.loop, inner))
+        elif not part.is_serial and part.hosts and part.work < grain * part.launches:
+            result.append(
+                Nest(part.hosts, [], _wrapped(part.grid, part.body, part.own), inside=[part])
+            )
+        else:
+            result.append(part)
+    return _joined(result)
+
+
+def _joined(parts: Sequence[Host | Nest]) -> list[Host | Nest]:
+    """Neighbours that run in order share a launch."""
+    result: list[Host | Nest] = []
+    for part in parts:
+        last = result[-1] if result else None
+        if isinstance(part, Nest) and isinstance(last, Nest) and part.is_serial and last.is_serial:
+            inside = [*(last.inside or [last]), *(part.inside or [part])] * bool(
+                last.inside or part.inside
+            )
+            result[-1] = Nest(
+                part.hosts, [], last.body + part.body, inside=inside, note=_notes([last, part])
+            )
+        else:
+            result.append(part)
+    return result
+
+
+def _notes(nests: Sequence[Nest]) -> str:
+    return "\n".join(nest.note for nest in nests if nest.note)
+
+
+def _note(reading: Reading, line: int, why: str) -> str:
+    return f"{reading.function.where(line)}: this runs in order on one work-item, since {why}."
 
 
 def _loop(reading: Reading, loop: Loop, hosts: tuple[Loop, ...]) -> list[Host | Nest]:
@@ -142,17 +213,56 @@ def _loop(reading: Reading, loop: Loop, hosts: tuple[Loop, ...]) -> list[Host | 
     if not rounds or not loop.accesses:
         return []
     if rounds == 1 and nested:
-        with contextlib.suppress(VariantError):
-            return [Host(loop, schedule(reading, loop.body, (*hosts, loop)))]
-    whole, pieces = _nest(loop, hosts), _split(loop, hosts)
-    if len(pieces) > 1 and (not whole.grid or any(len(_nest(p, hosts).grid) > 1 for p in pieces)):
-        return [part for piece in pieces for part in _loop(reading, piece, hosts)]
+        return _on_the_host(reading, loop, hosts)
+    whole = _nest(loop, hosts)
+    for pieces in (_split(loop, hosts), _split_throughout(loop, hosts)):
+        if len(pieces) > 1 and _gains(whole, [_nest(piece, hosts) for piece in pieces]):
+            return [part for piece in pieces for part in _loop(reading, piece, hosts)]
     if whole.grid:
         return [whole]
     if totals := reductions(loop, hosts):
         return [Nest(hosts, [], [loop], totals=totals)]
-    if nested:
-        return [Host(loop, schedule(reading, loop.body, (*hosts, loop)))]
+    if len(pieces) > 1 and any(reductions(piece, hosts) for piece in pieces):
+        return [part for piece in pieces for part in _loop(reading, piece, hosts)]
+    parts = _on_the_host(reading, loop, hosts) if nested else []
+    nests = list(nests_in(parts))
+    if any(not nest.is_serial for nest in nests):
+        return parts
+    match loop.body:
+        case [Loop() as inner] if not loop.own and not inner.is_condition:
+            if (skew := skew_of(loop, inner, hosts)) is not None:
+                return [Nest(hosts, [], [loop], skew=skew)]
+    return [
+        Nest(hosts, [], [loop], note=_note(reading, loop.line, _obstacle(reading, loop, hosts)))
+    ]
+
+
+def _on_the_host(reading: Reading, loop: Loop, hosts: tuple[Loop, ...]) -> list[Host | Nest]:
+    parts = schedule(reading, loop.body, (*hosts, loop))
+    return [Host(loop, parts)] if parts else []
+
+
+def _gains(whole: Nest, pieces: Sequence[Nest]) -> bool:
+    """Whether more loops are parallel in some piece, or fewer sums are made in memory."""
+
+    def parallel(nest: Nest) -> int:
+        return sum(not loop.is_condition for loop in nest.grid)
+
+    def sums_in_memory(nest: Nest) -> bool:
+        held = {access.variable for access in nest.held}
+        return any(
+            a.written
+            and a.variable not in held
+            and (inner := nest.inner(a))
+            and not any(map(a.stride, inner))
+            for a in nest.arrays
+        )
+
+    freed = bool(whole.grid) and sums_in_memory(whole) and not any(map(sums_in_memory, pieces))
+    return freed or max(map(parallel, pieces)) > parallel(whole)
+
+
+def _obstacle(reading: Reading, loop: Loop, hosts: tuple[Loop, ...]) -> str:
     shared = shared_accesses(loop)
     pair = dependence(loop, shared, shared, hosts)
     assert pair is not None
@@ -160,11 +270,26 @@ def _loop(reading: Reading, loop: Loop, hosts: tuple[Loop, ...]) -> list[Host | 
         f"{'writes' if a.written else 'reads'} {Printer(lambda v: as_written(v.name)).text(a.node)}"
         for a in pair
     )
-    reading.function.refuse(
-        loop.line,
+    return (
         f"the loop over {loop.counter.name} carries a dependence: one round {first} "
-        f"({reading.function.where(pair[0].line)}), and a later one {second}",
+        f"({reading.function.where(pair[0].line)}), and a later one {second}"
     )
+
+
+def _wrapped(loops: Sequence[Loop], body: list[Item], own: list[ir.Variable]) -> list[Item]:
+    for loop in reversed(loops):
+        body, own = [replace(loop, body=body, own=own)], []
+    return body
+
+
+def _split_throughout(loop: Loop, outer: tuple[Loop, ...]) -> list[Loop]:
+    """Inner loops are cut first, which gives more places to cut this one."""
+    body = [
+        piece
+        for item in loop.body
+        for piece in (_split_throughout(item, (*outer, loop)) if isinstance(item, Loop) else [item])
+    ]
+    return _split(replace(loop, body=body), outer)
 
 
 def _nest(loop: Loop, hosts: tuple[Loop, ...]) -> Nest:
@@ -179,9 +304,7 @@ def _nest(loop: Loop, hosts: tuple[Loop, ...]) -> Nest:
         )
         (rest if stays else grid).append(member)
     body, own = band[-1].body, band[-1].own
-    for member in reversed(rest):
-        body, own = [replace(member, body=body, own=own)], []
-    return Nest(hosts, grid, body, own)
+    return Nest(hosts, grid, _wrapped(rest, body, own), [] if rest else own)
 
 
 def _split(loop: Loop, hosts: tuple[Loop, ...]) -> list[Loop]:

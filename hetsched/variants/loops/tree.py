@@ -3,13 +3,16 @@
 The unknown of a loop is its `ir.Loop`, and counts its rounds from zero.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hetsched.kernel import ir
-from hetsched.kernel.loops import uncast
 from hetsched.variants.loops.affine import ONE, Linear, combined, constant, may_hold
+
+ONCE = "(once)"
+_SAMPLED_ROUNDS, _SAMPLED_DEPTH = 4, 4
+"""Enough for triangles and tetrahedra. The cost is their power."""
 
 
 class Access(NamedTuple):
@@ -30,12 +33,19 @@ class Access(NamedTuple):
         return [*domain_of(self.loops), *(self.guards or ())]
 
     def stride(self, loop: "Loop") -> int:
-        return self.flat.get(loop.node, 0)
+        """For one round of that loop, with the other counters held still."""
+        flat = self.flat
+        for inner in reversed(self.loops):
+            if inner.node is loop.node:
+                break
+            if (moved := flat.get(inner.node, 0)) and not moved % inner.step:
+                flat = combined(flat, inner.first, -moved // inner.step)
+        return flat.get(loop.node, 0)
 
 
 @dataclass(eq=False)
 class Statement:
-    """Anything but a loop. An `if` is one statement, whatever it holds."""
+    """Anything but a loop. An `if` on data is one statement, whatever it holds."""
 
     node: ir.Node
     accesses: list[Access]
@@ -44,6 +54,8 @@ class Statement:
 
 @dataclass(eq=False)
 class Loop:
+    """An `if` on counters is one too: it has one round or none, and its counter is `ONCE`."""
+
     node: ir.Loop
     counter: ir.Variable
     start: ir.Expr
@@ -63,6 +75,10 @@ class Loop:
     def accesses(self) -> list[Access]:
         return accesses_of(self.body)
 
+    @property
+    def is_condition(self) -> bool:
+        return self.counter.name == ONCE
+
     def depends_on(self, other: "Loop") -> bool:
         """Whether its bounds do."""
         return other.node is not self.node and any(
@@ -71,19 +87,11 @@ class Loop:
 
     def most_rounds(self, ranges: Mapping[object, tuple[int, int]]) -> int:
         """Given the first and last round of each outer loop."""
-        return max(
-            0,
-            min(
-                sum(
-                    c if key == ONE else max(c * end for end in ranges[key])
-                    for key, c in limit.items()
-                    if key is not self.node
-                )
-                // -limit[self.node]
-                + 1
-                for limit in self.limits
-            ),
+        rests = (
+            ({k: c for k, c in row.items() if k is not self.node}, -row[self.node])
+            for row in self.limits
         )
+        return max(0, min(extreme(rest, ranges, max) // fall + 1 for rest, fall in rests))
 
     def may_be_empty(self, outer: Sequence["Loop"]) -> bool:
         at_first = ({k: c for k, c in limit.items() if k is not self.node} for limit in self.limits)
@@ -128,34 +136,28 @@ def shared_accesses(loop: Loop) -> list[Access]:
     return [access for access in loop.accesses if access.variable not in private]
 
 
-def privatise(body: Sequence[Item], own: list[ir.Variable]) -> None:
-    """Move each scalar into the loops whose every round sets it before it is read."""
-    for variable in list(own):
-        users = _users(body, variable)
-        if all(isinstance(user, Loop) and _self_contained(user.body, variable) for user in users):
-            own.remove(variable)
-            for user in users:
-                assert isinstance(user, Loop)
-                user.own.append(variable)
-    for item in body:
-        if isinstance(item, Loop):
-            privatise(item.body, item.own)
+def extreme(
+    form: Linear, ranges: Mapping[object, tuple[int, int]], pick: Callable[..., int]
+) -> int:
+    """Its `min` or `max` over a box of rounds."""
+    return sum(c if key == ONE else pick(c * end for end in ranges[key]) for key, c in form.items())
 
 
-def _users(body: Sequence[Item], variable: ir.Variable) -> list[Item]:
-    return [item for item in body if any(a.variable is variable for a in item.accesses)]
+def runs_of(loops: Sequence[Loop]) -> float:
+    """About how often the body of these nested loops runs, from a few rounds of each."""
 
+    def below(depth: int, fixed: dict[object, tuple[int, int]]) -> float:
+        if depth == len(loops):
+            return 1.0
+        loop = loops[depth]
+        rounds = loop.most_rounds(fixed)
+        varies = any(inner.depends_on(loop) for inner in loops[depth + 1 :])
+        count = min(rounds, _SAMPLED_ROUNDS if varies and depth < _SAMPLED_DEPTH else 1)
+        samples = [(2 * i + 1) * rounds // (2 * count) for i in range(count)]
+        return (
+            sum(below(depth + 1, fixed | {loop.node: (r, r)}) for r in samples)
+            * rounds
+            / max(count, 1)
+        )
 
-def _self_contained(body: Sequence[Item], variable: ir.Variable) -> bool:
-    for user in _users(body, variable):
-        if isinstance(user, Statement):
-            node = user.node
-            once = sum(access.variable is variable for access in user.accesses) == 1
-            return (
-                once
-                and isinstance(node, ir.Assign)
-                and getattr(uncast(node.target), "variable", None) is variable
-            )
-        if not _self_contained(user.body, variable):
-            return False
-    return True
+    return below(0, {})

@@ -9,7 +9,7 @@ from hetsched.variants.loops.dependence import Reduction
 from hetsched.variants.loops.function import element_of
 from hetsched.variants.loops.reading import Reading, subscripts_of
 from hetsched.variants.loops.schedule import Nest
-from hetsched.variants.loops.tree import Item, Loop
+from hetsched.variants.loops.tree import ONCE, Item, Loop
 from hetsched.variants.plain_c import as_written, math_name, math_text
 from hetsched.variants.printing import Printer, braced, declaration
 
@@ -41,6 +41,7 @@ class Writer:
     def name(self, variable: ir.Variable) -> str:
         if variable not in self._names:
             base = "u" * variable.name.startswith(("_", "convert_", "nest")) + variable.name
+            base = "_once" if base == ONCE else base
             options = itertools.chain([base], (f"{base}{i}" for i in itertools.count(2)))
             self._names[variable] = next(name for name in options if name not in self._taken)
             self._taken.add(self._names[variable])
@@ -63,7 +64,7 @@ class Writer:
                         return names.get(array) or self._element(array, subscripts, printer)
                 case ir.Call() if math_name(node):
                     return math_text(node, printer)
-                case ir.Call():
+                case ir.Call() if node.function:
                     return f"_{node.name}({', '.join(printer.text(a, 1) for a in node.args)})"
                 case ir.Loop() if node in self.reading.headers:
                     head = self.head(self.reading.headers[node], printer)
@@ -110,6 +111,22 @@ class Writer:
         name = self.name(loop.counter)
         return f"const {loop.counter.type} {name} = {self.at_round(loop, round)};"
 
+    def in_box(self, nest: Nest, loop: Loop, offset: str) -> str:
+        """Sets a grid loop's counter by its place in the box that holds the whole grid."""
+        if nest.is_uniform(loop):
+            return self.set_counter(loop, offset)
+        low = f"_low{nest.dims.index(loop)}"
+        return f"const {loop.counter.type} {self.name(loop.counter)} = {low} + {offset};"
+
+    def inside(self, loops: Iterable[Loop], corners: Sequence[Names]) -> str:
+        """The test that all these points lie within the bounds of loops that count upwards."""
+        tests = []
+        for loop, names in itertools.product(loops, corners):
+            text, counter = self.printer(names).text, ir.Ref(loop.counter.type, loop.counter)
+            assert loop.node.condition is not None
+            tests += [f"{text(counter)} >= {text(loop.start, 11)}", text(loop.node.condition, 5)]
+        return " && ".join(dict.fromkeys(tests)) or "true"
+
     def holding(self, nest: Nest) -> tuple[dict[ir.Variable | ir.Node, str], list[str], list[str]]:
         """For a work-item's registers: their names, their loads and their stores."""
         text = self.printer({}).text
@@ -138,6 +155,7 @@ class Writer:
         hosts = list(map(self.set_counter, nest.hosts, rounds))
         first = nest.grid[0] if nest.grid else nest.body[0]
         note = f"// {as_written(self.function.name)}, line {self.function.line_number(first.line)}"
+        note += "".join(f"\n// {line.partition(': ')[2]}" for line in nest.note.splitlines())
         return "\n".join(
             [note, *braced(f"kernel void {name}({', '.join(params)})", [*hosts, *body]), ""]
         )

@@ -19,9 +19,11 @@ from hetsched.variants.plans import (
 )
 from hetsched.variants.printing import tidy
 from hetsched.variants.stencils import core_kernel, group_kernels
+from hetsched.variants.stencils.buffers import Buffers, Place
+from hetsched.variants.stencils.cells import Cells, arithmetic_type
 from hetsched.variants.stencils.core_kernel import Tiling
 from hetsched.variants.stencils.models import GhostZones, redundancy
-from hetsched.variants.stencils.pipeline import Pipeline
+from hetsched.variants.stencils.pipeline import Pipeline, name_and_age
 
 _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _GROUPS: dict[int, list[tuple[int, ...]]] = {
@@ -66,7 +68,8 @@ _GROUP_FORM_PENALTY = {"plain": 8.0, "march": 12.0, "ghost": 12.0}
 class StencilGenerator:
     def __init__(self, pipeline: Pipeline, shape: tuple[int, ...], steps: int) -> None:
         self._p, self._shape, self._steps = pipeline, shape, steps
-        self._reads = [read for f in range(len(pipeline.formulas)) for read in pipeline.reads(f)]
+        self._reads = [read for f in pipeline.each for read in pipeline.reads(f)]
+        self._cells = Cells(pipeline)
 
     # Choices
 
@@ -97,7 +100,7 @@ class StencilGenerator:
         return found
 
     def _core_choices(self, target: Target, depths: Sequence[int]) -> Iterator[Choice]:
-        rank, lanes = len(self._shape), target.lanes(self._p.itemsize)
+        rank, lanes = len(self._shape), target.lanes(arithmetic_type(self._p.type).size)
         widths = _up_to(_CORE_WIDTHS[rank], self._shape[-1])
         heights = _up_to(_CORE_HEIGHTS, self._shape[1]) if rank == 3 else [0]
         for vector in dict.fromkeys([lanes, min(2 * lanes, 16)]):
@@ -106,7 +109,10 @@ class StencilGenerator:
                 tile = self._named((y, x) if y else (x,))
                 yield {"form": form} | tile | {"depth": depth, "vector": vector}
             for outer, x, y, depth in itertools.product(
-                _OUTER_TILES[rank], widths[:2], heights[1:3] or heights, depths
+                _OUTER_TILES[rank] * (max(self._p.levels.values()) == 1),
+                widths[:2],
+                heights[1:3] or heights,
+                depths,
             ):
                 for inner in (d for d in (2, 4, 8) if depth in (2 * d, 4 * d) and x <= outer[-1]):
                     tile = self._named((y, x) if y else (x,), "inner_")
@@ -144,11 +150,9 @@ class StencilGenerator:
 
     def _cut(self, tile: Sequence[int]) -> list[float]:
         """As if each edge had a halo: a tile that spans an axis has none there."""
-        if self._p.boundary == "periodic":
-            return list(tile)
         return [
-            n / (pieces(n, t) - 1) if t < n else math.inf
-            for t, n in zip(tile, self._shape, strict=True)
+            t if kind == "periodic" else n / (pieces(n, t) - 1) if t < n else math.inf
+            for t, n, kind in zip(tile, self._shape, self._p.boundary.values(), strict=True)
         ]
 
     def _redundancy(self, tiling: Tiling) -> float:
@@ -175,11 +179,13 @@ class StencilGenerator:
         if isinstance(target.profile, GpuProfile):
             return self._steps * self._gpu_step(choice, depth, target.profile)
         p, cpu, cells = self._p, target.profile, math.prod(self._shape)
-        arrays = 2 * len(p.fields) + len(p.coefficients)
+        read = sum(p.history.values()) + len(p.coefficients)
+        stored = sum(min(p.levels[name], depth) for name in p.fields)
+        arrays = read + stored
         cached = cells * arrays * p.itemsize <= cpu.l3_mb * 2**19
         byte = 1e-9 * cpu.l3_byte_ns / cpu.cores if cached else 1 / target.bytes_per_second
-        lanes = target.lanes(p.itemsize)
-        work = (len(self._reads) * _VECTOR_LOAD_NS + len(p.formulas) * _VECTOR_STORE_NS) / lanes
+        lanes = target.lanes(arithmetic_type(p.type).size)
+        work = (len(self._reads) * _VECTOR_LOAD_NS + len(p.stages) * _VECTOR_STORE_NS) / lanes
         if "vector" in choice:
             tiling = self._tiling(choice, target)
             tiling = tiling._replace(depth=depth, inner_depth=min(tiling.inner_depth, depth))
@@ -189,12 +195,12 @@ class StencilGenerator:
         else:
             tile = list(self._tile(choice)) if "depth" in choice else [math.inf] * len(p.axes)
             work *= _GROUP_FORM_PENALTY[str(choice["form"])] * redundancy(tile, p.radius, depth)
-            launches *= 1 if "depth" in choice else len(p.formulas)
+            launches *= 1 if "depth" in choice else len(p.stages)
             tiles = cpu.cores
         loaded = math.prod(1 + 2 * depth * r / n for n, r in zip(tile, p.radius, strict=True))
         loaded *= 1 + _PREFETCH_START_BYTES / (tile[-1] * p.itemsize)
         # A line is read before it is written.
-        memory = cells * p.itemsize * byte * ((arrays - len(p.fields)) * loaded + 2 * len(p.fields))
+        memory = cells * p.itemsize * byte * (read * loaded + 2 * stored)
         compute = 1e-9 * work * cells * self._steps * pieces(tiles, cpu.cores) / tiles
         return compute + launches * (memory + 1e-6 * cpu.launch_us)
 
@@ -202,7 +208,7 @@ class StencilGenerator:
         """Nanoseconds for a cell: starting rows, and fetching what the first cache cannot hold."""
         p, room = self._p, core_kernel.room(self._p, tiling, self._shape)
         rows = len({(read.array, read.offsets[:-1]) for read in self._reads})
-        starts = (len(p.formulas) * _ROW_NS + rows * _ROW_POINTER_NS) / tiling.inner[-1]
+        starts = (len(p.stages) * _ROW_NS + rows * _ROW_POINTER_NS) / tiling.inner[-1]
         planes = len({(read.array, read.offsets[: len(p.axes) > 1]) for read in self._reads})
         held = room.rings + len(p.coefficients) * room.ring_plane * tiling.inner_depth * max(
             p.radius[0], 1
@@ -219,7 +225,7 @@ class StencilGenerator:
             )
 
         phases = 2 * len(p.fields) * byte_ns(room.total) / tiling.inner_depth * bool(room.tile)
-        return starts + p.itemsize * ((planes + len(p.formulas)) * byte_ns(held) + phases)
+        return starts + p.itemsize * ((planes + len(p.stages)) * byte_ns(held) + phases)
 
     def _gpu_step(self, choice: Choice, depth: int, gpu: GpuProfile) -> float:
         p, hertz = self._p, 1e6 * gpu.clock_mhz
@@ -229,8 +235,8 @@ class StencilGenerator:
         per_read = 4 if choice["form"] == "plain" else 2
         model = GhostZones(
             setup_instructions=10 * len(p.axes) / gpu.warp_size,
-            step_instructions=(per_read * len(self._reads) + 8 * len(p.formulas)) / gpu.warp_size,
-            arrays_loaded=len(p.fields) if fused else len(p.formulas),
+            step_instructions=(per_read * len(self._reads) + 8 * len(p.stages)) / gpu.warp_size,
+            arrays_loaded=sum(p.history.values()) if fused else len(p.stages),
             loads_per_step=len(p.coefficients),
             cycles_per_instruction=gpu.warp_size / gpu.lanes_per_sm,
             units=gpu.sms,
@@ -247,58 +253,77 @@ class StencilGenerator:
     # Plans
 
     def plan(self, choice: Choice, target: Target) -> Plan:
-        p = self._p
-        arguments = len(p.arrays) + len(p.scalars)
-        spare = itertools.count(arguments)
-        sides = {
-            n: [p.arrays.index(n) if n in p.arrays else next(spare), next(spare)] for n in p.fields
-        }
-        sides |= {name: [p.arrays.index(name)] for name in p.coefficients}
-        tail = (*range(len(p.arrays), arguments), *ints(*self._shape))
-        grid_bytes = math.prod(self._shape) * p.itemsize
-        scratch, factor, steps = [grid_bytes] * len(p.fields), 1.0, []
+        p, cells = self._p, math.prod(self._shape)
+        buffers, room, factor = Buffers(p, cells), list[int](), 1.0
         if "depth" in choice:
-            text, shape, more, room, factor = self._fused(choice, target, next(spare))
-            scratch += room
-            for depth in self._depths(int(choice["depth"])):
-                outputs, inputs = (sides[n][1] for n in p.fields), (s[0] for s in sides.values())
-                steps.append(
-                    Step("advance", shape, (*outputs, *inputs, *ints(depth), *more, *tail))
-                )
-                for name in p.fields:
-                    sides[name].reverse()
+            text, shape, more, room, factor = self._fused(choice, target)
+            steps = list(self._fused_steps(buffers, int(choice["depth"]), shape, more))
         else:
             text, shape = self._one_by_one(choice, target)
-            sides |= {n: [next(spare), next(spare)] for n in p.targets if n not in p.fields}
-            scratch += [grid_bytes] * 2 * (len(p.targets) - len(p.fields))
-            check_launches("the stencil", self._steps * len(p.formulas))
-            inputs_of = [p.inputs(f) for f in range(len(p.formulas))]
-            for _, (f, formula) in itertools.product(range(self._steps), enumerate(p.formulas)):
-                args = (sides[formula.target][1], *(sides[n][0] for n in inputs_of[f]), *tail)
-                steps.append(Step(f"formula{f}", shape, args))
-                sides[formula.target].reverse()
-        cells = math.prod(self._shape)
+            steps = list(self._single_steps(buffers, shape))
         whole = covering([cells], [min(256, target.max_group)])
-        steps += [
-            Step("copy", whole, (sides[name][1], sides[name][0], *longs(cells)))
-            for name in p.fields
-            if sides[name][0] >= arguments
-        ]
-        text = tidy("\n".join([p.header, text, group_kernels.copy(p)]))
-        return Plan("the stencil", text, steps, tuple(scratch), factor)
+        for to, source in buffers.homeward():
+            steps.append(
+                Step(
+                    "copy",
+                    whole,
+                    (to.slot, *longs(to.offset), source.slot, *longs(source.offset, cells)),
+                )
+            )
+        text = tidy("\n".join([self._cells.header, text, group_kernels.copy(p)]))
+        scratch = (max(room, default=1), *[cells * p.itemsize] * buffers.spares)
+        return Plan("the stencil", text, steps, scratch, factor)
+
+    def _arguments(self, arrays: Sequence[str], places: Sequence[Place]) -> Iterator[int | bytes]:
+        for array, place in zip(arrays, places, strict=True):
+            yield place.slot
+            yield from longs(place.offset) * self._cells.has_offset(array)
+
+    def _tail(self, step: int) -> tuple[int | bytes, ...]:
+        p = self._p
+        scalars = range(len(p.arrays), len(p.arrays) + len(p.scalars))
+        numbers = ints(*self._shape, *[step] * self._cells.has_time)
+        return (*map(p.arrays.index, p.tables), *scalars, *numbers)
+
+    def _single_steps(self, buffers: Buffers, shape: Shape) -> Iterator[Step]:
+        p = self._p
+        check_launches("the stencil", self._steps * len(p.stages))
+        inputs = [p.inputs(f) for f in p.each]
+        for step in range(self._steps):
+            for f, (name, *_) in enumerate(p.stages):
+                places = [buffers.take(name), *map(buffers.holding, inputs[f])]
+                args = (*self._arguments([name, *inputs[f]], places), *self._tail(step))
+                yield Step(f"formula{f}", shape, args)
+                buffers.written(name, places[0])
+            buffers.end_step()
+
+    def _fused_steps(
+        self, buffers: Buffers, most: int, shape: Shape, more: tuple[int | bytes, ...]
+    ) -> Iterator[Step]:
+        """A launch writes only the levels that it makes. The other outputs are never touched."""
+        p, done = self._p, 0
+        outputs, inputs = p.ages(p.levels), p.ages(p.history) + p.coefficients
+        for depth in self._depths(most):
+            new = {n: [buffers.take(n) for _ in range(min(depth, p.levels[n]))] for n in p.fields}
+            places = [new[n][-min(age or 1, depth)] for n, age in map(name_and_age, outputs)]
+            args = self._arguments(outputs + inputs, [*places, *map(buffers.holding, inputs)])
+            yield Step("advance", shape, (*args, *ints(depth), *more, *self._tail(done)))
+            for name, newer in new.items():
+                buffers.advance(name, newer)
+            done += depth
 
     def _one_by_one(self, choice: Choice, target: Target) -> tuple[str, Shape]:
-        p, tile, each = self._p, self._tile(choice), range(len(self._p.formulas))
+        cells, tile, each = self._cells, self._tile(choice), self._p.each
         if choice["form"] == "plain":
-            text = "\n".join(group_kernels.plain(p, f) for f in each)
+            text = "\n".join(group_kernels.plain(cells, f) for f in each)
             return text, covering(self._shape[::-1], tile[::-1])
         (nz, ny, nx), (_, y, x) = self._shape, tile
         runs = pieces(8 * target.units, pieces(ny, y) * pieces(nx, x))
-        text = "\n".join(group_kernels.march(p, f, y, x) for f in each)
+        text = "\n".join(group_kernels.march(cells, f, y, x) for f in each)
         return text, covering((nx, ny, min(runs, pieces(nz, 16))), (x, y, 1))
 
     def _fused(
-        self, choice: Choice, target: Target, slot: int
+        self, choice: Choice, target: Target
     ) -> tuple[str, Shape, tuple[int | bytes, ...], list[int], float]:
         """The text, the shape, further arguments, their scratch, and the redundancy."""
         p, depth = self._p, int(choice["depth"])
@@ -312,7 +337,7 @@ class StencilGenerator:
             groups = map(pieces, self._shape[::-1], tile[::-1])
             shape = Shape(tuple(g * n for g, n in zip(groups, local, strict=True)), tuple(local))
             return (
-                group_kernels.ghost(p, tile, depth),
+                group_kernels.ghost(self._cells, tile, depth),
                 shape,
                 (),
                 [],
@@ -323,14 +348,14 @@ class StencilGenerator:
         tiles = math.prod(map(pieces, self._shape, tiling.outer))
         items = min(tiles, _ITEMS_PER_CORE * target.units if target.units > 1 else 1)
         more: tuple[int | bytes, ...] = (
-            slot,
+            len(p.arrays) + len(p.scalars),
             *ints(*tiling.outer, *tiling.inner, tiling.inner_depth),
             *longs(*room),
         )
         factor = self._redundancy(
             tiling._replace(depth=real, inner_depth=min(tiling.inner_depth, real))
         )
-        text = core_kernel.source(p, int(choice["vector"]))
+        text = core_kernel.source(self._cells, int(choice["vector"]))
         return text, Shape((items,), (1,)), more, [items * room.total * p.itemsize], factor
 
 

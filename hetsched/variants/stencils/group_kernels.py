@@ -1,33 +1,41 @@
 """Stencil kernels in which a work-group shares a tile: plain, marching, and with ghost zones."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 from hetsched.variants.plans import BARRIER
-from hetsched.variants.stencils.parsing import Read
-from hetsched.variants.stencils.pipeline import Pipeline, plus
+from hetsched.variants.stencils.cells import Cells, plus
+from hetsched.variants.stencils.formulas import Read
+from hetsched.variants.stencils.pipeline import Pipeline, name_and_age, version
 
 
-def _one_formula_head(p: Pipeline, f: int) -> str:
-    inputs = p.pointers("in", p.inputs(f))
-    return f"kernel void formula{f}(global {p.type} *out, {inputs}{p.tail_params})"
+def _one_stage_head(cells: Cells, f: int) -> str:
+    out, move_out = cells.pointers("out", [cells.p.stages[f].target])
+    inputs, move_in = cells.pointers("in", cells.p.inputs(f))
+    return f"kernel void formula{f}({out}{inputs}{cells.tail_params}) {{\n{move_out}\n{move_in}"
 
 
-def plain(p: Pipeline, f: int) -> str:
+def _here(cells: Cells, f: int) -> str:
+    return f"out_{cells.p.stages[f].target}[{cells.index(cells.p.axes)}]"
+
+
+def plain(cells: Cells, f: int) -> str:
     """A work-item for each cell."""
-    ids = ", ".join(f"{a} = get_global_id({d})" for d, a in enumerate(reversed(p.axes)))
-    return f"""{_one_formula_head(p, f)} {{
+    ids = ", ".join(f"{a} = get_global_id({d})" for d, a in enumerate(reversed(cells.p.axes)))
+    return f"""{_one_stage_head(cells, f)}
         const int {ids};
-        if ({" && ".join(f"{a} < n{a}" for a in p.axes)}) {{
-            out[{p.index(p.axes)}] = {p.cell(f, p.from_grid)};
+        if ({" && ".join(f"{a} < n{a}" for a in cells.p.axes)}) {{
+            {cells.store(f, _here(cells, f), cells.from_grid)}
         }}
     }}
     """
 
 
 def copy(p: Pipeline) -> str:
-    return f"""kernel void copy(global {p.type} *out, global const {p.type} *in, long n) {{
-        if (get_global_id(0) < n) out[get_global_id(0)] = in[get_global_id(0)];
+    pointers = f"global {p.type} *out, long to, global const {p.type} *in, long from"
+    return f"""kernel void copy({pointers}, long n) {{
+        if (get_global_id(0) < n) out[to + get_global_id(0)] = in[from + get_global_id(0)];
     }}
     """
 
@@ -48,8 +56,9 @@ def march_bytes(p: Pipeline, height: int, width: int) -> int:
     )
 
 
-def march(p: Pipeline, f: int, height: int, width: int) -> str:
+def march(cells: Cells, f: int, height: int, width: int) -> str:
     """Zhang and Mueller's form: a group owns a tile of y and x, and walks `run` planes of z."""
+    p = cells.p
     (rz, ry, rx), planes = p.radii[f], _planes(p, f)
     window = 2 * rz + 1
     columns = [
@@ -60,8 +69,11 @@ def march(p: Pipeline, f: int, height: int, width: int) -> str:
 
     def fetch(array: str, *at: str) -> str:
         """What lies beyond the grid is made here, or masked by the cell."""
-        rule = "wrap({}, n{})" if p.boundary == "periodic" else "clamp({}, 0, n{} - 1)"
-        return f"in_{array}[{p.index([rule.format(c, a) for c, a in zip(at, 'zyx', strict=True)])}]"
+        inside = [
+            f"wrap({c}, n{a})" if p.boundary[a] == "periodic" else f"clamp({c}, 0, n{a} - 1)"
+            for c, a in zip(at, "zyx", strict=True)
+        ]
+        return f"in_{array}[{cells.index(inside)}]"
 
     def slot(array: str, dz: int) -> str:
         return f"({plus('z - first', dz + rz)}) % {window}" if planes[array] > 1 else "0"
@@ -72,7 +84,7 @@ def march(p: Pipeline, f: int, height: int, width: int) -> str:
             return f"column_{array}[{rz + dz}]"
         if array in planes:
             return f"planes_{array}[{slot(array, dz)}][ly + {ry + dy}][lx + {rx + dx}]"
-        return p.from_grid(read)
+        return cells.from_grid(read)
 
     declared, fills = [], []
     for array in columns:
@@ -91,7 +103,7 @@ def march(p: Pipeline, f: int, height: int, width: int) -> str:
             }}
         }}""")
     start, fill = "\n".join(declared), "\n".join(fills)
-    return f"""{_one_formula_head(p, f)} {{
+    return f"""{_one_stage_head(cells, f)}
         {start}
         const int x = get_global_id(0), y = get_global_id(1);
         const int lx = get_local_id(0), ly = get_local_id(1);
@@ -101,7 +113,7 @@ def march(p: Pipeline, f: int, height: int, width: int) -> str:
             {fill}
             {BARRIER}
             if (z >= begin && z < nz && y < ny && x < nx) {{
-                out[{p.index(p.axes)}] = {p.cell(f, load)};
+                {cells.store(f, _here(cells, f), load)}
             }}
             {BARRIER}
         }}
@@ -113,58 +125,79 @@ def ghost_extents(p: Pipeline, core: Sequence[int], depth: int) -> list[int]:
     return [size + 2 * depth * radius for size, radius in zip(core, p.radius, strict=True)]
 
 
+def _tiles(p: Pipeline) -> list[str]:
+    """Each level of each grid, the one being made, and a spare where several stages make it."""
+    versions = [version(name, age) for name in p.targets for age in range(p.levels[name] + 1)]
+    return versions + [f"spare_{name}" for name in p.targets if len(p.writers(name)) > 1]
+
+
 def ghost_bytes(p: Pipeline, core: Sequence[int], depth: int) -> int:
-    return 2 * len(p.targets) * p.itemsize * math.prod(ghost_extents(p, core, depth))
+    return len(_tiles(p)) * p.itemsize * math.prod(ghost_extents(p, core, depth))
 
 
-def ghost(p: Pipeline, core: Sequence[int], depth: int) -> str:
+def ghost(cells: Cells, core: Sequence[int], depth: int) -> str:
     """Up to `depth` steps of all formulas on a tile in local memory, which shrinks as it goes."""
+    p = cells.p
     extents, dims = ghost_extents(p, core, depth), range(len(p.axes) - 1, -1, -1)
 
-    def over(halos: Sequence[str], body: str, clipped: bool = p.boundary != "periodic") -> str:
+    def over(halos: Sequence[str], body: str, clipped: bool = False) -> str:
         for a, d, size, halo in reversed(list(zip(p.axes, dims, core, halos, strict=True))):
             low, high = f"{a}0 - ({halo})", f"{a}0 + {size} + {halo}"
-            low, high = (f"max({low}, 0)", f"min({high}, n{a})") if clipped else (low, high)
+            if clipped or p.boundary[a] != "periodic":
+                low, high = f"max({low}, 0)", f"min({high}, n{a})"
             start, step = f"{low} + (int)get_local_id({d})", f"(int)get_local_size({d})"
             body = f"for (int {a} = {start}; {a} < {high}; {a} += {step}) {{\n{body}\n}}"
         return body
 
     def in_tile(offsets: Sequence[int]) -> str:
         text = ""
-        coordinates = p.coordinates(offsets, wraps=False)
+        coordinates = cells.coordinates(offsets, wraps=False)
         for a, at, extent, r in zip(p.axes, coordinates, extents, p.radius, strict=True):
             text = f"({text}) * {extent} + " * bool(text) + plus(f"{at} - {a}0", depth * r)
         return text
 
     def load(read: Read) -> str:
-        tiled = read.array in p.targets
-        return f"now_{read.array}[{in_tile(read.offsets)}]" if tiled else p.from_grid(read)
+        tiled = name_and_age(read.array)[1] is not None
+        return f"now_{read.array}[{in_tile(read.offsets)}]" if tiled else cells.from_grid(read)
+
+    def rotated(*names: str) -> str:
+        """Each takes the next one's tile, and the last the first's."""
+        chain = ["swap", *(f"now_{name}" for name in names), "swap"]
+        return " ".join(f"{to} = {source};" for to, source in itertools.pairwise(chain))
 
     here, stages = in_tile(p.centre), []
-    for f, formula in enumerate(p.formulas):
-        name, later = formula.target, zip(p.radius, p.later(f), strict=True)
-        halos = [plus(f"left * {radius}", rest) for radius, rest in later]
-        stages += [over(halos, f"next_{name}[{here}] = {p.cell(f, load)};"), BARRIER]
-        stages.append(f"swap = now_{name}; now_{name} = next_{name}; next_{name} = swap;")
+    for f, stage in enumerate(p.stages):
+        halos = [plus(f"left * {r}", rest) for r, rest in zip(p.radius, p.later[f], strict=True)]
+        new = version(stage.target, 0)
+        to = f"spare_{stage.target}" if p.writers(stage.target, f) else new
+        stages += [over(halos, cells.store(f, f"now_{to}[{here}]", load)), BARRIER]
+        stages += [rotated(new, to)] * (to != new)
+    stages += [rotated(*(version(n, age) for age in range(p.levels[n], -1, -1))) for n in p.fields]
     tiles = "\n".join(
-        f"local {p.type} tiles_{name}[2][{math.prod(extents)}];\n"
-        f"local {p.type} *now_{name} = tiles_{name}[0], *next_{name} = tiles_{name}[1];"
-        for name in p.targets
+        f"local {p.type} tile_{name}[{math.prod(extents)}], *now_{name} = tile_{name};"
+        for name in _tiles(p)
     )
     corner = ", ".join(
         f"{a}0 = get_group_id({d}) * {n}" for a, d, n in zip(p.axes, dims, core, strict=True)
     )
-    loads = "\n".join(f"now_{n}[{here}] = {p.from_grid(Read(n, p.centre))};" for n in p.fields)
-    stores = "\n".join(f"out_{n}[{p.index(p.axes)}] = now_{n}[{here}];" for n in p.fields)
-    arrays = p.pointers("out", p.fields, False) + p.pointers("in", p.fields + p.coefficients)
+    loads = "\n".join(
+        f"now_{v}[{here}] = {cells.from_grid(Read(v, p.centre))};" for v in p.ages(p.history)
+    )
+    stores = "\n".join(
+        f"if (steps >= {name_and_age(v)[1]}) out_{v}[{cells.index(p.axes)}] = now_{v}[{here}];"
+        for v in p.ages(p.levels)
+    )
+    outputs, move_out = cells.pointers("out", p.ages(p.levels))
+    inputs, move_in = cells.pointers("in", p.ages(p.history) + p.coefficients)
     step = "\n".join(stages)
-    return f"""kernel void advance({arrays}int steps, {p.tail_params}) {{
+    return f"""kernel void advance({outputs}{inputs}int steps, {cells.tail_params}) {{
         {tiles}
+        {move_out}{move_in}
         local {p.type} *swap;
         const int {corner};
         {over([f"steps * {radius}" for radius in p.radius], loads)}
         {BARRIER}
-        for (int left = steps - 1; left >= 0; left--) {{
+        for (int left = steps - 1; left >= 0; left--{", tick++" * cells.has_time}) {{
             {step}
         }}
         {over(["0"] * len(core), stores, clipped=True)}

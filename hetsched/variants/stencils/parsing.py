@@ -1,11 +1,11 @@
-"""Reading stencil formulas. They are parsed here, and never run as Python."""
+"""The syntax of stencil formulas. They are parsed here, and never run as Python."""
 
 import math
 import re
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from hetsched.errors import UsageError
-from hetsched.variants.plans import RESERVED_NAMES
 
 MAX_CHARACTERS = 50_000
 MAX_FORMULAS = 32
@@ -21,81 +21,88 @@ _FUNCTIONS = {name: (name, 1) for name in _UNARY.split()} | {
 }
 _TOKEN = re.compile(
     r"(?P<skip>\s+|(?:#|//).*)|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)[fF]?"
-    r"|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|(?P<sign>\*\*|[<>=!]=|.)"
+    r"|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|(?P<sign>\*\*|[<>=!+*/-]=|.)"
 )
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
-class Read(NamedTuple):
-    array: str
-    offsets: tuple[int, ...]
-
-
-class Named(NamedTuple):
-    scalar: str
-
-
-Piece = str | float | Read | Named
-
-
-class Formula(NamedTuple):
-    target: str
-    rank: int
-    pieces: tuple[Piece, ...]
-    """The right-hand side as C text, with the operands left open."""
-
-    @property
-    def reads(self) -> list[Read]:
-        return list(dict.fromkeys(p for p in self.pieces if isinstance(p, Read)))
-
-
-class _Token(NamedTuple):
+class Token(NamedTuple):
     kind: str
     text: str
     at: int
 
 
-def parse(text: str) -> tuple[Formula, ...]:
-    """Formulas are separated by semicolons or line breaks."""
-    if len(text) > MAX_CHARACTERS:
-        raise UsageError(f"The formula is over the limit of {MAX_CHARACTERS:,} characters.")
-    return _Parser(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).rstrip("\x1a")).formulas()
+class Subscript(NamedTuple):
+    """A name plus a constant. Without a name, the constant alone."""
+
+    token: Token
+    name: str
+    offset: int
 
 
-class _Parser:
+class Element(NamedTuple):
+    token: Token
+    subscripts: tuple[Subscript, ...]
+
+
+Part = str | float | Element | Token
+"""C text, a number, an array's element, or a bare name."""
+
+
+class Assignment(NamedTuple):
+    target: Element
+    parts: tuple[Part, ...]
+    updates: bool
+    """It was written with `+=` or the like."""
+
+
+class _Value(NamedTuple):
+    parts: list[Part]
+    is_test: bool = False
+
+    @property
+    def number(self) -> list[Part]:
+        return ["(", *self.parts, " ? ", 1.0, " : ", 0.0, ")"] if self.is_test else self.parts
+
+    @property
+    def test(self) -> list[Part]:
+        return self.parts if self.is_test else ["(", *self.parts, " != ", 0.0, ")"]
+
+
+class Parser:
     def __init__(self, text: str) -> None:
-        self._text = text
+        if len(text) > MAX_CHARACTERS:
+            raise UsageError(f"The formula is over the limit of {MAX_CHARACTERS:,} characters.")
+        self._text = text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).rstrip("\x1a")
         self._tokens = [
-            _Token(kind, match[kind], match.start())
+            Token(kind, match[kind], match.start())
             for match in _TOKEN.finditer(text)
             if (kind := match.lastgroup or "") != "skip"
         ]
-        self._tokens.append(_Token("end", "", len(text.rstrip())))
+        self._tokens.append(Token("end", "", len(text.rstrip())))
         self._at = self._depth = 0
-        self._indices: list[str] = []
-        self._is_array: dict[str, bool] = {}
 
-    def formulas(self) -> tuple[Formula, ...]:
-        found: list[Formula] = []
+    def assignments(self) -> list[Assignment]:
+        """They are separated by semicolons or line breaks."""
+        found: list[Assignment] = []
         while not found or self._next.kind != "end":
             start = self._next
-            found.append(self._formula())
-            if found[-1].rank != found[0].rank:
-                self._fail(start, f"this has {found[-1].rank} indices, the first {found[0].rank}")
+            found.append(self._assignment())
             if len(found) > MAX_FORMULAS:
-                self._fail(start, f"it is over the limit of {MAX_FORMULAS} formulas")
+                self.fail(start, f"it is over the limit of {MAX_FORMULAS} formulas")
             gap = self._text[self._tokens[self._at - 1].at : self._next.at]
             if self._next.text not in (";", "") and not ("\n" in gap and self._next.kind == "name"):
                 hint = "; a power is written **" * (self._next.text == "^")
-                self._fail(self._next, f"expected an operator or the end of the formula{hint}")
+                self.fail(self._next, f"expected an operator or the end of the formula{hint}")
             while self._take(";"):
                 pass
-        return tuple(found)
+        return found
 
     @property
-    def _next(self) -> _Token:
+    def _next(self) -> Token:
         return self._tokens[self._at]
 
-    def _advance(self) -> _Token:
+    def _advance(self) -> Token:
         token = self._next
         self._at += token.kind != "end"
         return token
@@ -105,133 +112,149 @@ class _Parser:
 
     def _expect(self, sign: str) -> None:
         if not self._take(sign):
-            self._fail(self._next, f"expected '{sign}'")
+            self.fail(self._next, f"expected '{sign}'")
 
-    def _fail(self, token: _Token, why: str) -> NoReturn:
+    def fail(self, token: Token, why: str) -> NoReturn:
         start = max(self._text.rfind("\n", 0, token.at) + 1, token.at - 70)
         line = self._text[start : token.at + 30].partition("\n")[0]
         shown = "".join(c if c.isprintable() else " " for c in line)
         mark = " " * (token.at - start) + "^" * min(max(len(token.text), 1), 30)
         raise UsageError(f"Cannot read the formula: {why}.\n    {shown}\n    {mark}")
 
-    def _formula(self) -> Formula:
-        target = self._advance()
-        if target.kind != "name" or not self._take("["):
-            self._fail(target, "it must start with the array to write, as in 'u[i,j] = ...'")
-        self._declare(target, is_array=True)
-        self._indices = []
-        while not self._indices or self._another_index():
-            index = self._advance()
-            if index.kind != "name" or self._next.text in ("+", "-") or index.text in self._indices:
-                self._fail(index, "the array that is written takes plain, distinct index names")
-            if len(self._indices) == 3:
-                self._fail(index, "a stencil has one to three dimensions")
-            self._indices.append(index.text)
+    def _assignment(self) -> Assignment:
+        name = self._advance()
+        if name.kind != "name" or not self._take("["):
+            self.fail(name, "it must start with the array to write, as in 'u[i,j] = ...'")
+        target = self._element(name)
+        if sign := self._take("+=", "-=", "*=", "/="):
+            return Assignment(target, (target, f" {sign[0]} (", *self._either().number, ")"), True)
         self._expect("=")
-        return Formula(target.text, len(self._indices), tuple(self._sum()))
+        return Assignment(target, tuple(self._either().number), False)
 
-    def _another_index(self) -> bool:
+    def _either(self) -> _Value:
+        return self._joined("or", " || ", lambda: self._joined("and", " && ", self._negation))
+
+    def _joined(self, word: str, sign: str, operand: Callable[[], _Value]) -> _Value:
+        result = operand()
+        while self._take(word):
+            result = _Value(["(", *result.test, sign, *operand().test, ")"], True)
+        return result
+
+    def _negation(self) -> _Value:
+        count = 0
+        # Before an operator or a subscript, `not` is the name of a scalar or an array.
+        while self._next.text == "not" and (
+            (after := self._tokens[self._at + 1]).kind in ("name", "number") or after.text == "("
+        ):
+            count += bool(self._advance())
+        value = self._comparison()
+        return _Value(["!" * (count % 2) + "(", *value.test, ")"], True) if count else value
+
+    def _comparison(self) -> _Value:
+        """As in Python, `a < b < c` is two tests."""
+        left, parts = self._sum(), list[Part]()
+        while sign := self._take(*_COMPARISONS):
+            right = self._sum()
+            parts += [*[" && "] * bool(parts), *left.number, f" {sign} ", *right.number]
+            left = right
+            self._check_size(parts)
+        return _Value(parts, True) if parts else left
+
+    def _sum(self) -> _Value:
+        """C gives these operators the same precedence, so they are passed through."""
+        first = self._factor()
+        parts, term = list(first.number), 0
+        if self._next.text not in ("+", "-", "*", "/", "%"):
+            return first
+        while sign := self._take("+", "-", "*", "/", "%"):
+            if sign == "%":
+                parts[term:] = ["MOD(", *parts[term:], ", ", *self._factor().number, ")"]
+            else:
+                term = len(parts) + 1 if sign in "+-" else term
+                parts += [f" {sign} ", *self._factor().number]
+            self._check_size(parts)
+        return _Value(parts)
+
+    def _check_size(self, parts: list[Part]) -> None:
+        if len(parts) > _MAX_PIECES:
+            self.fail(self._next, f"it is over the limit of {_MAX_PIECES:,} terms")
+
+    def _factor(self) -> _Value:
+        self._depth += 1
+        if self._depth > _MAX_NESTING:
+            self.fail(self._next, f"it nests deeper than the limit of {_MAX_NESTING}")
+        if sign := self._take("-", "+"):
+            result = _Value([f"({sign}", *self._factor().number, ")"])
+        else:
+            result = self._operand()
+            if self._take("**"):
+                base = result.number
+                match self._factor().number:
+                    case [float(power)] if power in (2, 3, 4) and len(base) < 1000:
+                        result = _Value(["(", *[*base, " * "] * (int(power) - 1), *base, ")"])
+                    case exponent:
+                        result = _Value(["pow(", *base, ", ", *exponent, ")"])
+        self._depth -= 1
+        return result
+
+    def _operand(self) -> _Value:
+        token = self._advance()
+        if token.kind == "number":
+            if math.isinf(value := float(token.text)):
+                self.fail(token, "the number is too large")
+            return _Value([value])
+        if token.text == "(":
+            inner = self._either()
+            self._expect(")")
+            return _Value(["(", *inner.parts, ")"], inner.is_test)
+        if token.kind != "name":
+            self.fail(token, "expected a number, a name or '('")
+        if self._take("("):
+            return _Value(self._call(token))
+        return _Value([self._element(token) if self._take("[") else token])
+
+    def _call(self, name: Token) -> list[Part]:
+        result: list[Part]
+        if name.text == "where":
+            result, joints = ["(", *self._either().test], [" ? ", " : "]
+        elif name.text in _FUNCTIONS:
+            spelled, arity = _FUNCTIONS[name.text]
+            result, joints = [f"{spelled}(", *self._either().number], [", "] * (arity - 1)
+        else:
+            known = ", ".join(sorted([*_FUNCTIONS, "where"]))
+            self.fail(name, f"unknown function '{name.text}'; there are {known}")
+        for joint in joints:
+            self._expect(",")
+            result += [joint, *self._either().number]
+        self._expect(")")
+        return [*result, ")"]
+
+    def _element(self, name: Token) -> Element:
+        subscripts = [self._subscript()]
+        while self._another_subscript():
+            subscripts.append(self._subscript())
+        return Element(name, tuple(subscripts))
+
+    def _another_subscript(self) -> bool:
         if self._take(","):
             return True
         self._expect("]")
         return bool(self._take("["))
 
-    def _declare(self, name: _Token, is_array: bool) -> None:
-        if name.text in (*RESERVED_NAMES, "steps"):
-            self._fail(name, f"'{name.text}' is an option of the call, so choose another name")
-        if self._is_array.setdefault(name.text, is_array) != is_array:
-            self._fail(name, f"'{name.text}' is used both as an array and as a scalar")
-
-    def _sum(self) -> list[Piece]:
-        """C gives these operators the same precedence, so they are passed through."""
-        result = self._factor()
-        while sign := self._take("+", "-", "*", "/"):
-            result += [f" {sign} ", *self._factor()]
-            if len(result) > _MAX_PIECES:
-                self._fail(self._next, f"it is over the limit of {_MAX_PIECES:,} terms")
-        return result
-
-    def _factor(self) -> list[Piece]:
-        self._depth += 1
-        if self._depth > _MAX_NESTING:
-            self._fail(self._next, f"it nests deeper than the limit of {_MAX_NESTING}")
-        result: list[Piece]
-        if sign := self._take("-", "+"):
-            result = [f"({sign}", *self._factor(), ")"]
-        else:
-            result = self._operand()
-            if self._take("**"):
-                match self._factor():
-                    case [float(power)] if power in (2, 3, 4) and len(result) < 1000:
-                        result = ["(", *[*result, " * "] * (int(power) - 1), *result, ")"]
-                    case exponent:
-                        result = ["pow(", *result, ", ", *exponent, ")"]
-        self._depth -= 1
-        return result
-
-    def _operand(self) -> list[Piece]:
-        token = self._advance()
-        if token.kind == "number":
-            if math.isinf(value := float(token.text)):
-                self._fail(token, "the number is too large")
-            return [value]
-        if token.text == "(":
-            inner = self._sum()
-            self._expect(")")
-            return ["(", *inner, ")"]
-        if token.kind != "name":
-            self._fail(token, "expected a number, a name or '('")
-        if self._take("("):
-            return self._call(token)
-        if token.text in self._indices:
-            self._fail(token, f"the index '{token.text}' can only be used in a subscript")
-        self._declare(token, is_array := bool(self._take("[")))
-        return [self._read(token) if is_array else Named(token.text)]
-
-    def _call(self, name: _Token) -> list[Piece]:
-        result: list[Piece]
-        if name.text == "where":
-            left, sign = self._sum(), self._take("<", "<=", ">", ">=", "==", "!=")
-            if not sign:
-                self._fail(self._next, "where() starts with a comparison")
-            result, joints = ["(", *left, f" {sign} ", *self._sum()], [" ? ", " : "]
-        elif name.text in _FUNCTIONS:
-            spelled, arity = _FUNCTIONS[name.text]
-            result, joints = [f"{spelled}(", *self._sum()], [", "] * (arity - 1)
-        else:
-            known = ", ".join(sorted([*_FUNCTIONS, "where"]))
-            self._fail(name, f"unknown function '{name.text}'; there are {known}")
-        for joint in joints:
-            self._expect(",")
-            result += [joint, *self._sum()]
-        self._expect(")")
-        return [*result, ")"]
-
-    def _read(self, name: _Token) -> Read:
-        offsets: list[int] = []
-        rank = len(self._indices)
-        while not offsets or self._another_index():
-            if len(offsets) == rank:
-                self._fail(name, f"'{name.text}' has more indices than the stencil's {rank}")
-            offsets.append(self._offset(self._indices[len(offsets)]))
-        if len(offsets) < rank:
-            self._fail(name, f"'{name.text}' has fewer indices than the stencil's {rank}")
-        return Read(name.text, tuple(offsets))
-
-    def _offset(self, index: str) -> int:
-        total, seen, sign = 0, False, self._take("-") or "+"
-        rule = f"this subscript must be {index} plus or minus a constant whole number"
+    def _subscript(self) -> Subscript:
+        first, name, total, sign = self._next, "", 0, self._take("-") or "+"
+        rule = "a subscript is an index plus or minus a constant whole number"
         while sign:
             token = self._advance()
-            if token.text == index and sign == "+" and not seen:
-                seen = True
+            if token.kind == "name" and sign == "+" and not name:
+                name = token.text
             elif token.kind == "number" and token.text.isdecimal():
-                total += int(sign + token.text.lstrip("0")[:9].zfill(1))
+                total += int(sign + token.text.lstrip("0")[:10].zfill(1))
             else:
-                self._fail(token, f"{rule}, and '{token.text}' is not a constant offset")
+                self.fail(token, f"{rule}, and '{token.text}' is not a constant offset")
             sign = self._take("+", "-")
-        if not seen or self._next.text in ("*", "/", "%"):
-            self._fail(token, rule)
-        if abs(total) > MAX_OFFSET:
-            self._fail(token, f"the offset is over the limit of {MAX_OFFSET:,}")
-        return total
+        if self._next.text in ("*", "/", "%"):
+            self.fail(token, rule)
+        if name and abs(total) > MAX_OFFSET:
+            self.fail(token, f"the offset is over the limit of {MAX_OFFSET:,}")
+        return Subscript(first, name, total)

@@ -1,161 +1,181 @@
-"""The formulas of one stencil together: their arrays, their reach, and the text of one cell."""
+"""One step of a stencil as stages: what each reads, and how far values travel between them."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from hetsched.errors import UsageError
-from hetsched.variants.plans import preamble
-from hetsched.variants.stencils.parsing import Formula, Named, Piece, Read
+from hetsched.kernel.types import Scalar
+from hetsched.variants.stencils.formulas import Formula, Formulas, Lookup, Past, Patch, Piece, Read
 
 BOUNDARIES = ("fixed", "periodic", "clamp", "zero")
-Load = Callable[[Read], str]
-_WRAP = "int wrap(int i, int n) { return i >= 0 && i < n ? i : (i % n + n) % n; }\n"
+OWN_VALUE = "value"
+"""In a patch, what its stage has just computed for the cell."""
+Reach = list[tuple[int, int]]
+"""Before and after a cell, along each axis."""
 
 
-def checked_boundary(boundary: object) -> str:
-    if not isinstance(boundary, str) or boundary not in BOUNDARIES:
-        raise UsageError(f"Unknown boundary {boundary!r}. Choose from {', '.join(BOUNDARIES)}.")
-    return boundary
+def checked_boundaries(boundary: object, rank: int) -> tuple[str, ...]:
+    kinds = list(boundary) if isinstance(boundary, list | tuple) else [boundary] * rank
+    if unknown := [kind for kind in kinds if not isinstance(kind, str) or kind not in BOUNDARIES]:
+        raise UsageError(f"Unknown boundary {unknown[0]!r}. Choose from {', '.join(BOUNDARIES)}.")
+    if len(kinds) != rank:
+        raise UsageError(
+            f"Give one boundary, or one for each of the {rank} axes, not {len(kinds)}."
+        )
+    return tuple(map(str, kinds))
 
 
-def plus(text: str, offset: int) -> str:
-    return f"{text} {'-+'[offset > 0]} {abs(offset)}" if offset else text
+def version(name: str, age: int) -> str:
+    """A written grid as it was so many steps ago. At 0, as an earlier stage has just left it."""
+    return f"{age}_{name}"
 
 
-def array_names(formulas: Sequence[Formula]) -> tuple[list[str], list[str]]:
-    """Those that must be given, the last target first; and those that may be temporaries."""
-    needed, written = [formulas[-1].target], []
-    for formula in formulas:
-        needed += [read.array for read in formula.reads if read.array not in written]
-        written.append(formula.target)
-    consumed = {read.array for formula in formulas for read in formula.reads}
-    needed += [name for name in written if name not in consumed]
-    return list(dict.fromkeys(needed)), [n for n in dict.fromkeys(written) if n not in needed]
+def name_and_age(array: str) -> tuple[str, int | None]:
+    """A user's name never starts with a digit."""
+    age, _, name = array.partition("_")
+    return (name, int(age)) if age.isdecimal() else (array, None)
 
 
-def scalar_names(formulas: Sequence[Formula]) -> list[str]:
-    return list(dict.fromkeys(p.scalar for f in formulas for p in f.pieces if isinstance(p, Named)))
+class Stage(NamedTuple):
+    """A formula for all cells, and then its patches. Reads of written grids name a `version`."""
+
+    target: str
+    pieces: tuple[Piece, ...]
+    patches: tuple[Patch, ...] = ()
+
+    @property
+    def all_pieces(self) -> list[Piece]:
+        return [*self.pieces, *(piece for patch in self.patches for piece in patch.pieces)]
 
 
 class Pipeline:
-    """A call's arguments are `arrays` and then `scalars`. Users' names get a prefix in code."""
+    """A call's arguments are `arrays` and then `scalars`. `slots` counts grids' time levels."""
 
     def __init__(
-        self, formulas: Sequence[Formula], boundary: str, arrays: Sequence[str], itemsize: int
+        self,
+        formulas: Formulas,
+        boundaries: Sequence[str],
+        arrays: Sequence[str],
+        type: Scalar,
+        slots: Mapping[str, int],
     ) -> None:
-        self.formulas, self.boundary, self.itemsize = formulas, boundary, itemsize
-        self.type = "float" if itemsize == 4 else "double"
-        self.axes = "zyx"[-formulas[0].rank :]
-        self.arrays, self.scalars = arrays, scalar_names(formulas)
-        self.targets = list(dict.fromkeys(formula.target for formula in formulas))
+        self.formulas, self.type, self.itemsize = formulas, type, type.size
+        self.axes = "zyx"[-formulas.rank :]
+        self.boundary = dict(zip(self.axes, boundaries, strict=True))
+        self.arrays, self.scalars, self.centre = arrays, formulas.scalars, (0,) * formulas.rank
+        targets = (s.target for s in formulas.statements if isinstance(s.target, str))
+        self.targets = list(dict.fromkeys(targets))
         self.fields = [name for name in self.targets if name in arrays]
-        """Written arrays that outlive a step. The other targets are temporaries."""
-        self.coefficients = [name for name in arrays if name not in self.targets]
-        self.centre = (0,) * len(self.axes)
-        self.radii = [tuple(max(ends) for ends in self.reach(f)) for f in formulas]
-        self.radius = tuple(map(sum, zip(*self.radii, strict=True)))
+        """Written grids that outlive a step. The other targets are temporaries."""
+        self.levels = {name: slots.get(name, 1) * (name in arrays) for name in self.targets}
+        self.history = {name: formulas.history(name) for name in self.fields}
+        self.tables = list(dict.fromkeys(lookup.array for lookup in formulas.lookups))
+        grids = {piece.array for piece in formulas.pieces() if isinstance(piece, Read)}
+        self.coefficients = [name for name in arrays if name in grids and name not in self.targets]
+        self.stages: list[Stage] = []
+        for statement in formulas.statements:
+            self._add(statement)
+        self.each = range(len(self.stages))
+        self.margins: list[Reach] = []
+        """For each stage, the cells that count as being at an edge."""
+        for f in self.each:
+            self.margins.append(self._margin(f))
+        self.radii = [tuple(map(max, self._reach(self.reads(f)))) for f in self.each]
+        self.later = [list(self.centre) for _ in self.each]
+        """How far around a cell the rest of the step needs each stage's result."""
+        radius = list(self.centre)
+        for f in reversed(self.each):
+            for read in self.reads(f):
+                name, age = name_and_age(read.array)
+                if age is not None:
+                    halo = radius if age else self.later[self.writers(name, f)[-1]]
+                    needed = zip(halo, self.later[f], read.offsets, strict=True)
+                    halo[:] = (max(old, own + abs(offset)) for old, own, offset in needed)
+        self.radius = tuple(map(max, radius, *self.later))
         """Of one whole step, along each axis."""
 
-    def reach(self, formula: Formula) -> list[tuple[int, int]]:
-        """How far it reads before and after a cell, along each axis."""
-        columns = zip(self.centre, *(read.offsets for read in formula.reads), strict=True)
-        return [(-min(column), max(column)) for column in columns]
-
-    def later(self, f: int) -> list[int]:
-        """The radius of the rest of the step after formula `f`."""
-        return [sum(r[a] for r in self.radii[f + 1 :]) for a in range(len(self.axes))]
+    def writers(self, name: str, before: int | None = None) -> list[int]:
+        return [f for f, stage in enumerate(self.stages[:before]) if stage.target == name]
 
     def reads(self, f: int) -> list[Read]:
         """With the target's old value, where an edge keeps it."""
-        formula = self.formulas[f]
-        own = Read(formula.target, self.centre)
-        return list(dict.fromkeys(formula.reads + [own] * self._keeps(f)))
+        own = (piece for piece in self.stages[f].all_pieces if isinstance(piece, Read))
+        return list(dict.fromkeys([*own, *filter(None, [self.kept(f)])]))
 
     def inputs(self, f: int) -> list[str]:
         return list(dict.fromkeys(read.array for read in self.reads(f)))
 
-    def _keeps(self, f: int) -> bool:
-        """A temporary starts each step as zeros."""
-        target = self.formulas[f].target
-        exists = target in self.fields or any(e.target == target for e in self.formulas[:f])
-        return self.boundary == "fixed" and any(self.radii[f]) and exists
+    def kept(self, f: int) -> Read | None:
+        """What a cell at a fixed edge stays. A temporary starts each step as zeros."""
+        name, edges = (
+            self.stages[f].target,
+            zip(self.boundary.values(), self.margins[f], strict=True),
+        )
+        if not any(kind == "fixed" and any(ends) for kind, ends in edges):
+            return None
+        earlier = self.writers(name, f)
+        return (
+            Read(version(name, 0 if earlier else 1), self.centre)
+            if earlier or name in self.fields
+            else None
+        )
 
-    # Text
+    def ages(self, counts: Mapping[str, int]) -> list[str]:
+        """So many versions of each field, the newest first."""
+        return [version(name, age + 1) for name in self.fields for age in range(counts[name])]
 
-    @property
-    def header(self) -> str:
-        return preamble(self.itemsize == 8) + _WRAP * (self.boundary == "periodic")
+    def offsets(self, piece: Read | Lookup) -> tuple[int, ...]:
+        if isinstance(piece, Read):
+            return piece.offsets
+        moved = dict(zip(piece.axes, piece.offsets, strict=True))
+        return tuple(moved.get(axis, 0) for axis in self.axes)
 
-    @property
-    def tail_params(self) -> str:
-        """What every generated function takes last."""
-        scalars = (f"{self.type} s_{name}" for name in self.scalars)
-        return ", ".join([*scalars, *(f"int n{axis}" for axis in self.axes)])
+    def _reach(self, pieces: Iterable[Piece]) -> Reach:
+        offsets = (self.offsets(piece) for piece in pieces if isinstance(piece, Read | Lookup))
+        return [(-min(column), max(column)) for column in zip(self.centre, *offsets, strict=True)]
 
-    @property
-    def tail_args(self) -> str:
-        return ", ".join([*(f"s_{name}" for name in self.scalars), *(f"n{a}" for a in self.axes)])
+    def _margin(self, f: int) -> Reach:
+        """A stage that reads only its own cell is at an edge wherever its temporaries were."""
+        pieces = self.stages[f].pieces
+        if any(map(any, margin := self._reach(pieces))):
+            return margin
+        for name, _ in (name_and_age(piece.array) for piece in pieces if isinstance(piece, Read)):
+            if name in self.targets and name not in self.fields:
+                theirs = self.margins[self.writers(name, f)[-1]]
+                margin = [
+                    (max(own[0], other[0]), max(own[1], other[1])) if kind == "fixed" else own
+                    for kind, own, other in zip(self.boundary.values(), margin, theirs, strict=True)
+                ]
+        return margin
 
-    def pointers(self, prefix: str, names: Sequence[str], const: bool = True) -> str:
-        return "".join(f"global {'const ' * const}{self.type} *{prefix}_{n}, " for n in names)
+    def _versioned(self, piece: Piece) -> Piece:
+        if isinstance(piece, Past):
+            return Read(version(piece.array, piece.age), piece.offsets)
+        if isinstance(piece, Read) and piece.array in self.targets:
+            return Read(version(piece.array, 0 if self.writers(piece.array) else 1), piece.offsets)
+        return piece
 
-    def expression(self, f: int, load: Load, width: int = 1) -> str:
-        def text(piece: Piece) -> str:
-            if isinstance(piece, str):
-                return piece
-            if isinstance(piece, Read):
-                return load(piece)
-            value = f"s_{piece.scalar}" if isinstance(piece, Named) else self._literal(piece)
-            return value if width == 1 else f"({self.type}{width})({value})"
-
-        return "".join(map(text, self.formulas[f].pieces))
-
-    def _literal(self, value: float) -> str:
-        if self.itemsize == 8:
-            return repr(value)
-        return f"{np.float32(value)!s}f" if value <= np.finfo(np.float32).max.item() else "INFINITY"
-
-    def interior(self, f: int, axes: str = "zyx") -> str:
-        """The condition that a cell's neighbours are all in the grid."""
-        tests = []
-        for axis, (before, after) in zip(self.axes, self.reach(self.formulas[f]), strict=True):
-            if axis in axes:
-                tests += [f"{axis} >= {before}"] * bool(before)
-                tests += [f"{axis} < n{axis} - {after}"] * bool(after)
-        return " && ".join(tests) or "true"
-
-    def cell(self, f: int, load: Load) -> str:
-        """Its new value, anywhere in the grid. `load` places its reads with `coordinates`."""
-
-        def guarded(read: Read) -> str:
-            moved = [(a, plus(a, d)) for a, d in zip(self.axes, read.offsets, strict=True) if d]
-            if self.boundary != "zero" or not moved:
-                return load(read)
-            inside = " && ".join(f"(uint)({at}) < (uint)n{axis}" for axis, at in moved)
-            return f"({inside} ? {load(read)} : ({self.type})0)"
-
-        value = self.expression(f, guarded)
-        if self.boundary != "fixed" or not any(self.radii[f]):
-            return value
-        kept = load(Read(self.formulas[f].target, self.centre)) if self._keeps(f) else "0"
-        return f"{self.interior(f)} ? {value} : {kept}"
-
-    def coordinates(self, offsets: Sequence[int], wraps: bool) -> list[str]:
-        """A tile holds its own copy of what lies across a periodic edge, so it does not wrap."""
-        result = []
-        for axis, offset in zip(self.axes, offsets, strict=True):
-            at = plus(axis, offset)
-            if self.boundary == "clamp" and offset:
-                at = f"clamp({at}, 0, n{axis} - 1)"
-            result.append(f"wrap({at}, n{axis})" if wraps and self.boundary == "periodic" else at)
-        return result
-
-    def index(self, coordinates: Sequence[str]) -> str:
-        text = f"(long)({coordinates[0]})"
-        for axis, at in zip(self.axes[1:], coordinates[1:], strict=True):
-            text = f"({text} * n{axis} + {at})"
-        return text
-
-    def from_grid(self, read: Read) -> str:
-        return f"in_{read.array}[{self.index(self.coordinates(read.offsets, wraps=True))}]"
+    def _add(self, statement: Formula | Patch) -> None:
+        """A patch joins an earlier stage if it can, since a stage is a pass over the grid."""
+        pieces = tuple(map(self._versioned, statement.pieces))
+        if isinstance(statement, Formula):
+            return self.stages.append(Stage(statement.target, pieces))
+        reads = [piece for piece in pieces if isinstance(piece, Read)]
+        name = statement.target
+        if isinstance(name, Lookup):
+            name = next(n for n, age in (name_and_age(r.array) for r in reads) if age is not None)
+        latest, writers = version(name, 0), self.writers(name)
+        since = self.stages[writers[-1] + 1 :] if writers else []
+        in_the_way = any(
+            version(stage.target, 0) in (read.array for read in reads)
+            or (
+                statement.target == name
+                and any(isinstance(p, Read) and p.array == latest for p in stage.all_pieces)
+            )
+            for stage in since
+        )
+        if not writers or in_the_way or any(r.array == latest and any(r.offsets) for r in reads):
+            self.stages.append(Stage(name, (self._versioned(Read(name, self.centre)),)))
+        f, own = self.writers(name)[-1], Read(latest, self.centre)
+        patch = statement._replace(pieces=tuple(OWN_VALUE if p == own else p for p in pieces))
+        self.stages[f] = self.stages[f]._replace(patches=(*self.stages[f].patches, patch))
