@@ -20,6 +20,7 @@ parser.add_argument("--data", type=Path, help="The folder with the public tables
 parser.add_argument("--kernels", type=Path, nargs="+", help="Rodinia's folder, then any others.")
 parser.add_argument("--picture", type=Path, help="Where to write the README's Gantt chart.")
 parser.add_argument("--hub", type=Path, help="A checkout of AutoTuningAssociation/benchmark_hub.")
+parser.add_argument("--polybench", type=Path, help="A checkout of cavazos-lab/PolyBench-ACC.")
 parser.add_argument("--nvrtc", type=Path, help="The path of libnvrtc.so.")
 options = parser.parse_args()
 
@@ -61,9 +62,10 @@ commands = [
     ["streams.py"],
     ["loops.py"],
     ["stencils.py", "eight"],
+    ["simulations.py", "first"],
 ]
 if importlib.util.find_spec("devito"):
-    commands.append(["stencils.py", "devito"])
+    commands += [["stencils.py", "devito"], ["simulations.py", "devito"]]
 if ctypes.util.find_library("starpu-1.3"):
     commands += [["starpu_side.py", mode] for mode in ("task", "tiny", "batch")]
 if shutil.which("tsp"):
@@ -79,6 +81,8 @@ if data := options.data:
 if kernels := options.kernels:
     commands.append(["front_end.py", *kernels])
     commands.append(["cuda_front_end.py", kernels[0], *filter(None, [options.nvrtc])])
+if options.polybench:
+    commands.append(["polybench.py", options.polybench])
 if options.hub:
     commands.append(["recent_gpus.py", options.hub])
 if data and kernels:

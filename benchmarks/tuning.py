@@ -93,7 +93,7 @@ def suite(*runtimes):
     report(
         f"geometric mean of {len(gains)} kernels",
         statistics.geometric_mean(gains),
-        1.3,
+        1.4,
         at_least=True,
     )
     report("the least", min(gains), 0.95, at_least=True)

@@ -91,15 +91,17 @@ def count_launch(subject: Subject) -> Counts:
             state = _run(subject, sample, loops, needs_data)
             if state.wanted_data and has_data and not needs_data:
                 needs_data, state = True, _run(subject, sample, loops, True)
-            if _is_uneven(state) and state.steps < _STEPS_WORTH_REPEATING:
-                sample = Sample(subject.global_size, local, subject.offset, fine=True)
+            fine = _is_uneven(state) and state.steps < _STEPS_WORTH_REPEATING
+            rows = sample.in_rows(state.row_length, fine) if state.row_length else None
+            if rows or fine:
+                sample = rows or Sample(subject.global_size, local, subject.offset, fine=True)
                 state = _run(subject, sample, loops, needs_data)
             if _sampling_error(state) > _NOTABLE_ERROR:
                 line = program.module.kernels[subject.kernel].line
                 state.doubt(
                     line, "the work differs greatly between work-groups, and only some were run"
                 )
-            return _summarise(subject, local, state, loops, needs_data or state.wanted_data)
+            return _summarise(subject, state, loops, needs_data or state.wanted_data)
     except RecursionError:
         raise AnalysisError("The kernel nests too deeply to be counted. Flatten it.") from None
 
@@ -142,9 +144,7 @@ def _run(subject: Subject, sample: Sample, loops: LoopReader, with_data: bool) -
     return state
 
 
-def _summarise(
-    subject: Subject, local: tuple[int, ...], state: State, loops: LoopReader, data_dependent: bool
-) -> Counts:
+def _summarise(subject: Subject, state: State, loops: LoopReader, data_dependent: bool) -> Counts:
     module = subject.program.module
     ran = {node: np.sum(tallies, axis=0) for node, tallies in state.executed.items()}
     costs = costs_of(module, module.kernels[subject.kernel], loops, ran)
@@ -174,9 +174,10 @@ def _summarise(
     def total(name: str) -> Tally:
         return Tally(*costs.totals[name].tolist())
 
+    sample = state.sample
     return Counts(
-        subject.global_size,
-        local,
+        sample.global_size[: sample.dimensions],
+        sample.local_size[: sample.dimensions],
         {name: total(name) for name in OPERATIONS},
         total("looped"),
         total("flops").items,
@@ -191,4 +192,5 @@ def _summarise(
         if (bounds := module.kernels[subject.kernel].bounds)
         else 0,
         from_cuda=subject.program.source.cuda,
+        in_rows=sample.as_launched is not sample,
     )

@@ -112,6 +112,16 @@ class Counts:
     promised_items: int = 0
     """By `__launch_bounds__`, so many work-items must fit on a compute unit."""
     from_cuda: bool = False
+    in_rows: bool = False
+    """The launch has one dimension, but the kernel divides its id, and the sizes here have two."""
+
+    @property
+    def launch_sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (
+            ((self.items,), (self.group_size,))
+            if self.in_rows
+            else (self.global_size, self.local_size)
+        )
 
     @property
     def items(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from hetsched.errors import BuildError
 from hetsched.kernel import ir, libclang
+from hetsched.kernel.loops import uncast
 from hetsched.kernel.preprocess import Expanded
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import (
@@ -16,6 +17,7 @@ from hetsched.kernel.types import (
     Field,
     Opaque,
     Pointer,
+    Scalar,
     Struct,
     Type,
     Vector,
@@ -245,8 +247,7 @@ class Lowering:
         return not pragma[1] if (pragma := _UNROLL.match(before)) else None
 
     def _expr(self, cursor: Any) -> ir.Expr:
-        expr: ir.Expr = self._nested(self._expression, cursor)
-        return expr
+        return _folded(self._nested(self._expression, cursor), cursor)
 
     def _expression(self, cursor: Any) -> ir.Expr:
         kind = cursor.kind.name
@@ -340,6 +341,43 @@ class Lowering:
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         code = [p for p in parts if p.kind.is_expression() or p.kind.is_statement()]
         return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
+
+
+def _folded(expr: ir.Expr, cursor: Any) -> ir.Expr:
+    """Integer arithmetic on constants is done here, so that every pass sees only its result."""
+    if isinstance(expr, ir.Select) and isinstance(expr.condition, ir.Const):
+        arm = expr.if_true if expr.condition.value else expr.if_false
+        return arm if arm.type == expr.type and not isinstance(arm, ir.Cast) else expr
+    # Narrower types have no literal to print, and a cast to one chooses among overloads.
+    if not isinstance(expr.type, Scalar) or expr.type.kind not in "iu" or expr.type.size < 4:
+        return expr
+    is_named = (
+        isinstance(expr, ir.Ref)
+        and cursor.kind.name == "UNEXPOSED_EXPR"
+        and _is_fixed(cursor.referenced)
+    )
+    is_formula = isinstance(expr, ir.Unary | ir.Binary) or (
+        isinstance(expr, ir.Cast) and expr.written
+    )
+    if is_formula:
+        is_formula = all(
+            isinstance(uncast(part), ir.Const)
+            for part in expr.children()
+            if isinstance(part, ir.Expr)
+        )
+    if (is_named or is_formula) and isinstance(value := libclang.evaluate(cursor), int):
+        bits = 8 * expr.type.size
+        if expr.type.kind == "u" or abs(value) < 1 << bits - 1:
+            return ir.Const(expr.type, value % (1 << bits) if expr.type.kind == "u" else value)
+    return expr
+
+
+def _is_fixed(variable: Any) -> bool:
+    return (
+        variable is not None
+        and variable.kind.name == "VAR_DECL"
+        and bool(variable.type.is_const_qualified())
+    )
 
 
 def _without_void_value(node: ir.Node) -> list[ir.Node]:

@@ -112,7 +112,7 @@ def explain_counts(
     requested = SECTOR * sum(access.tally.warps * access.sectors for access in counts.far)
     factor = spread(profile, len(counts.doubts), model)
     return Explanation(
-        *(kernel, profile.name, model, counts.global_size, counts.local_size),
+        *(kernel, profile.name, model, *counts.launch_sizes),
         *(seconds, seconds / factor, seconds * factor),
         bottleneck=max(every := limits | {"launch overhead": launch}, key=every.__getitem__),
         limits=limits,

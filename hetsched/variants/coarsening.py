@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hetsched.errors import UsageError
 from hetsched.kernel import ir
@@ -20,6 +19,7 @@ from hetsched.variants.rewriting import (
     Rewrite,
     dimension,
     minds_its_group,
+    without_tail_returns,
 )
 
 _ARGUMENTS = r"\s*\((?:[^()]|\([^()]*\))*\)"
@@ -55,24 +55,6 @@ def coarsened(program: ProgramInfo, kernel: str | None, factor: int, dim: int, s
     return _Coarsener(Rewrite(program, kernel, "coarsened"), factor, dim, stride).text()
 
 
-def _without_tail_returns(body: Sequence[ir.Node]) -> ir.Block:
-    """`if (c) return; rest` becomes `if (c) {} else { rest }`, so that the rest can be jammed."""
-    for i, node in enumerate(body):
-        if isinstance(node, ir.Return):
-            return ir.Block(tuple(body[:i]))
-        if isinstance(node, ir.If) and node.otherwise is None and isinstance(node.then, ir.Block):
-            ends = any(isinstance(part, ir.Return) for part in node.then.body)
-            if ends and not any(isinstance(part, ir.Label) for part in body):
-                rest = _without_tail_returns(body[i + 1 :])
-                return ir.Block(
-                    (
-                        *body[:i],
-                        replace(node, then=_without_tail_returns(node.then.body), otherwise=rest),
-                    )
-                )
-    return ir.Block(tuple(body))
-
-
 class _Coarsener:
     def __init__(self, rewrite: Rewrite, factor: int, dim: int, stride: int) -> None:
         self._rewrite, self._factor, self._dim, self._stride = rewrite, factor, dim, stride
@@ -89,7 +71,7 @@ class _Coarsener:
             for n in kernel.body.body
             if isinstance(n, ir.Declare) and n.variable.space != "private"
         ]
-        self._body = _without_tail_returns(
+        self._body = without_tail_returns(
             [node for node in kernel.body.body if node not in self._shared]
         )
         self._head = rewrite.head(kernel)

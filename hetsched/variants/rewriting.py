@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from hetsched.errors import VariantError
@@ -151,3 +152,21 @@ def minds_its_group(module: ir.Module, kernel: ir.Function) -> bool:
             for n in nodes
         )
     )
+
+
+def without_tail_returns(body: Sequence[ir.Node]) -> ir.Block:
+    """`if (c) return; rest` becomes `if (c) {} else { rest }`, so that the rest stays together."""
+    for i, node in enumerate(body):
+        if isinstance(node, ir.Return):
+            return ir.Block(tuple(body[:i]))
+        if isinstance(node, ir.If) and node.otherwise is None and isinstance(node.then, ir.Block):
+            ends = any(isinstance(part, ir.Return) for part in node.then.body)
+            if ends and not any(isinstance(part, ir.Label) for part in body):
+                rest = without_tail_returns(body[i + 1 :])
+                return ir.Block(
+                    (
+                        *body[:i],
+                        replace(node, then=without_tail_returns(node.then.body), otherwise=rest),
+                    )
+                )
+    return ir.Block(tuple(body))

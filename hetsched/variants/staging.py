@@ -1,18 +1,18 @@
 """Staging in local memory what the work-items of a group all read in a loop.
 
 A read that is the same along one dimension of the group is fetched a tile of rounds at a
-time, by the work-items along that dimension, into a padded tile.
+time, by the work-items along that dimension, into a padded tile. A stencil's input is fetched
+with its halo. Behind a bounds check, only a group that passes it as a whole is staged.
 """
-
-from collections.abc import Iterator
 
 from hetsched.kernel import ir
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.loops import LoopReader, changes, is_barrier, uncast, unconditional
 from hetsched.kernel.types import Pointer, Scalar, Vector
 from hetsched.variants.divergence import Divergence
-from hetsched.variants.printing import Printer, braced, declaration
-from hetsched.variants.rewriting import Rewrite
+from hetsched.variants.halos import Halos
+from hetsched.variants.printing import Printer, braced, branches, declaration
+from hetsched.variants.rewriting import Rewrite, without_tail_returns
 
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
@@ -28,42 +28,88 @@ class _Stager:
         kernel = rewrite.kernel
         self._head = rewrite.head(kernel)
         self._loops = LoopReader(rewrite.module)
+        self._body = body = without_tail_returns(kernel.body.body)
         dims = [d for d, size in enumerate(local_size) if size > 1]
         volatile = "volatile" in self._head
-        self._group = Divergence(rewrite.module, kernel, kernel.body, dims, volatile)
-        self._along = {
-            d: Divergence(rewrite.module, kernel, kernel.body, [d], volatile) for d in dims
-        }
+        self._group = Divergence(rewrite.module, kernel, body, dims, volatile)
+        self._along = {d: Divergence(rewrite.module, kernel, body, [d], volatile) for d in dims}
         inputs = {p.name for p in rewrite.program.kernels[kernel.name].params if not p.written}
         self._inputs = {p for p in kernel.params if p.name in inputs} - set(changes(kernel.body))
+        self._halos = (
+            Halos(kernel, self._loops, self._inputs, local_size) if len(local_size) < 3 else None
+        )
         self._tiles: list[str] = []
 
     def text(self) -> str:
         kernel = self._rewrite.kernel
         if self._group.returns or any(isinstance(node, ir.Label) for node in kernel.body.walk()):
             self._rewrite.refuse(kernel.line, "some work-items may leave before the barriers")
-        texts: dict[ir.Node, str] = {}
-        for loop in self._common_loops(kernel.body):
-            if reads := self._shared_reads(loop):
-                texts[loop] = "\n".join(self._tiled(loop, reads))
-        if not texts:
-            self._rewrite.refuse(
-                kernel.line, "no loop that all work-items run reads what its group could share"
-            )
+        if (lines := self._block(self._body)) is None:
+            self._rewrite.refuse(kernel.line, "it reads nothing that its group could share")
         note = f"Staged in local memory: launch it with the local size {self._local}."
-        return self._rewrite.replaced(
-            self._head, self._tiles + Printer(swap=texts.get).lines(kernel.body), note=note
-        )
+        return self._rewrite.replaced(self._head, self._tiles + lines, note=note)
 
-    def _common_loops(self, node: ir.Node) -> Iterator[ir.Loop]:
-        """The outermost loops with shared reads that the whole group runs together."""
-        if node in self._group.regions or isinstance(node, ir.Expr):
-            return
-        if isinstance(node, ir.Loop) and self._shared_reads(node):
-            yield node
-        else:
-            for child in node.children():
-                yield from self._common_loops(child)
+    def _block(self, block: ir.Node | None) -> list[str] | None:
+        """Code that the whole group runs together. None if nothing in it is staged."""
+        if not isinstance(block, ir.Block):
+            return None
+        tiles, fills, texts = (
+            self._halos.staged(block, self._rewrite.fresh) if self._halos else ([], [], {})
+        )
+        self._tiles += tiles
+        for node in block.body:
+            if not texts.keys() & set(node.walk()) and (lines := self._statement(node)):
+                texts[node] = "\n".join(lines)
+        ready = [_BARRIER, *fills, _BARRIER] if fills else []
+        return ready + Printer(swap=texts.get).lines(block) if texts else None
+
+    def _statement(self, node: ir.Node) -> list[str] | None:
+        plain = Printer()
+        if isinstance(node, ir.Block):
+            return braced("", lines) if (lines := self._block(node)) else None
+        if isinstance(node, ir.If):
+            return self._branch(node)
+        if not isinstance(node, ir.Loop) or node in self._group.regions:
+            return None
+        if reads := self._shared_reads(node):
+            return self._tiled(node, reads)
+        if any(isinstance(n, ir.Jump) for n in node.walk()) or not (body := self._block(node.body)):
+            return None
+        test, step = (plain.text(part) if part else "" for part in (node.condition, node.step))
+        return plain.loop(node, plain.lines(node.start), test, step, body)
+
+    def _branch(self, node: ir.If) -> list[str] | None:
+        plain, fresh = Printer(), self._rewrite.fresh
+        arms, staged = (
+            (node.then, node.otherwise),
+            [self._block(node.then), self._block(node.otherwise)],
+        )
+        if not any(staged):
+            return None
+        written = [plain.lines(arm) for arm in arms]
+        if node not in self._group.regions:
+            return branches(
+                plain.text(node.condition), staged[0] or written[0], staged[1] or written[1]
+            )
+        taken, votes, mixed = fresh("taken"), fresh("votes"), fresh("mixed")
+        self._tiles.append(f"local int {votes}[2];")
+        first = " && ".join(f"get_local_id({d}) == 0" for d in range(len(self._local)))
+        apart = branches(taken, *written)
+        for side, lines in zip((0, 1), staged, strict=True):
+            apart = branches(f"!{mixed}[{side}]", lines, apart) if lines else apart
+        return braced(
+            "",
+            [
+                f"const bool {taken} = {plain.text(node.condition, 1)};",
+                f"if ({first}) {votes}[0] = {votes}[1] = 0;",
+                _BARRIER,
+                f"{votes}[{taken}] = 1;",
+                _BARRIER,
+                f"const int {mixed}[2] = {{{votes}[0], {votes}[1]}};",
+                _BARRIER,
+                *apart,
+            ],
+        )
 
     def _shared_reads(self, loop: ir.Loop) -> dict[ir.Deref, int]:
         """Each with a dimension along which it is the same."""

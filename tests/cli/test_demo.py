@@ -39,8 +39,9 @@ def test_the_docs_examples_run_and_their_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     "script", sorted((ROOT / "demos").glob("*.py")), ids=lambda path: path.name
 )
-def test_demo_scripts_run(script, request):
+def test_demo_scripts_run(script, request, tmp_path, monkeypatch):
     """Each checks its own result."""
+    monkeypatch.chdir(tmp_path)
     if script.name.startswith("plain"):
         request.getfixturevalue("daemon")
         assert "on hetsched" in cli("run", "--per-launch", sys.executable, script).stdout

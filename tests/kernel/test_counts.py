@@ -216,3 +216,19 @@ def test_a_required_group_size_is_used_and_small_groups_are_advised_against():
     assert (result.local_size, result.advice[0].cause) == ((2,), "small work-groups")
     with pytest.raises(hetsched.ArgumentError, match="requires the local size"):
         hetsched.explain(source, "k", 128, 64, {"n": 1}, "h100")
+
+
+@pytest.mark.parametrize("n", [64, 2048])
+def test_an_index_made_by_division_has_the_traffic_of_a_2d_launch(n):
+    source = """kernel void mm(global float *c, global float *a, global float *b, int n) {
+        int x = %s, y = %s; float sum = 0;
+        for (int k = 0; k < n; k++) sum += a[y * n + k] * b[k * n + x];
+        c[y * n + x] = sum; }"""
+    flat = source % ("get_global_id(0) % n", "get_global_id(0) / n")
+    square = source % ("get_global_id(0)", "get_global_id(1)")
+    ours = hetsched.explain(flat, None, n * n, 256, {"n": n}, "gtx-980")
+    twin = hetsched.explain(
+        square, None, (n, n), (min(n, 256), max(256 // n, 1)), {"n": n}, "gtx-980"
+    )
+    assert ours.dram_bytes == pytest.approx(twin.dram_bytes, rel=0.01)
+    assert (ours.global_size, ours.local_size) == ((n * n,), (256,))

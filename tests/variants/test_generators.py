@@ -207,3 +207,54 @@ def test_a_required_group_size_is_scaled():
     assert "reqd_work_group_size(8, 2, 1)" in hetsched.coarsen(source, "k", 2, dim=1)
     with pytest.raises(hetsched.VariantError, match="required group size"):
         hetsched.coarsen(source, "k", 8, dim=1)
+
+
+IDS = "int x = get_global_id(0), y = get_global_id(1), i = y * w + x;"
+INSIDE = "x >= 2 && y >= 2 && x < w - 3 && y < 41"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"if ({INSIDE}) out[i] = in[i - 1] + in[i + 1] * in[i - w] + in[(y + 2) * w + x];",
+        f"""if (!({INSIDE})) return;
+            float sum = 0;
+            for (int v = -2; v <= 1; v++)
+                for (int u = 0; u < 3; u++) sum += in[(y + v) * w + x - u] * u;
+            out[i] = sum;""",
+        f"""if ({INSIDE}) {{
+            float sum = 0;
+            for (int k = 0; k < 37; k++) sum += in[y * w + k] * in[k * w + x];
+            out[i] = sum;
+        }} else out[i] = -1;""",
+    ],
+    ids=["cross", "window", "product"],
+)
+def test_staging_takes_halos_and_bounds_checks(open_runtime, body):
+    rt = open_runtime()
+    plain = f"kernel void k(global float *out, global const float *in, int w) {{ {IDS}\n{body} }}"
+    tiled = staged(read_valid_program(plain, ""), "k", (16, 8), 16)
+    data = np.random.default_rng(0).integers(1, 9, (48, 64)).astype(np.float32)
+    for device in rt.devices:
+        results = np.zeros((2, 48, 64), np.float32)
+        for source, out in zip((plain, tiled), results, strict=True):
+            rt.program(source).k((64, 48), (16, 8), out, data, 64, device=device).result()
+        assert results.any() and np.array_equal(*results)
+    reads = (
+        sum(
+            a.per_item
+            for a in hetsched.explain(s, "k", (4096, 40), (16, 8), {"w": 4096}, "h100").accesses
+            if a.array == "in"
+        )
+        for s in (plain, tiled)
+    )
+    assert next(reads) > 1.2 * next(reads)
+
+
+def test_a_dimension_given_by_a_macros_formula_can_be_coarsened():
+    swapped = """kernel void k(global int *a) { const int d = SWAP;
+        a[get_global_id(1 - SWAP) * 9 + get_global_id(d)] = 1; }"""
+    plain = swapped.replace("1 - SWAP", "1").replace("(d)", "(0)")
+    assert (
+        len({hetsched.coarsen(s, "k", 2, dim=1, options="-DSWAP=0") for s in (swapped, plain)}) == 1
+    )

@@ -21,7 +21,7 @@ def call(state: State, node: ir.Call, args: Sequence[Value], mask: Mask) -> Valu
     if name.startswith(("get_image_", "read_image", "write_image")):
         return _image(state, node, args, mask)
     if name.startswith("get_"):
-        return convert(_work_item(state.sample, name, args), node.type)
+        return convert(_work_item(state.sample.as_launched, name, args), node.type)
     pointers = [i for i, arg in enumerate(node.args) if isinstance(arg.type, Pointer)]
     if not pointers or name in ("printf", "prefetch", "wait_group_events"):
         return library.compute(name, args, node.type)

@@ -176,6 +176,8 @@ class Evaluator:
             return self._state.advance(
                 left, right, step if expr.op == "+" else -step, mask, self.line
             )
+        if expr.op in ("/", "%") and getattr(expr.type, "kind", "f") != "f":
+            self._state.note_division(left, right, mask)
         return arithmetic.binary(expr.op, left, right, expr.type)
 
     def _part(self, expr: ir.Expr, mask: Mask) -> Value:

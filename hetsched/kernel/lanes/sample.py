@@ -1,5 +1,6 @@
 """Which work-groups are run, and how many of the launch's each stands for."""
 
+import copy
 import functools
 import math
 from typing import Any
@@ -52,6 +53,25 @@ class Sample:
         self.local_ids = np.array([within % x, within // x % y, within // (x * y)], np.uint64)
         self.group_ids = self.groups[self.slot].T.astype(np.uint64)
         self.everyone = Mask(self, within < self.group_size, self.weights[self.slot])
+
+        self.as_launched = self
+        """What the kernel's queries are answered from."""
+
+    def in_rows(self, length: int, fine: bool) -> "Sample | None":
+        """This 1-D launch as rows of that length, in which a kernel's strides are steady again.
+
+        None unless its groups tile the rows.
+        """
+        (total, *_), group = self.global_size, self.group_size
+        if total % length or total == length or (length % group and group % length):
+            return None
+        local = (min(length, group), max(group // length, 1))
+        rows = Sample((length, total // length), local, self.offset, fine)
+        flat = rows.as_launched = copy.copy(self)
+        flat.local_ids, flat.group_ids = np.zeros((2, *rows.local_ids.shape), np.uint64)
+        flat.local_ids[0] = rows.local_ids[0] + rows.local_ids[1] * local[0]
+        flat.group_ids[0] = rows.group_ids[0] + rows.group_ids[1] * rows.grid[0]
+        return rows
 
     def _choose(self, count: int) -> dict[tuple[int, ...], float]:
         total = math.prod(self.grid)

@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class State:
         self.calls: tuple[ir.Call, ...] = ()
         self.doubts: dict[str, None] = {}
         self.wanted_data = False
+        self.row_length = 0
+        """What the id of a 1-D launch was first divided by."""
         self.random = np.random.default_rng(0)
         self.where = source.where
         self._values: dict[ir.Variable, Value] = {}
@@ -51,6 +54,22 @@ class State:
             for node in function.body.walk()
             if isinstance(node, ir.AddressOf)
         } | {declared.variable for declared in module.constants if declared.value is None}
+
+    def note_division(self, dividend: Any, divisor: Any, mask: Mask) -> None:
+        sample = self.sample
+        if (
+            sample.dimensions == 1
+            and not self.row_length
+            and np.ndim(dividend) == 1
+            and np.size(divisor) == 1
+        ):
+            ids = sample.group_ids[0] * sample.group_size + sample.local_ids[0]
+            if (
+                divisor is not None
+                and divisor > 1
+                and np.array_equal(dividend[mask.on], ids[mask.on])
+            ):
+                self.row_length = int(divisor.flat[0])
 
     def doubt(self, line: int, what: str) -> None:
         self.doubts[f"{self.where(line)}: {what}"] = None

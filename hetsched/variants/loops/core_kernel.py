@@ -378,14 +378,23 @@ def blocked(writer: Writer, nest: Nest, name: str, tile: Tile, packed: Sequence[
                 )
         return branches(writer.inside(ragged, corners(part)), lines, parts)
 
+    # Without inner loops or a tile of rows there is nothing to reuse, so memory is walked in order.
+    by_rows = tile.rows == 1 and not any(loops_in(nest.body))
+    across = []
     for part in dict.fromkeys([tile, *narrower]):
-        lines = [writer.in_box(nest, x, "_x"), *["long _y = _top;"] * bool(y)]
+        lines = [writer.in_box(nest, x, "_x"), *["long _y = _top;"] * bool(y and not by_rows)]
         for rows in dict.fromkeys([part.rows if y else 1, 1]):
             block = whole_or_parts(part._replace(rows=rows), packed if part == tile else ())
             head = f"for (; _y + {rows} <= _bottom; _y += {rows})"
-            lines += braced(head, [writer.in_box(nest, y, "_y"), *block]) if y else block
+            lines += (
+                braced(head, [writer.in_box(nest, y, "_y"), *block]) if y and not by_rows else block
+            )
         panel = part.columns * part.width
-        body += braced(f"for (; _x + {panel} <= _right; _x += {panel})", lines)
+        across += braced(f"for (; _x + {panel} <= _right; _x += {panel})", lines)
+    if y and by_rows:
+        row = [writer.in_box(nest, y, "_y"), "_x = get_global_id(0) * _span;", *across]
+        across = braced("for (long _y = _top; _y < _bottom; _y++)", row)
+    body += across
     more = [
         *count_params(nest),
         "long _span",

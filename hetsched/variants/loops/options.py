@@ -159,13 +159,11 @@ def _local_bytes(option: Choice, nest: Nest) -> int:
 def seconds(nest: Nest, option: Choice, target: Target) -> float:
     kind, work, size = kind_of(nest), nest.work, _itemsize(nest)
     launches = nest.launches * (2 if kind == "total" else 1)
-    distinct = {
-        a.variable: min(
-            math.prod(last + 1.0 for key, (_, last) in ranges_of(a.loops).items() if key in a.flat),
-            runs,
-        )
-        for a, runs in nest.weights
-    }
+    distinct: dict[object, float] = {}
+    for a, runs in nest.weights:
+        ranges = ranges_of(a.loops)
+        box = math.prod(ranges[loop.node][1] + 1.0 for loop in a.loops if a.stride(loop))
+        distinct[a.variable] = max(distinct.get(a.variable, 0.0), min(box, runs))
     memory = size * sum(distinct.values()) / target.bytes_per_second
     busy = 1.0 if nest.is_serial else math.inf
     """How many work-groups have work at once."""
