@@ -53,6 +53,8 @@ commands = [
     ["daemon_cost.py"],
     ["daemon_cost.py", "--crowd"],
     ["cluster.py"],
+    ["mapping.py"],
+    ["demo_runs.py"],
     ["applications.py"],
     ["application_queues.py", *filter(None, [options.picture])],
     ["application_prediction.py"],

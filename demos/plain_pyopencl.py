@@ -4,6 +4,7 @@ hetsched run --per-launch -v -- python demos/plain_pyopencl.py [ROUNDS]
 """
 
 import sys
+import time
 
 import numpy as np
 import pyopencl as cl
@@ -29,6 +30,7 @@ program = cl.Program(context, SOURCE).build("-w")
 smooth, search = program.smooth, program.search
 x, found = cl.array.zeros(queue, 1 << 18, np.float32), cl.array.zeros(queue, 1 << 18, np.uint32)
 
+began = time.perf_counter()
 for _ in range(8 * rounds):
     smooth(queue, x.shape, None, x.data)
 for _ in range(rounds):
@@ -36,3 +38,4 @@ for _ in range(rounds):
 
 assert found.get()[1] == rounds
 print(f"x settles at {x.get().mean():.4f}, on {context.devices[0].name}.")
+print(f"The launches took {time.perf_counter() - began:.3f} s.")

@@ -22,11 +22,12 @@ def progress(
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    live = sys.stderr.isatty()
+    console = Console(stderr=True)
+    live = sys.stderr.isatty() or console.is_jupyter
     # Redrawn rarely: the drawing would take time from what is being measured.
     with Progress(
         *columns,
-        console=Console(stderr=True),
+        console=console,
         transient=True,
         refresh_per_second=1,
         disable=not live,

@@ -14,7 +14,7 @@ _QUIET = {
 
 
 @contextlib.contextmanager
-def loopback_client(selections, threads=1):
+def loopback_client(selections, threads=1, tls=False):
     """One worker for each selection of devices. Gives the client and their addresses."""
     with (
         dask.config.set(_QUIET),
@@ -23,7 +23,8 @@ def loopback_client(selections, threads=1):
             threads_per_worker=threads,
             processes=True,
             host="127.0.0.1",
-            protocol="tcp://",
+            protocol="tls://" if tls else "tcp://",
+            security=tls or None,
             scheduler_port=0,
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",

@@ -203,3 +203,8 @@ void classify(int n, float a[n], double b[n]) {
     for (int i = 0; i < n; i++)
         b[i] = isnan(sqrtf(a[i] - 1)) ? lround(9 * b[i]) + ilogb(b[i]) : ldexp(b[i], labs(3 - i) % 4);
 }
+
+void running_sums(int n, int m, float a[n][m], float b[n][m]) {
+    for (int i = 0; i < n; i++)
+        for (int j = m - 2; j >= 0; j--) b[i][j] = 0.5f * b[i][j + 1] + a[i][j];
+}

@@ -3,6 +3,7 @@
 import operator
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import perf_counter
@@ -26,6 +27,8 @@ _LEARN_EVERY, _SHORT_SECONDS, _KNOWN_SAMPLES = 13, 300e-6, 3
 Learning takes as long as a tiny launch. A prime, so that no cycle of kernels hides one of them."""
 _SURPRISE, _NOISE_SECONDS = 2.0, 20e-6
 """A run is news if it is off by that factor, and by more than this."""
+_REPORTED_RUNS = 5000
+"""Kept for `Runtime.report`. They take about 2 MB, and a page with more is slow to zoom."""
 _KERNEL_SECONDS = operator.attrgetter("kernel_seconds")
 
 
@@ -59,6 +62,7 @@ class LocalBroker:
         self.modelled = self.predictor.priors.sizes
         self.wake_at: float | None = None
         """When to call `wake` if nothing else happens first."""
+        self.recent = deque[Run](maxlen=_REPORTED_RUNS)
         self._known_kernels: set[str] = set()
         self._until_sample = 0
         for key, copies in self.recorder.copies().items():
@@ -132,6 +136,13 @@ class LocalBroker:
         self.scheduler, self.wake_at = Scheduler(devices, self._policy, self.predictor), None
         self.scheduler.view.watts = self.power.watts
 
+    def use_policy(self, policy: str) -> None:
+        """Only while no job is pending."""
+        self._policy = find_policy(policy, devices := list(self.scheduler.view.devices.values()))
+        for device in devices if self._policy.needs_watts else ():
+            self.power.add_device(device)
+        self.forget_jobs()
+
     def price(self, work: Work, device: Device, option: Option) -> Cost:
         return self.predictor.price(work, device, option)
 
@@ -175,6 +186,7 @@ class LocalBroker:
             )
 
     def record(self, runs: Sequence[Run], device: str) -> None:
+        self.recent += runs
         self.recorder.record(*runs)
 
     def _decide(self, now: float) -> list[Grant]:

@@ -98,6 +98,7 @@ class Report(_Part):
     arrays: tuple[Use, ...] = ()
     repeats: Annotated[int, Meta(ge=1, le=1024)] = 1
     """So many equal runs in a row, with consecutive `job`s. `held` is for all together."""
+    error: _Name = ""
 
 
 class Access(_Part):

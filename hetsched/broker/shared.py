@@ -22,7 +22,7 @@ from hetsched.broker.link import Link
 from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.policy import Policy
-from hetsched.core.records import Run
+from hetsched.core.records import MAX_NOTE_CHARACTERS, Run
 from hetsched.core.values import Cost, Demand, Device, Work
 from hetsched.errors import DaemonError
 
@@ -121,6 +121,7 @@ class SharedBroker(LocalBroker):
         return super().hand_back(job)
 
     def record(self, runs: Sequence[Run], device: str) -> None:
+        self.recent += runs
         if (lease := self._leases.get(device)) is None:
             self.recorder.record(*runs)
             return
@@ -336,6 +337,14 @@ def _reports(runs: Iterable[Run], now: float) -> Iterable[protocol.Report]:
         work = None if run.work is last else protocol.WorkSpec.of(run.work)
         costs = (run.transfer_seconds, run.build_seconds, run.predicted_seconds, run.moved_bytes)
         yield protocol.Report(
-            *times, run.job, work, run.variant, *costs, run.after[-64:], run.uses[:16], run.repeats
+            *times,
+            run.job,
+            work,
+            run.variant,
+            *costs,
+            run.after[-64:],
+            run.uses[:16],
+            run.repeats,
+            run.error[:MAX_NOTE_CHARACTERS],
         )
         last = run.work

@@ -24,6 +24,7 @@ from hetsched.cli import (
     loops,
     queue,
     replay,
+    report,
     run,
     stencil,
     suite,
@@ -42,6 +43,7 @@ app = typer.Typer(
 app.command()(devices.devices)
 app.command()(doctor.doctor)
 app.command()(demo.demo)
+app.command()(report.report)
 app.command()(replay.replay)
 app.command()(kernels.analyze)
 app.command()(explain.explain)

@@ -77,8 +77,19 @@ class CommandBroker(SharedBroker):
             self._note_outcome(job, grant.device, worked, outputs)
         times = job.arrival - epoch, grant.time - epoch, now - epoch, job.seconds * worked, 0.0, 0.0
         predicted = grant.costs[grant.device.id].prediction.seconds
+        error = job.error or (f"it exited with {job.status}" if job.status else "")
         rest = (0, predicted, job.priority, (), (), tuple(job.allowed))
-        run = Run(job.id, job.command.work(outputs), grant.device.key, "", *times, *rest)
+        run = Run(
+            job.id,
+            job.command.work(outputs),
+            grant.device.key,
+            "",
+            *times,
+            *rest,
+            why=grant.why,
+            title=job.title,
+            error=error,
+        )
         return self.release(job, now, run)
 
     def _forget_job(self, job: CommandJob) -> None:

@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 from hetsched.core.values import Work
 
+MAX_NOTE_CHARACTERS = 200
+"""Of a reason or an error. A full message of the daemon's protocol must hold a thousand runs."""
+
 
 class Use(NamedTuple):
     """One array that a job touched."""
@@ -44,6 +47,12 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     owner: str = ""
     repeats: int = 1
     """It stands for so many equal jobs in a row, with consecutive ids and these mean times."""
+    why: str = ""
+    """The scheduler's reason for the device."""
+    title: str = ""
+    """A command's arguments."""
+    error: str = ""
+    """Why it failed, if it did."""
 
     def each(self) -> Iterator["Run"]:
         step = (self.end - self.start) / self.repeats

@@ -6,7 +6,7 @@ than frozen dataclasses. All times are in seconds.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 PIECES = "pieces"
 """As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
@@ -138,3 +138,8 @@ def format_seconds(seconds: float) -> str:
         if seconds >= 0.9995 * scale:
             return f"{seconds / scale:.3g} {unit}"
     return f"{seconds * 1e6:.3g} us"
+
+
+def with_units(fields: dict[str, Any], *times: str) -> dict[str, Any]:
+    """These keys were released without their unit, so each gets a twin that has it."""
+    return fields | {f"{key}_seconds": fields[key] for key in times}

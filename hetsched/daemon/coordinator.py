@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -353,7 +354,10 @@ class Coordinator:
         if variant == PIECES:  # a helper's request is not its launch's
             priority, allowed = priority * (priority != HELPING), ()
         rest = (priority, after, uses, allowed, ticket.owner, r.repeats)
-        return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest)
+        why = ticket.grant.why if ticket.grant else ""
+        is_ours = client.user.uid == os.getuid()  # the others' histories are in our folder
+        notes = why, ticket.title * is_ours, r.error if is_ours else "it failed" * bool(r.error)
+        return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest, *notes)
 
     def end(self, ticket: Ticket) -> None:
         client, now = ticket.client, perf_counter()

@@ -5,6 +5,7 @@ further devices, and filing their times.
 import concurrent.futures
 import itertools
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -364,6 +365,8 @@ class Platforms:
                 predicted,
                 ticket.request.priority,
                 *rest,
+                ticket.grant.why if ticket.grant else "",
+                ticket.title * (ticket.client.user.uid == os.getuid()),
             )
         )
 

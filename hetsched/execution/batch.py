@@ -140,7 +140,7 @@ class Batch:
                 job, binding.work, self.target.device.key, "",
                 arrival - epoch, start - epoch, max(end, start) - epoch, seconds, 0.0, 0.0, 0,
                 costs[id].prediction.seconds, task.priority, (job - 1,), uses, allowed, "",
-                at - first,
+                at - first, task.placed.why if task.placed else "",
             )  # fmt: skip
             runs.append(run)
         task.runs = runs

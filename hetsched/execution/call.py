@@ -163,7 +163,7 @@ class Call(Task):
             except DriverError as error:
                 raise Retry(error) from None
             called = perf_counter()
-            args, kwargs = map_arrays(self._arguments, self._hand_over)
+            args, kwargs = self._handed_over()
             try:
                 if self._in_python or target is None:
                     self.value = self._alternative(*args, **kwargs)
@@ -214,6 +214,9 @@ class Call(Task):
                     use.wrote(self._held[use], None, None, self.work)
                 elif use.written:
                     use.storage.written_on_host(use.region)
+
+    def _handed_over(self) -> Any:
+        return map_arrays(self._arguments, self._hand_over)
 
     def _hand_over(self, array: object) -> Any:
         if not isinstance(array, Array | np.ndarray):

@@ -246,6 +246,8 @@ class Dispatcher(Context):
                     self._health.failures_in_a_row.pop(task.placed.device.id, None)
                 if self._deferred is None:
                     try:
+                        if task.report is not None and (run := task.failed_run(now)):
+                            broker.record([run], task.placed.device.id)  # type: ignore[union-attr]
                         broker.finish(task, now, task.runs)
                     except Exception as error:
                         self._abandon(error)

@@ -70,7 +70,9 @@ class Engine(Dispatcher):
         with self.lock:
             if self.refusal:
                 raise UsageError(self.refusal)
-            after = dict.fromkeys(task.upstream)
+            after = dict.fromkeys(
+                [*task.upstream, *task.follows] if task.follows else task.upstream
+            )
             ordering.conflicts(task.managed, after)
             for other in self.pending.values() if task.buffers else ():
                 shared = task.buffers.keys() & other.buffers.keys()

@@ -28,16 +28,27 @@ class HostAccess:
             task.borrowed = [Borrowed("out", out, written=True)]
         engine.complete(task)
 
-    def write(self, use: Managed, values: np.ndarray, action: Callable[[np.ndarray], None]) -> None:
-        """`action` is given `values` as they are now, and replaces the array's contents."""
+    def write(
+        self,
+        use: Managed,
+        values: np.ndarray,
+        action: Callable[[np.ndarray], None],
+        whole: bool = True,
+    ) -> None:
+        """`action` is given `values` as they are now. If `whole`, it replaces all the contents."""
         engine, uses = self._engine, [use] if use.nbytes else []
-        if not uses or not (self._conflicts(use) or engine.snapshots.has_writes()):
-            engine.complete(HostTask(engine, "set", uses, lambda: action(values)))
-            return
+        at_once = not uses or not (self._conflicts(use) or engine.snapshots.has_writes())
         source = Borrowed("values", values, written=False)
-        task = HostTask(engine, "set", uses, lambda: action(source.value))
-        task.borrowed = [source]
-        engine.submit(task)
+        task = HostTask(engine, "set", uses, lambda: action(values if at_once else source.value))
+        task.overwrites = whole
+        if at_once:
+            engine.complete(task)
+        else:
+            task.borrowed = [source]
+            engine.submit(task)
+
+    def copy(self, source: Managed, to: Managed, action: Callable[[], None]) -> None:
+        self._engine.submit(HostTask(self._engine, "copy", [source, to], action))
 
     def has_writes(self) -> bool:
         """Whether a job may still write to, or has failed to write to, some NumPy array."""

@@ -259,6 +259,7 @@ class Pieces:
             turn.kernel * self._cut.slabs / turn.slabs, turn.transfer, turn.build, turn.moved,
             cost.prediction.seconds, launch.priority, launch.after if is_last else (),
             launch.uses() if is_last else (), tuple(launch.allowed),
+            why=f"{turn.slabs / self._cut.slabs:.0%} of a split launch",
         )  # fmt: skip
         if cost.samples:
             loss = run.kernel_seconds / (cost.prediction.seconds - cost.transfer_seconds)

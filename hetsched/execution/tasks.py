@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hetsched.core.jobs import Grant, Job
-from hetsched.core.records import Run, Use
+from hetsched.core.records import MAX_NOTE_CHARACTERS, Run, Use
 from hetsched.core.values import Demand, Device
 from hetsched.errors import DependencyError, DeviceError, DriverError
 from hetsched.execution.context import Context
 from hetsched.execution.states import DONE, MOVES, READY, WAITING, State
 from hetsched.memory.operands import Borrowed, Managed
+from hetsched.textfile import printable
 
 ALL = 1 << 30
 """As the number of a launch: the whole task."""
@@ -70,6 +71,8 @@ class _Defaults(Job):
     """PyOpenCL buffers among its arguments, by handle: whether it may write them."""
     overwrites = False
     """It replaces its outputs whole, so it does not matter what became of them before."""
+    follows: Sequence["Task"] = ()
+    """Jobs that it must wait for although they share no data."""
     value: Any = None
     parts: Sequence[Part] = ()
     """Of a launch that has run in pieces."""
@@ -230,8 +233,22 @@ class Task(_Defaults):
             self.id, self.work, device.key, cost.option.variant,
             self.arrival - epoch, start - epoch, end - epoch, kernel, transfer, build, moved,
             cost.prediction.seconds, self.priority, self.after, self.uses(), tuple(allowed),
+            "", 1, grant.why,
         )  # fmt: skip
         self.runs = (run,)
+
+    def failed_run(self, now: float) -> Run | None:
+        """For the history, if it failed on a device. It teaches nothing."""
+        grant, epoch = self.placed, self.context.broker.epoch
+        if grant is None or grant.device is None or not grant.costs or self.cancelled or self.runs:
+            return None
+        start, error = self.started or now, f"{type(self.failure).__name__}: {self.failure}"
+        return Run(
+            self.id, self.work, grant.device.key, "",
+            self.arrival - epoch, start - epoch, now - epoch, 0.0, 0.0, 0.0, 0,
+            grant.costs[grant.device.id].prediction.seconds, self.priority, self.after, (),
+            tuple(self.allowed), why=grant.why, error=printable(error[:MAX_NOTE_CHARACTERS]),
+        )  # fmt: skip
 
     def uses(self) -> tuple[Use, ...]:
         uses = [use.record for use in self.managed]

@@ -9,9 +9,11 @@ import msgspec
 from hetsched.core.records import Run
 from hetsched.core.values import Work
 from hetsched.errors import FormatError
-from hetsched.history.records import Batch, Session, Shape
-from hetsched.history.store import Store
+from hetsched.history.outcomes import ProgramOutcome
+from hetsched.history.records import Batch, Copies, Session, Shape, Sketched
+from hetsched.history.store import Record, Store
 from hetsched.history.tunings import Trial
+from hetsched.predict.correction import SKETCH_METHOD
 from hetsched.textfile import json_lines, read_lines
 
 FORMAT = "hetsched-history"
@@ -25,9 +27,19 @@ _LARGEST = 2**63 - 1
 def export_history(store: Store, out: IO[bytes]) -> int:
     """Write everything. Return the number of runs."""
     count = write_batches(out, ((s, store.runs(s)) for s in store.sessions()), store.shapes())
-    for trial in store.trials():
-        record = trial._asdict() | {"work": trial.work._asdict()}
-        out.write(msgspec.json.encode({"tuning": record}) + b"\n")
+    others: dict[str, Iterable[Any]] = {
+        "tuning": store.trials(),
+        "outcome": store.all_outcomes(),
+        "copies": [Copies(*entry) for entry in store.copies().items()],
+        "counts": store.all_sketches(),
+    }
+    for kind, records in others.items():
+        for record in records:
+            fields = record._asdict() | (
+                {"work": record.work._asdict()} if "work" in record._fields else {}
+            )
+            fields |= {"method": SKETCH_METHOD} if kind == "counts" else {}
+            out.write(msgspec.json.encode({kind: fields}) + b"\n")
     return count
 
 
@@ -56,7 +68,7 @@ def write_batches(
     return count
 
 
-def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
+def _records(path: Path) -> Iterator[Record]:
     batch: Batch | None = None
     for number, record in json_lines(read_lines(path, MAX_FILE_BYTES), str(path), FORMAT, VERSION):
         try:
@@ -74,6 +86,13 @@ def _records(path: Path) -> Iterator[Batch | Shape | Trial]:
                 if (trial.status == "ok") != (trial.seconds > 0):
                     raise ValueError("a tuning result has a time only if its status is ok")
                 yield trial
+            elif "outcome" in record:
+                yield _named_tuple(record["outcome"], ProgramOutcome)
+            elif "copies" in record:
+                yield _named_tuple(record["copies"], Copies)
+            elif "counts" in record:
+                if _with_work(record["counts"]).get("method") == SKETCH_METHOD:
+                    yield _named_tuple(record["counts"], Sketched)
             elif "run" in record and batch:
                 if len(batch.runs) == _RUNS_AT_ONCE:
                     yield batch

@@ -28,6 +28,20 @@ class Outcome(NamedTuple):
         return self._replace(failed=failed[-MAX_COMMANDS:], succeeded=succeeded[-MAX_COMMANDS:])
 
 
+class ProgramOutcome(NamedTuple):
+    kernel: str
+    device: str
+    outcome: Outcome
+
+
+def every(db: Database) -> list[ProgramOutcome]:
+    rows = db.execute("SELECT kernel, device, outcome FROM outcomes ORDER BY id")
+    return [
+        ProgramOutcome(kernel, device, msgspec.json.decode(text, type=Outcome))
+        for kernel, device, text in rows
+    ]
+
+
 def add(db: Database, kernel: str, device: str, outcome: Outcome) -> None:
     outcome = outcome.after(of_kernel(db, kernel).get(device))
     row = (kernel, device, msgspec.json.encode(outcome).decode())

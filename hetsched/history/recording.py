@@ -21,6 +21,7 @@ stream of launches; with more it would keep that lock until a device ran dry."""
 _SHAPE_OF = operator.attrgetter("work", "variant", "device")
 RUN_COLUMNS = Run.__struct_fields__[4:13]
 _COLUMNS_OF = operator.attrgetter(*RUN_COLUMNS)
+_CONTEXT_OF = operator.attrgetter("after", "uses", "allowed", "owner", "why", "title", "error")
 _encode = msgspec.json.Encoder().encode
 decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(gt=0)]]).decode
 decode_copies = msgspec.json.Decoder(list[tuple[Annotated[int, msgspec.Meta(gt=0)], float]]).decode
@@ -83,7 +84,7 @@ def add(
                     step = (run.end - run.start) / run.repeats
                     repeated.append({"job": run.job, "more": run.repeats - 1, "step": step})
                     run = next(run.each())
-                context = _encode((run.after, run.uses, run.allowed, run.owner)).decode()
+                context = _encode(_CONTEXT_OF(run)).decode()
                 cells += (session_id, run.job, shape[0], *_COLUMNS_OF(run), context)
         rows = ", ".join([f"(NULL{', ?' * 13})"] * len(chunk))
         sql(f"INSERT INTO runs VALUES {rows}", cells)
@@ -92,9 +93,14 @@ def add(
         update_shape(db, id, count, recent, session.started + end)
     for device, new in copies.items():
         old = sql("SELECT copies FROM links WHERE device = ?", [device]).fetchone()
-        kept = [*(decode_copies(old[0]) if old else []), *new][-RECENT_COPIES:]
-        sql("INSERT OR REPLACE INTO links VALUES (?, ?)", [device, _text(kept)])
+        set_copies(db, device, [*(decode_copies(old[0]) if old else []), *new])
     return sum(run.repeats for run in runs)
+
+
+def set_copies(db: Database, device: str, copies: list[tuple[int, float]]) -> None:
+    db.conn.execute(
+        "INSERT OR REPLACE INTO links VALUES (?, ?)", [device, _text(copies[-RECENT_COPIES:])]
+    )
 
 
 def shape_row(db: Database, work: Work, variant: str, device: str) -> tuple[int, int, list[float]]:

@@ -46,6 +46,13 @@ class Sketched(NamedTuple):
     sketch: Sketch
 
 
+class Copies(NamedTuple):
+    """A device's latest transfers, as bytes and seconds."""
+
+    device: str
+    recent: list[tuple[Annotated[int, msgspec.Meta(gt=0)], Annotated[float, msgspec.Meta(ge=0)]]]
+
+
 def work_text(work: Work) -> str:
     """4 and 4.0 are one size, so they must be one text."""
     trips, scalars = tuple(map(float, work.trips)), tuple(map(float, work.scalars))

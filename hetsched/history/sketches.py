@@ -1,4 +1,4 @@
-"""The table of what the analytic model counted. It is a cache, so exports leave it out."""
+"""The table of what the analytic model counted."""
 
 from collections.abc import Iterable
 
@@ -35,6 +35,11 @@ def of_kernels(db: Database, kernels: Iterable[str]) -> list[Sketched]:
     return [
         _read(*row) for k in kernels for row in db.execute(query, [k, SKETCH_METHOD, _PER_KERNEL])
     ]
+
+
+def every(db: Database) -> list[Sketched]:
+    query = "SELECT work, device, sketch FROM sketches WHERE method = ? ORDER BY id"
+    return [_read(*row) for row in db.execute(query, [SKETCH_METHOD])]
 
 
 def latest(db: Database, kernels: int) -> list[Sketched]:

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from sqlite_utils import Database
@@ -18,20 +19,33 @@ from hetsched.core.records import Run, Use
 from hetsched.core.values import Device, Work
 from hetsched.errors import HistoryError
 from hetsched.history import outcomes, recording, schema, sketches, tunings
-from hetsched.history.outcomes import Outcome
-from hetsched.history.records import Batch, Moment, Session, Shape, Sketched
+from hetsched.history.outcomes import Outcome, ProgramOutcome
+from hetsched.history.records import Batch, Copies, Moment, Session, Shape, Sketched
 
 FILE_NAME = "history.sqlite"
 MAX_RUNS = 1_000_000
 MAX_SHAPES = 100_000
+Record = Batch | Shape | tunings.Trial | ProgramOutcome | Sketched | Copies
 
 _decode_work = msgspec.json.Decoder(Work).decode
-_decode_context = msgspec.json.Decoder(
-    tuple[tuple[int, ...], tuple[Use, ...], tuple[str, ...], str]
-).decode
 _ShapeRows = list[tuple[str, str, str, int, str, Moment]]
 _UNREADABLE = (msgspec.DecodeError, TypeError, UnicodeError)
 _SHAPES = "SELECT work, variant, device, runs, recent, updated FROM shapes"
+
+
+class _Context(NamedTuple):
+    """The rest of a run, as a JSON list. Older rows end after `owner`."""
+
+    after: tuple[int, ...]
+    uses: tuple[Use, ...]
+    allowed: tuple[str, ...]
+    owner: str
+    why: str = ""
+    title: str = ""
+    error: str = ""
+
+
+_decode_context = msgspec.json.Decoder(_Context).decode
 
 
 class CorruptHistoryError(HistoryError):
@@ -90,6 +104,22 @@ class Store:
         with self._open() as db:
             return outcomes.of_kernel(db, kernel)
 
+    def all_outcomes(self) -> list[ProgramOutcome]:
+        with self._open() as db:
+            return outcomes.every(db)
+
+    def all_sketches(self) -> list[Sketched]:
+        with self._open() as db:
+            return sketches.every(db)
+
+    def last_active(self) -> Session | None:
+        """The session that has recorded the latest run."""
+        query = """SELECT uuid FROM runs JOIN sessions ON sessions.id = session
+            ORDER BY runs.id DESC LIMIT 1"""
+        with self._open() as db:
+            uuids = [uuid for (uuid,) in db.execute(query)]
+        return next((session for session in self.sessions() if session.uuid in uuids), None)
+
     def trials(self, kernels: Iterable[str] | None = None) -> list[tunings.Trial]:
         with self._open() as db:
             return tunings.of_kernels(db, kernels)
@@ -124,7 +154,7 @@ class Store:
         with self._open() as db:
             return {uuid: (count, seconds) for uuid, count, seconds in db.execute(query)}
 
-    def runs(self, session: Session, page: int = 20_000) -> Iterator[Run]:
+    def runs(self, session: Session, page: int = 20_000, latest: int = MAX_RUNS) -> Iterator[Run]:
         """A session's runs in order of submission. The file is not held between pages."""
         query = """
             SELECT job, work, device, variant, arrival, start, "end", kernel_seconds,
@@ -133,12 +163,15 @@ class Store:
             FROM runs JOIN shapes ON shapes.id = runs.shape
             WHERE session = (SELECT id FROM sessions WHERE uuid = ?) AND job > ?
             ORDER BY job LIMIT ?"""
-        last = -1
+        with self._open() as db:
+            before = """SELECT job FROM runs JOIN sessions ON sessions.id = session
+                WHERE uuid = ? ORDER BY job DESC LIMIT 1 OFFSET ?"""
+            (last,) = db.execute(before, [session.uuid, latest]).fetchone() or (-1,)
         while True:
             with self._open() as db:
                 rows = db.execute(query, [session.uuid, last, page]).fetchall()
                 runs = [
-                    Run(job, _decode_work(work), *middle + list(_decode_context(context)))
+                    Run(job, _decode_work(work), *middle, **_decode_context(context)._asdict())
                     for job, work, *middle, context in rows
                 ]
             yield from runs
@@ -156,17 +189,28 @@ class Store:
             _trim(db, MAX_RUNS, MAX_SHAPES)
             return added
 
-    def merge(self, records: Iterable[Batch | Shape | tunings.Trial]) -> int:
+    def merge(self, records: Iterable[Record]) -> int:
         """Like `add`, for an export. Its shapes fill in what pruned runs had taught."""
         with self._open(write=True) as db:
             added, shapes, before = 0, [], dict[int, tuple[int, list[float]]]()
+            linked = {row["device"] for row in db.table("links").rows}
+            links = list[Copies]()
             for record in records:
                 if isinstance(record, Batch):
                     added += recording.add(db, *record, before)
                 elif isinstance(record, Shape):
                     shapes.append(record)
+                elif isinstance(record, ProgramOutcome):
+                    if record.device not in outcomes.of_kernel(db, record.kernel):
+                        outcomes.add(db, *record)
+                elif isinstance(record, Sketched):
+                    sketches.add(db, [record])
+                elif isinstance(record, Copies):
+                    links += [record] * (record.device not in linked)
                 else:
                     tunings.add(db, [record], replace=False)
+            for link in links:
+                recording.set_copies(db, *link)
             for shape in shapes:
                 id, runs, recent = recording.shape_row(db, shape.work, shape.variant, shape.device)
                 counted = before.get(id, (runs, recent)) == (shape.runs, shape.recent)

@@ -22,8 +22,13 @@ class Owner(Protocol):
     def has_writes(self) -> bool: ...
     def read(self, use: Managed, out: np.ndarray | None, action: Callable[[], None]) -> None: ...
     def write(
-        self, use: Managed, values: np.ndarray, action: Callable[[np.ndarray], None]
+        self,
+        use: Managed,
+        values: np.ndarray,
+        action: Callable[[np.ndarray], None],
+        whole: bool = True,
     ) -> None: ...
+    def copy(self, source: Managed, to: Managed, action: Callable[[], None]) -> None: ...
 
 
 class Array:
@@ -52,15 +57,18 @@ class Array:
 
     def get(self, out: np.ndarray | None = None) -> np.ndarray:
         """Wait for the jobs that write this array, and return a copy of its contents."""
+        return self._get(self._view, out)
+
+    def _get(self, view: np.ndarray, out: np.ndarray | None) -> np.ndarray:
         if out is not None:
-            self._check_like(out, "get(out=)")
+            _check_like(view, out, "get(out=)")
             if not out.flags.writeable:
                 raise ArgumentError("get(out=) was given a read-only array. Pass a writable one.")
-        result = np.empty(self.shape, self.dtype) if out is None else out
+        result = np.empty(view.shape, view.dtype) if out is None else out
 
         def read() -> None:
             self._storage.on_host(self._region)
-            result[...] = self._view
+            result[...] = view
 
         self._owner.read(self._read, out, read)
         return result
@@ -68,15 +76,25 @@ class Array:
     def set(self, values: npt.ArrayLike) -> None:
         """Replace the contents. `values` may be refilled as soon as this returns."""
         source = to_numpy(values, self.dtype)
-        self._check_like(source, "set")
+        _check_like(self._view, source, "set")
         self._owner.write(self._written, source, self._overwrite)
 
     def fill(self, value: Any) -> None:
         """Set every element to `value`."""
-        element = _exact(value, self.dtype, "fill")
-        if element.shape:
-            raise ArgumentError(f"fill takes one value, not {shown(element)}. Use set.")
-        self._owner.write(self._written, element, self._overwrite)
+        self._owner.write(self._written, _one(value, self.dtype), self._overwrite)
+
+    def copy(self) -> "Array":
+        """A new managed array with these contents, once the jobs that write them have ended."""
+        twin = new_array(self._owner, self.shape, self.dtype)
+        twin._channel_order = self._channel_order
+
+        def copy() -> None:
+            self._storage.on_host(self._region)
+            twin._overwrite(self._view)
+
+        if self.size:
+            self._owner.copy(self._read, twin._written, copy)
+        return twin
 
     def reshape(self, *shape: Any) -> "Array":
         """The same memory with another shape."""
@@ -86,17 +104,18 @@ class Array:
         """The same memory read as another dtype."""
         return self._derive(lambda view: view.view(_plain_dtype(dtype)))
 
-    def __getitem__(self, index: Any) -> "Array":
-        """A contiguous part, such as `a[10:20]` or `m[3]`, that shares this array's memory."""
+    def __getitem__(self, index: Any) -> Any:
+        """A part that shares this array's memory. Kernels take only contiguous ones."""
         parts = index if isinstance(index, tuple) else (index,)
         basic = (int, np.integer, slice, type(None), type(...))
         if all(isinstance(part, basic) and not isinstance(part, bool) for part in parts):
             view = self._view[parts if any(part is ... for part in parts) else (*parts, ...)]
             if view.flags.c_contiguous:
                 return self._derive(lambda _: view)
+            return StridedSlice(self, view)
         raise ArgumentError(
-            f"A slice of a managed array must be contiguous, and [{index!r}] is not. "
-            "Slice the result of get(), or pass an offset and a stride to the kernel."
+            f"A managed array takes whole numbers and slices as indices, not [{index!r}]. "
+            "Index the result of get()."
         )
 
     def __setitem__(self, index: Any, values: npt.ArrayLike) -> None:
@@ -171,16 +190,43 @@ class Array:
         self._view[...] = values
         self._storage.mark(self._region, None)
 
-    def _check_like(self, other: object, call: str) -> None:
-        if not (
-            isinstance(other, np.ndarray)
-            and other.shape == self.shape
-            and other.dtype.newbyteorder("=") == self.dtype
-        ):
-            raise ArgumentError(
-                f"{call} needs a {self.dtype} array of shape {self.shape}, not {shown(other)}. "
-                f"{advice(other) or 'Convert it with astype or reshape.'}"
-            )
+
+class StridedSlice:
+    """Such as `a[::2]` or `m[:, 3:5]`. The host can read and write it, but a kernel cannot."""
+
+    def __init__(self, parent: Array, view: np.ndarray) -> None:
+        self._view = view
+        self.shape, self.dtype, self.ndim, self.size = view.shape, view.dtype, view.ndim, view.size
+        start = address_of(parent._view)
+        low, high = ((end - start) // view.itemsize for end in np.lib.array_utils.byte_bounds(view))
+        self._span: Array = parent.reshape(-1)[low:high]
+        """From its first element to its last."""
+
+    def get(self, out: np.ndarray | None = None) -> np.ndarray:
+        return self._span._get(self._view, out)
+
+    def set(self, values: npt.ArrayLike) -> None:
+        _check_like(self._view, source := to_numpy(values, self.dtype), "set")
+        self._write(source)
+
+    def fill(self, value: Any) -> None:
+        self._write(_one(value, self.dtype))
+
+    def _write(self, values: np.ndarray) -> None:
+        span = self._span
+
+        def write(values: np.ndarray) -> None:
+            span._storage.on_host(span._region)
+            span._storage.written_on_host(span._region)
+            self._view[...] = values
+
+        span._owner.write(span._written, values, write, whole=False)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.get(), dtype, copy=None)
+
+    def __repr__(self) -> str:
+        return f"<strided slice of a hetsched.Array, shape={self.shape} dtype={self.dtype}>"
 
 
 def new_array(owner: Owner, shape: Any, dtype: npt.DTypeLike) -> Array:
@@ -232,6 +278,24 @@ def to_numpy(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
         raise
     except ValueError as error:
         raise ArgumentError(f"Cannot make an array of {shown(values)}: {error}") from None
+
+
+def _check_like(view: np.ndarray, other: object, call: str) -> None:
+    if not (
+        isinstance(other, np.ndarray)
+        and other.shape == view.shape
+        and other.dtype.newbyteorder("=") == view.dtype
+    ):
+        raise ArgumentError(
+            f"{call} needs a {view.dtype} array of shape {view.shape}, not {shown(other)}. "
+            f"{advice(other) or 'Convert it with astype or reshape.'}"
+        )
+
+
+def _one(value: Any, dtype: np.dtype) -> np.ndarray:
+    if (element := _exact(value, dtype, "fill")).shape:
+        raise ArgumentError(f"fill takes one value, not {shown(element)}. Use set.")
+    return element
 
 
 def _exact(value: Any, dtype: np.dtype, call: str) -> np.ndarray:

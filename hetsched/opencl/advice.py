@@ -26,6 +26,8 @@ def missing_attribute(owner: str, name: str) -> AttributeError:
 
 
 def advice(value: object) -> str:
-    """What to do about a PyOpenCL object that was passed where none fits; else empty."""
+    """What to do about an object that was passed where none fits; else empty."""
     kind = type(value)
+    if kind.__name__ == "StridedSlice":
+        return "A kernel takes only a contiguous slice. Pass the array, an offset and a stride."
     return _OBJECTS.get(kind.__name__, "") if kind.__module__.startswith("pyopencl") else ""

@@ -1,5 +1,6 @@
 """Descriptions of images and samplers that belong to no context, and PyOpenCL's own types."""
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -82,3 +83,9 @@ def buffer_of(value: Any) -> cl.Buffer | None:
     if isinstance(data, cl.MemoryObjectHolder) and data.type == cl.mem_object_type.BUFFER:
         return cast("cl.Buffer", data)
     return None
+
+
+@functools.cache
+def only_device() -> tuple[cl.Context, cl.CommandQueue]:
+    """For a process that is confined to one. On Intel's runtime a queue lets its context die."""
+    return (context := cl.create_some_context(interactive=False)), cl.CommandQueue(context)

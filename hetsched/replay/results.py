@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
+from hetsched.core.values import with_units
 from hetsched.replay.placed import Placed
 
 
@@ -63,7 +64,11 @@ class ReplayResult:
         def plain(value: Any) -> dict[str, Any]:
             return {f.name: getattr(value, f.name) for f in fields(value) if f.name != "schedule"}
 
-        return plain(self) | {"policies": [plain(result) for result in self.policies]}
+        times = ("makespan", "mean_turnaround", "p95_turnaround", "batch_makespans")
+        policies = [with_units(plain(result), *times) for result in self.policies]
+        return with_units(plain(self), "bound", "batch_bounds", "recorded_makespan") | {
+            "policies": policies
+        }
 
 
 def summarise(

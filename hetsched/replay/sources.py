@@ -46,7 +46,7 @@ def history_trace(run: str | None = None, home: Home = None) -> Trace | None:
         if jobs >= HISTORY_JOBS:
             break
         alike = (session.devices, session.in_place) == (sessions[0].devices, sessions[0].in_place)
-        if alike and (runs := list(store.runs(session))):
+        if alike and (runs := [r for r in store.runs(session) if r.title or not r.error]):
             chosen.append((session, runs))
             jobs += len(runs)
     if not chosen:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
-from hetsched.core.values import Device, Prediction
+from hetsched.core.values import Device, Prediction, format_seconds
 from hetsched.execution.cutting import usual_local_size
 from hetsched.execution.engine import Engine
 from hetsched.execution.states import DONE, GRANTED
 from hetsched.execution.tasks import Part, Task
 from hetsched.opencl.advice import missing_attribute
+from hetsched.runtime import lifetime
 
 _SETTING_UP = threading.RLock()
 
@@ -185,6 +186,28 @@ class JobFuture(Future[Any]):
         if not self._engine.refusal:
             self._engine.cancel(self._task)
         return self._task.cancelled
+
+    def then(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> "JobFuture":
+        """Place `fn(queue, result, *args)` after this job, and return at once.
+
+        It takes the options of `Runtime.submit`, and fails if this job does.
+        """
+        self._engine.check_open()
+        if self._engine.thread.outer is not None:
+            self.exception()  # work inside a function runs at once, so this must have ended
+        job: JobFuture = lifetime.runtime_of(self._engine)._place(fn, args, self, **options)
+        return job
+
+    def __repr__(self) -> str:
+        ended = self._task.has_ended(self._number) if self._engine.refusal else self.done()
+        where = f" on {self.device.id}" if self.device else ""
+        if self.cancelled() or not ended:
+            state = "cancelled" if self.cancelled() else f"running{where}" if where else "waiting"
+        elif (error := self._outcome().failure) is not None:
+            state = f"failed{where} with {type(error).__name__}"
+        else:
+            state = f"done{where}" + (f" in {format_seconds(self.seconds)}" if self.seconds else "")
+        return f"<hetsched.JobFuture {self.name}: {state}>"
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         """Call `fn(future)` when the job ends, never on a device's worker thread."""

@@ -19,6 +19,10 @@ def opened(engine: Engine, runtime: object) -> None:
     _open[engine] = runtime
 
 
+def runtime_of(engine: Engine) -> Any:
+    return _open[engine]
+
+
 def current_runtime() -> Any:
     """The one whose grant this thread is inside, else the last that was opened, else None."""
     engines = [engine for engine in list(_open) if not engine.refusal]

@@ -1,9 +1,11 @@
 """The entry point of the library."""
 
 import contextlib
+import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,13 +17,15 @@ from hetsched.broker.link import Link
 from hetsched.broker.processes import GRANT_VARIABLE
 from hetsched.broker.shared import SharedBroker
 from hetsched.core.policy import Policy
-from hetsched.core.values import Device
+from hetsched.core.values import Cost, Device, Option, Work
 from hetsched.errors import ArgumentError, DeviceError, HetschedError, UsageError
 from hetsched.execution.call import Call
+from hetsched.execution.continuation import Continuation
 from hetsched.execution.engine import Engine
+from hetsched.execution.functions import name_of
 from hetsched.execution.host import HostAccess
 from hetsched.execution.placement import Placement, checked_key, checked_priority
-from hetsched.home import FileCache, Home, host_folder
+from hetsched.home import FileCache, Home, host_folder, write_atomically
 from hetsched.kernel import branches
 from hetsched.kernel.cache import cached_program
 from hetsched.kernel.source import Source, load_source
@@ -42,6 +46,7 @@ if TYPE_CHECKING:
     from hetsched.routines.routine import Launcher
     from hetsched.routines.stencil import Stencil
     from hetsched.routines.stream import Stream
+    from hetsched.runtime.mapping import Workers
 
 _CACHED_PROGRAMS = 128
 
@@ -97,6 +102,7 @@ class Runtime:
         self._placement = Placement(every)
         self._programs: LRUCache[Source, Program] = LRUCache(_CACHED_PROGRAMS)
         self._reading = threading.Lock()
+        self._workers: Workers | None = None
         engine = self._engine = Engine(targets, broker, snapshot_bytes)
         self._host = engine.host = HostAccess(engine)
         broker.resident = lambda: {d.id: d.used for d in targets if d.used}
@@ -244,12 +250,32 @@ class Runtime:
         `cpu(*args, **kwargs)` instead, on NumPy arrays. Arrays count as written, and so
         belong to the job until it ends, unless they are listed in `readonly`.
         """
+        kwargs |= {"device": device, "priority": priority, "size": size, "key": key, "cpu": cpu}
+        return self._place(fn, args, None, readonly=readonly, **kwargs)
+
+    def _place(
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        earlier: JobFuture | None,
+        /,
+        *,
+        device: Selection = None,
+        priority: int = 0,
+        size: float | None = None,
+        key: object = None,
+        cpu: Callable[..., Any] | None = None,
+        readonly: Sequence[Array | np.ndarray] = (),
+        **kwargs: Any,
+    ) -> JobFuture:
         self._check_open()
-        engine = self._engine
+        engine, kind = self._engine, Call if earlier is None else Continuation
         if isinstance(readonly, Array | np.ndarray):
             readonly = [readonly]
-        task = Call(engine, fn, cpu, args, kwargs, readonly, checked_priority(priority))
+        task = kind(engine, fn, cpu, args, kwargs, readonly, checked_priority(priority))
         task.describe(size, "" if key is None else checked_key(key))
+        if earlier is not None and isinstance(task, Continuation):
+            task.follow(earlier._task, earlier._outcome)
         allowed = task.near_its_objects(self._placement.select(device))
         wants_host = (
             cpu is not None and device is None and self._all_devices and not task.foreign.objects
@@ -259,6 +285,69 @@ class Runtime:
             engine.add_device(host)
             allowed += (host.id,)
         return self._submit_call(task, allowed)
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *iterables: Iterable[Any],
+        processes: bool = False,
+        progress: bool = True,
+        device: Selection = None,
+        priority: int = 0,
+    ) -> list[Any]:
+        """Place `fn(queue, item)` for each item, and return the results in order.
+
+        With `processes`, each device has a process of its own in which it is the only one. That
+        suits libraries with a global context. The first failure cancels what has not started.
+        """
+        from hetsched.runtime import mapping
+
+        self._check_open()
+        if not iterables:
+            raise ArgumentError("map needs a function and its items, as in rt.map(fn, images).")
+        if not processes:
+            submit = functools.partial(self.submit, fn, device=device, priority=priority)
+            return mapping.gather(submit, iterables, name_of(fn) if progress else None)
+        allowed = self._placement.select(device)
+        with self._reading:
+            if self._workers is None:
+                self._workers = mapping.Workers(self._drivers)
+                self._engine.when_stopped.append(self._workers.close)
+        remote = self._workers.loaded(fn, allowed)
+
+        def place(*args: Any) -> JobFuture:
+            task = mapping.remote_call(self._engine, fn, remote, args, checked_priority(priority))
+            return self._submit_call(task, allowed)
+
+        return mapping.gather(place, iterables, name_of(fn) if progress else None)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Wait for all jobs, and write a page that shows what ran where, and why."""
+        from hetsched.report import real_run
+
+        engine, broker = self._engine, self._engine.broker
+        if not engine.refusal and engine.thread.outer is None:
+            engine.wait()
+        if not (runs := list(broker.recent)):
+            raise UsageError("No job has run yet, so there is nothing to report.")
+
+        def price(work: Work, device: Device) -> Cost:
+            with engine.lock:
+                return broker.price(work, device, Option(device.id))
+
+        cut = len(runs) == broker.recent.maxlen
+        note = "Earlier jobs are left out. `hetsched report` goes further back." * cut
+        try:
+            write_atomically(Path(path), real_run.page(runs, self.devices, price, note).encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        return Path(path)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._engine.refusal else f"{len(self._engine.pending):,} jobs pending"
+        devices = ", ".join(driver.device.id for driver in self._drivers)
+        return f"<hetsched.Runtime on {devices}: {state}>"
 
     def _submit_call(self, task: Call, allowed: tuple[str, ...]) -> JobFuture:
         engine = self._engine

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from statistics import median
 from hetsched import Device, DeviceError, HetschedError, HetschedWarning, Runtime
 from hetsched.core.bound import lower_bound
 from hetsched.core.policies import find_policy
+from hetsched.history.recorder import FLUSH_SECONDS
 from hetsched.opencl.cores import CAN_PIN, allowed_cores
 from hetsched.opencl.selectors import format_cores
 from hetsched.suite.cases import Case, shuffled
-from hetsched.suite.queues import Ran, Setting, run_here, run_in_processes
+from hetsched.suite.queues import Ran, Setting, run_here, run_in_processes, run_queue
 from hetsched.suite.solo import Solo, run_solo
 
 BASELINES = ("fastest-only", "preferred", "earliest-finish")
@@ -92,7 +94,7 @@ def run_experiment(
     seed: int = 0,
 ) -> Experiment:
     """Uses a scratch history. `step` is called `len(cases) + queues * len(runs)` times."""
-    selection = selection or os.environ.get("HETSCHED_DEVICES") or _stand_in_selection() or ""
+    selection = selection or os.environ.get("HETSCHED_DEVICES") or stand_in_selection() or ""
     with tempfile.TemporaryDirectory(prefix="hetsched-suite-") as scratch:
         learned, solos = Path(scratch, "learned"), []
         with Runtime(selection, home=learned) as rt:
@@ -101,29 +103,54 @@ def run_experiment(
             for case in cases:
                 step(f"Compiling, checking and timing {case.name}")
                 solos.append(_where_it_runs(rt, case, repeats))
-        cases, solos = list(itertools.compress(cases, solos)), list(filter(None, solos))
-        if not cases:
-            raise DeviceError("No device can run any of the applications. Try `hetsched doctor`.")
-        orders = [shuffled(len(cases), length, seed + i) for i in range(queues if runs else 0)]
-        results: dict[tuple[str, str], list[list[Ran]]] = {run: [] for run in runs}
-        for order in orders:
-            for policy, history in runs:
-                step(f"Running {policy}, {history}")
-                # A cold run is to lack timings, not binaries.
-                ignore = shutil.ignore_patterns("history.*") if history == "cold" else None
-                home = shutil.copytree(learned, Path(scratch, "run"), ignore=ignore)
-                setting, queue = Setting(selection, policy, str(home)), [cases[i] for i in order]
-                jobs = (
-                    run_in_processes(setting, queue, processes)
-                    if processes
-                    else run_here(setting, queue)
+            cases, solos = list(itertools.compress(cases, solos)), list(filter(None, solos))
+            if not cases:
+                raise DeviceError(
+                    "No device can run any of the applications. Try `hetsched doctor`."
                 )
-                results[policy, history].append(jobs)
-                shutil.rmtree(home)
-    times = [{solo.device: solo.seconds for solo in own} for own in solos]
+            orders = [shuffled(len(cases), length, seed + i) for i in range(queues if runs else 0)]
+            results: dict[tuple[str, str], list[list[Ran]]] = {run: [] for run in runs}
+            for order in orders:
+                for policy, history in runs:
+                    step(f"Running {policy}, {history}")
+                    queue = [cases[i] for i in order]
+                    if history == "warm" and not processes:
+                        with rt._engine.lock:
+                            rt._engine.broker.use_policy(policy)
+                        results[policy, history].append(run_queue(rt, queue))
+                        continue
+                    time.sleep(1.5 * FLUSH_SECONDS)  # until the history is written
+                    # A cold run is to lack timings, not binaries.
+                    ignore = shutil.ignore_patterns("history.*") if history == "cold" else None
+                    home = shutil.copytree(learned, Path(scratch, "run"), ignore=ignore)
+                    setting = Setting(selection, policy, str(home))
+                    jobs = (
+                        run_in_processes(setting, queue, processes)
+                        if processes
+                        else run_here(setting, queue)
+                    )
+                    results[policy, history].append(jobs)
+                    shutil.rmtree(home)
+    ran = [job for each in results.values() for jobs in each for job in jobs]
+    times = [_quickest(own, ran) for own in solos]
     bounds = [lower_bound([times[i] for i in order], rt.devices) for order in orders]
     trials = [_trial(*run, each) for run, each in results.items()]
     return Experiment(rt.devices, [solo for own in solos for solo in own], bounds, trials)
+
+
+def _quickest(solos: Sequence[Solo], ran: Sequence[Ran]) -> dict[str, float]:
+    """On each device, in any queue and so under load. A bound from these is never undercut."""
+    return {
+        solo.device: min(
+            (
+                j.end - j.start
+                for j in ran
+                if (j.application, j.size, j.device) == (solo.application, solo.size, solo.device)
+            ),
+            default=solo.seconds,
+        )
+        for solo in solos
+    }
 
 
 def _where_it_runs(rt: Runtime, case: Case, repeats: int) -> list[Solo]:
@@ -148,7 +175,7 @@ def _trial(policy: str, history: str, queues: list[list[Ran]]) -> Trial:
     return Trial(policy, history, makespans, queues[0], wrong)
 
 
-def _stand_in_selection() -> str | None:
+def stand_in_selection() -> str | None:
     """With two CPU runtimes and no GPU: selectors that give each half of the cores.
 
     Pinning must be decided before this process loads a driver, so a child does the looking.

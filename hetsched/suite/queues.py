@@ -25,6 +25,7 @@ class Ran(NamedTuple):
     start: float
     end: float
     correct: bool
+    size: str
 
 
 class Setting(NamedTuple):
@@ -45,13 +46,25 @@ def run_here(
             for device in case.devices or rt.devices:
                 with rt.pinned(device):
                     case.run(rt)
-        meet()
-        began = perf_counter()
-        jobs = [case.submit(rt) for case in queue]
-        rt.wait()
-        meet()
+        return run_queue(rt, queue, meet)
+
+
+def run_queue(rt: Runtime, queue: Sequence[Case], meet: Callable[[], object] = tuple) -> list[Ran]:
+    meet()
+    began = perf_counter()
+    jobs = [case.submit(rt) for case in queue]
+    rt.wait()
+    meet()
     return [
-        Ran(case.name, job.device.id, began, job.started, job.ended, case.matches(job.result()))
+        Ran(
+            case.name,
+            job.device.id,
+            began,
+            job.started,
+            job.ended,
+            case.matches(job.result()),
+            case.size,
+        )
         for case, job in zip(queue, jobs, strict=True)
         if job.device and job.started and job.ended
     ]

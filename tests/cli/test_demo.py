@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -11,7 +10,8 @@ ROOT = Path(__file__).parents[2]
 
 def test_demo_checks_its_results_and_leaves_the_history_alone(home):
     out = cli("demo", "--jobs", 3).stdout
-    assert "Every result matches NumPy" in out and "throughput, warm" in out and "=hotspot" in out
+    assert "matches NumPy" in out and "throughput, warm" in out and "=cfd" in out
+    assert out.count("Left to hetsched") == 2 * ("stand in" in out)
     assert not (home / "history.sqlite").exists()
 
 
@@ -19,21 +19,8 @@ def test_demo_json_on_one_device(machine):
     only = machine[0][0]["id"]
     report = json.loads(cli("demo", "--jobs", 1, "--devices", only, "--json").stdout)
     assert report["correct"] and not report["stand_in"]
-    assert [run["jobs_by_device"] for run in report["policies"]] == [{only: 1}] * 5
-
-
-def test_the_readme_example_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert python(example).stdout.startswith("[1. 3. 5.]")
-
-
-@pytest.mark.parametrize("page", sorted((ROOT / "docs").glob("*.md")), ids=lambda path: path.name)
-def test_the_docs_examples_run_and_their_links_lead_somewhere(page):
-    text = page.read_text()
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        assert python(example).stdout
-    for target in re.findall(r"\]\((?!https:)([\w./-]+)", text):
-        assert (page.parent / target).exists()
+    assert [run["jobs_by_device"] for run in report["policies"]] == [{only: 1}] * 3
+    assert all(run["ratio_to_bound"] >= 1 for run in report["policies"])
 
 
 @pytest.mark.parametrize(

@@ -229,3 +229,12 @@ def test_a_worker_without_a_device_is_skipped_and_closing_the_client_ends_its_jo
 def test_without_dask_the_error_says_how_to_install_it():
     code = "import sys, hetsched; sys.modules['distributed'] = None; hetsched.cluster.Executor(1)"
     assert "pip install 'hetsched[cluster]'" in python(code, check=False).stderr
+
+
+def test_jobs_run_over_tls(machine):
+    with (
+        loopback_client([machine[0][0]["id"]], tls=True) as (client, (address,)),
+        hetsched.cluster.Executor(client) as executor,
+    ):
+        job = executor.submit(lambda queue, x: x + 1, 1)
+        assert job.result() == 2 and job.worker == address and address.startswith("tls://127.0.0.1")

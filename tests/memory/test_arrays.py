@@ -30,8 +30,8 @@ def test_set_fill_get_and_slices(rt, prog):
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda a: a[::2], "contiguous"),
-        (lambda a: a[[0, 1]], "contiguous"),
+        (lambda a: a[::2].set([1, 2]), r"shape \(4,\)"),
+        (lambda a: a[[0, 1]], "slices as indices"),
         (lambda a: a.set(np.zeros(8)), "needs a int32 array"),
         (lambda a: a.set([1, 2]), r"shape \(8,\)"),
         (lambda a: a.fill(1.5), "does not fit"),
@@ -178,3 +178,22 @@ def test_slices_make_room_for_their_whole_array(open_runtime):
             program.bump(part.shape, None, part)
         program.mix_in((n,), None, a, b, 0)
     assert (a.get() == 3).all()
+
+
+def test_copies_and_strided_slices_take_their_place_among_the_launches(rt, prog):
+    model = np.arange(48, dtype=np.uint32).reshape(6, 8)
+    a = rt.array(model)
+    with blocked(rt):
+        prog.bump((48,), None, a)
+        before = a.copy()
+        a[1::2, 2:5].set(np.full((3, 3), 100, np.uint32))
+        a[:, -1] = 7
+        prog.bump((48,), None, a)
+    assert np.array_equal(before.get(), model + 1)
+    model += 1
+    model[1::2, 2:5], model[:, -1] = 100, 7
+    assert np.array_equal(a.get(), model + 1) and np.array_equal(
+        a[::-2, 3].get(), model[::-2, 3] + 1
+    )
+    with pytest.raises(hetsched.ArgumentError, match="contiguous"):
+        prog.bump((3,), None, a[::2])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hetsched.kernel import ir
 from hetsched.kernel.types import Scalar
-from hetsched.variants.loops.dependence import Reduction, reductions
+from hetsched.variants.loops.dependence import carried, vector_sums
 from hetsched.variants.loops.group_kernels import (
     box_params,
     count_params,
@@ -227,7 +227,13 @@ class _Block:
         try:
             before, inside, after = self._in_vectors(loop)
         except NotVector:
-            return braced(f"for ({first}; {test(0)}; {step})", body)
+            if self._tile.width > 1 or not (loads := self._carry(loop)):
+                return braced(f"for ({first}; {test(0)}; {step})", body)
+            body = self._declared(loop.own) + self.items(loop.body) + loads[1]
+            rounds = braced(f"for (; {test(0)}; {step})", body)
+            for own, (read, _) in itertools.product(self._registers, carried(loop)):
+                del own[read.node]
+            return braced("", [f"{first};", *braced(f"if ({test(0)})", loads[0] + rounds)])
         whole, width = test(self._tile.sum_width - 1), self._tile.sum_width
         wide = [*before, *braced(f"for (; {whole}; {counter} += {width})", inside), *after]
         return braced(
@@ -238,6 +244,17 @@ class _Block:
                 *braced(f"for (; {test(0)}; {step})", body),
             ],
         )
+
+    def _carry(self, loop: Loop) -> tuple[list[str], list[str]] | None:
+        """Keeps in registers what the next round reads. Gives their first and later loads."""
+        firsts, laters = [], []
+        for c, (names, own) in enumerate(zip(self._copies, self._registers, strict=True)):
+            text = self._writer.printer({**names, **own}).text
+            for i, (read, write) in enumerate(carried(loop)):
+                firsts.append(f"{read.node.type} _last{c}_{i} = {text(read.node)};")
+                laters.append(f"_last{c}_{i} = {text(write.node)};")
+                own[read.node] = f"_last{c}_{i}"
+        return (firsts, laters) if firsts else None
 
     def _in_vectors(self, loop: Loop) -> tuple[list[str], list[str], list[str]]:
         """What stands before, in and after a loop whose rounds share a vector."""
@@ -258,23 +275,6 @@ class _Block:
                     f"{place} += {_added([lane(f'_sum{c}_{i}', j) for j in range(width)])};"
                 )
         return before, inside, after
-
-
-@functools.lru_cache(maxsize=256)
-def vector_sums(loop: Loop) -> list[Reduction] | None:
-    """The sums that an innermost loop makes, if its rounds can share a vector."""
-    accesses = loop.accesses
-    if loop.step != 1 or loop.is_condition or not accesses or any(loops_in(loop.body)):
-        return None
-    if any(a.written and a.stride(loop) not in (0, 1) for a in accesses):
-        return None
-    outer = accesses[0].loops
-    found = reductions(loop, outer[: [other.node for other in outer].index(loop.node)])
-    return (
-        found
-        if found is not None and all(r.op == "+" and not r.access.guards for r in found)
-        else None
-    )
 
 
 def _added(terms: Sequence[str]) -> str:

@@ -1,11 +1,12 @@
 """Which rounds of a loop may touch the same memory, and which such cases are reductions."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hetsched.kernel import ir
 from hetsched.kernel.loops import uncast
-from hetsched.variants.loops.affine import ONE, Linear, combined, less, may_hold
+from hetsched.variants.loops.affine import ONE, Linear, combined, constant, less, may_hold
 from hetsched.variants.loops.tree import (
     Access,
     Item,
@@ -115,6 +116,34 @@ def reductions(loop: Loop, outer: Collection[Loop]) -> list[Reduction] | None:
         elif dependence(loop, own, own, outer):
             return None
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def vector_sums(loop: Loop) -> list[Reduction] | None:
+    """The sums that an innermost loop makes, if its rounds can share a vector."""
+    accesses = loop.accesses
+    if loop.step != 1 or loop.is_condition or not accesses or any(loops_in(loop.body)):
+        return None
+    if any(a.written and a.stride(loop) not in (0, 1) for a in accesses):
+        return None
+    outer = accesses[0].loops
+    found = reductions(loop, outer[: [other.node for other in outer].index(loop.node)])
+    return (
+        found
+        if found is not None and all(r.op == "+" and not r.access.guards for r in found)
+        else None
+    )
+
+
+def carried(loop: Loop) -> list[tuple[Access, Access]]:
+    """In an innermost loop, each read of what the round before has written, with that write."""
+    accesses, pairs = [] if any(loops_in(loop.body)) else shared_accesses(loop), []
+    for read in (a for a in accesses if not a.written and a.guards is None and a.stride(loop)):
+        writes = [a for a in accesses if a.written and a.variable is read.variable]
+        ahead = tuple(combined(s, constant(s.get(loop.node, 0))) for s in read.subscripts)
+        if len(writes) == 1 and writes[0].guards is None and writes[0].subscripts == ahead:
+            pairs.append((read, writes[0]))
+    return pairs
 
 
 def _may_be(access: Access, fixed: Access) -> bool:

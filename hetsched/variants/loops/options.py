@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from hetsched.predict.occupancy import occupancy
 from hetsched.predict.profiles import GpuProfile
 from hetsched.variants.loops import core_kernel, group_kernels
+from hetsched.variants.loops.dependence import vector_sums
 from hetsched.variants.loops.ordered_kernels import wave_loops
 from hetsched.variants.loops.schedule import Nest, nests_in
 from hetsched.variants.loops.tree import loops_in, ranges_of
@@ -24,7 +25,7 @@ _HOST_US = 8.0
 _LOADS_IN_FLIGHT = 4
 """Of one work-item of a GPU."""
 _CHAIN_NS = 0.4
-"""More for an access in a loop whose rounds wait for each other."""
+"""More for an access in a loop whose rounds wait for each other's floats."""
 _MISS_NS = 1.5
 """More for an access whose next one lies in another cache line, while several are under way."""
 _SECTOR = 8
@@ -232,7 +233,7 @@ def _by_strides(nest: Nest, option: Choice, lanes: int) -> float:
         if own and width == 1:
             along, count = (
                 own,
-                1 if core_kernel.vector_sums(own) is None else int(option.get("sums", 1)),
+                1 if vector_sums(own) is None else int(option.get("sums", 1)),
             )
         elif nest.grid:
             along, count = nest.dims[0], width
@@ -240,7 +241,8 @@ def _by_strides(nest: Nest, option: Choice, lanes: int) -> float:
             total += runs * _SCALAR_NS
             continue
         jumps = abs(access.stride(along)) > 1
-        if along is own and count == 1 and core_kernel.vector_sums(own) != []:
+        is_float = getattr(access.node.type, "kind", "") == "f"
+        if along is own and count == 1 and is_float and vector_sums(own) != []:
             total += runs * _CHAIN_NS / int(option.get("columns", 1))
         total += runs * (
             _VECTOR_NS / min(count, lanes) if count > 1 and not jumps else _SCALAR_NS * 0.6
