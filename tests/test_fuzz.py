@@ -14,6 +14,7 @@ from hetsched.commands.batch_file import read_batch
 from hetsched.history.exchange import import_history
 from hetsched.history.store import Store
 from hetsched.kernel.source import load_source
+from hetsched.kernel.types import FLOAT
 from hetsched.opencl.selectors import parse_selectors
 from hetsched.predict import catalogue
 from hetsched.replay import replay
@@ -21,9 +22,9 @@ from hetsched.variants import formulas
 from hetsched.variants.loops.function import CFunction
 from hetsched.variants.loops.generator import LoopsGenerator
 from hetsched.variants.plans import Target
+from hetsched.variants.stencils.formulas import Formulas
 from hetsched.variants.stencils.generator import StencilGenerator
-from hetsched.variants.stencils.parsing import parse
-from hetsched.variants.stencils.pipeline import Pipeline, array_names
+from hetsched.variants.stencils.pipeline import Pipeline
 from hetsched.variants.streams.actors import Actor, Expression
 
 HERE = Path(__file__).parent
@@ -47,10 +48,9 @@ def damaged(text, rng):
 
 
 def stencil(text):
-    found = parse(text)
-    generator = StencilGenerator(
-        Pipeline(found, "zero", array_names(found)[0], 4), (9,) * found[0].rank, 1
-    )
+    found = Formulas(text)
+    pipeline = Pipeline(found, ["zero"] * found.rank, found.arrays()[0], FLOAT, {})
+    generator = StencilGenerator(pipeline, (9,) * found.rank, 1)
     choice = generator.choices(CPU)[0]
     assert generator.seconds(choice, CPU) > 0 and hetsched.analyze(generator.plan(choice, CPU).text)
 

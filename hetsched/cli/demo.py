@@ -1,6 +1,7 @@
 """`hetsched demo`."""
 
 import os
+import warnings
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from hetsched.cli.devices import DevicesOption
 from hetsched.cli.output import JsonFlag, console, print_json
 from hetsched.cli.suite import exit_if_wrong
+from hetsched.errors import HetschedError, HetschedWarning
 from hetsched.progress import progress
 
 _POLICIES = ("fastest-only", "preferred", "throughput")
@@ -37,7 +39,10 @@ def demo(
             step("Splitting one launch")
             split = showcase.split_launch(selection)
             step("Running an unmodified script")
-            script = showcase.unmodified_script(selection, result.devices)
+            try:
+                script = showcase.unmodified_script(selection, result.devices)
+            except HetschedError as error:
+                warnings.warn(f"The script is left out: {error}", HetschedWarning, stacklevel=1)
     if json:
         parts = {"script": script and script._asdict(), "split": split and split._asdict()}
         print_json(pages.to_json(result) | parts)
@@ -46,7 +51,7 @@ def demo(
         out.print(*about, sep="\n")
         if result.side_by_side:
             out.print("\n1. An unmodified PyOpenCL script with two phases", style="bold")
-            out.print(str(script or "   Left out: hetsched was installed without a C compiler."))
+            out.print(str(script or "   Left out, as the warning above says."))
             out.print(
                 "\n2. One launch, of Euclid's algorithm, split between the devices", style="bold"
             )

@@ -45,13 +45,10 @@ class Comparison(NamedTuple):
         return f"   Alone: {alone}. Left to hetsched: {ours}."
 
 
-def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison | None:
-    """The script times itself. The two contenders get the better of two runs.
-
-    None where hetsched was installed without a C compiler.
-    """
+def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison:
+    """The script times itself. The two contenders get the better of two runs."""
     if not PLATFORM.exists():
-        return None
+        raise HetschedError("hetsched was installed without a C compiler.")
     with tempfile.TemporaryDirectory(prefix="hetsched-demo-") as home:
         environment = os.environ | {"HETSCHED_HOME": home, "HETSCHED_DEVICES": selection}
         environment[SHARED_VARIABLE] = str(Path(home, "none"))
@@ -61,7 +58,7 @@ def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison |
             command = [sys.executable, "-P", "-m", "hetsched", "run", *options, "--", *script]
             result = subprocess.run(command, env=environment, capture_output=True, text=True)
             if result.returncode:
-                raise HetschedError(f"The demo's script failed:\n{result.stderr}")
+                raise HetschedError("".join(result.stderr.splitlines()[-1:]) or "It was killed.")
             return float(result.stdout.split()[-2])
 
         try:
