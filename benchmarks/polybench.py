@@ -110,7 +110,10 @@ def compare(path):
         libraries[name] = ctypes.CDLL(out)
     named, device = arguments(routine, path, flags), rt.devices[0]
     if float(budget) and sum(getattr(v, "nbytes", 0) for v in named.values()) < TUNED_BYTES:
-        routine.tune(**named, budget_seconds=float(budget), device=device)
+        try:
+            routine.tune(**named, budget_seconds=float(budget), device=device)
+        except hetsched.VariantError as error:
+            print(f"{path.stem} runs untuned: {error}", flush=True)
     _, ours = in_opencl(routine, named, device)
     times = {name: [] for name in (*libraries, "ours")}
     for round in range(5):

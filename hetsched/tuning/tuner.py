@@ -86,7 +86,7 @@ class Tuner:
         if result.status != "ok":
             raise VariantError(
                 f"{candidate.name} itself {result.status}, so it cannot be tuned: "
-                f"{result.note}. Check its arguments, or tune at a smaller size."
+                f"{result.note}. Check its arguments, or tune with more time or at a smaller size."
             )
         self._note(self._original, result)
 
