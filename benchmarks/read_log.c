@@ -4,7 +4,17 @@
 
 #include "../native/layering.h"
 
+// Before the first launch a program can only read what it wrote, or memory that nobody has set.
+static int launched;
+
+static cl_int launch(handle queue, handle kernel, cl_uint rank, const size_t *offset,
+                     const size_t *global, const size_t *local, EVENTS) {
+    launched = 1;
+    return below->EnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, EVENT_ARGS);
+}
+
 static void note(const void *data, size_t size) {
+    if (!launched) return;
     FILE *log = fopen(getenv("READ_LOG"), "ab");
     if (!log) return;
     fwrite(data, 1, size, log);
@@ -29,6 +39,7 @@ static handle map_buffer(handle queue, handle buffer, cl_uint blocking, cl_bits 
 }
 
 static void start(void) {
+    table.EnqueueNDRangeKernel = launch;
     table.EnqueueReadBuffer = read_buffer;
     table.EnqueueMapBuffer = map_buffer;
 }

@@ -15,8 +15,6 @@ import pytest
 
 from hetsched.core.jobs import Job
 from hetsched.core.values import Cost, Demand, Device, Option, Prediction, Work
-from hetsched.execution.context import Context
-from hetsched.execution.validation import validate
 
 KERNELS = """
 kernel void saxpy(global float *y, global float *x, float a) {
@@ -85,6 +83,9 @@ class _ValidatingLock:
     """Every event of an engine happens under its lock, so this validates as that is let go."""
 
     def __init__(self, engine, faults):
+        from hetsched.execution.validation import validate
+
+        self.validate = validate
         self.engine, self.faults, self.lock, self.depth = engine, faults, threading.RLock(), 0
 
     def __enter__(self):
@@ -95,7 +96,7 @@ class _ValidatingLock:
         try:
             # Validating takes time in proportion to the backlog.
             if self.depth == 1 and error is None and len(self.engine.pending) < 200:
-                validate(self.engine)
+                self.validate(self.engine)
         except AssertionError as fault:
             self.faults.append(fault)
         finally:
@@ -106,6 +107,8 @@ class _ValidatingLock:
 @contextlib.contextmanager
 def validated():
     """Engines made in the block are validated after every event."""
+    from hetsched.execution.context import Context  # here, since the core's tests need no PyOpenCL
+
     faults, make = [], Context.__init__
 
     def make_validating(engine, *args):

@@ -17,7 +17,7 @@ th, td { padding: .25em .7em; border-bottom: 1px solid #dde2e8; text-align: righ
 .text { text-align: left; min-width: 7em } p, td, li { overflow-wrap: anywhere }
 figure { margin: 0 } figcaption { font-weight: 600 }
 svg { width: 100%; max-width: 760px; font-size: 12px } svg text { fill: #1c2430 }
-.wide svg { max-width: none }
+.wide svg, .plotly-graph-div svg { max-width: none } .plotly-graph-div .icon { width: 1em }
 .grid { display: grid; gap: 1em 2em;
         grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)) }
 .legend span { display: inline-block; margin-right: 1em }

@@ -97,7 +97,7 @@ class _Page:
             else run.title or run.work.name
         )
         others = (
-            f"{device.id} would take "
+            f"{device.id} is now expected to take "
             + format_seconds(self._price(run.work, device).prediction.seconds)
             for device in self._devices
             if device.key != run.device and device.id in run.allowed

@@ -108,3 +108,14 @@ def test_the_timeline_is_drawn_and_zooms(page):
     assert (
         before > 0 and shown == pytest.approx(first) and {"twice", "copies", "failed"} <= {*legend}
     )
+
+
+@pytest.mark.browser
+def test_a_wide_timeline_is_not_cut_off(page):
+    script = """(() => {
+        const plot = document.getElementById('timeline');
+        plot.style.width = '1100px';
+        Plotly.relayout(plot, {width: 1100});
+        return [plot.querySelector('.main-svg').getBoundingClientRect().width];
+    })()"""
+    assert in_browser(page, script) == [1100]
