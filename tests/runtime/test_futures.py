@@ -29,14 +29,14 @@ def test_map_in_processes_shows_each_one_device_and_survives_their_faults(open_r
         return os.getpid(), seen, (pyopencl.array.to_device(queue, values) * scale).get()
 
     for device in rt.devices:
-        items = [np.ones(4), rt.array(np.arange(4.0))]
+        items = [np.ones(4, np.float32), rt.array(np.arange(4, dtype=np.float32))]
         (pid, seen, first), (again, _, second) = rt.map(work, items, processes=True, device=device)
         assert pid == again != os.getpid() and [name.strip() for name in seen] == [device.name]
         assert list(first) == [3] * 4 and list(second) == [0, 3, 6, 9]
     for bad, error, why in ((-1, ValueError, "minus one"), (-2, hetsched.DeviceError, "status 7")):
         with pytest.raises(error, match=why):
             rt.map(work, [np.array([bad])], processes=True, device=device)
-    assert rt.map(work, [np.ones(1)], processes=True, device=device)[0][0] != pid
+    assert rt.map(work, items[:1], processes=True, device=device)[0][0] != pid
     with pytest.raises(hetsched.ArgumentError, match="cannot be sent"):
         rt.map(work, [threading.Lock()], processes=True, device=device)
 
