@@ -18,7 +18,7 @@ from common import BED
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, help="The folder with the public tables.")
 parser.add_argument("--kernels", type=Path, nargs="+", help="Rodinia's folder, then any others.")
-parser.add_argument("--picture", type=Path, help="Where to write the README's Gantt chart.")
+parser.add_argument("--picture", type=Path, help="Where to write the queues' Gantt chart.")
 parser.add_argument("--hub", type=Path, help="A checkout of AutoTuningAssociation/benchmark_hub.")
 parser.add_argument("--polybench", type=Path, help="A checkout of cavazos-lab/PolyBench-ACC.")
 parser.add_argument("--nvrtc", type=Path, help="The path of libnvrtc.so.")

@@ -123,6 +123,8 @@ def stencil(rt, n):
     each = ", ".join(f"{seconds / steps * 1e3:.0f} ms" for seconds in times)
     report(f"{steps} steps of {n} x {n} ({each} a step) / the ideal", ratio, 1.25)
     report("  steps that were split", 100 * len(moved) / steps / (1 + REPEATS), unit="%")
+    if not moved:
+        return
     # Each device needs one row of the other's, which goes down to the host and up again.
     halos = 2 * 2 * 4 * n
     report("  bytes moved in a step / the halos: the median", median(moved) / halos, 1)
