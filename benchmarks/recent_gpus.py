@@ -15,8 +15,8 @@ from common import report
 from scipy.stats import spearmanr
 from tuning_spaces import spaces
 
+from hetsched.core.values import Z90
 from hetsched.predict import models
-from hetsched.predict.calibration import Z90
 from hetsched.predict.catalogue import revised, shipped
 from hetsched.predict.fitting import Case, case_of, fit_cases
 from hetsched.runtime.ranking import explain_all

@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+Z90 = 1.645
+"""Nine in ten of a normal distribution lie within so many sigmas of its mean."""
 PIECES = "pieces"
 """As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
 

@@ -4,8 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-Z90 = 1.645
-"""Nine in ten of a normal distribution lie within so many sigmas of its mean."""
 _LEAST_MARGINS = (1.0, 1.6, 1.3, 1.2, 1.15, 1.1, 1.08, 1.06, 1.05, 1.04)
 """By sample count. They suit a quiet machine."""
 _WIDEST_MARGIN = 4.0

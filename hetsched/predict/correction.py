@@ -14,10 +14,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from hetsched.core.values import Z90
 from hetsched.kernel.character import totals_of
 from hetsched.kernel.counts import Counts
 from hetsched.predict import models
-from hetsched.predict.calibration import Z90, nine_in_ten
+from hetsched.predict.calibration import nine_in_ten
 from hetsched.predict.profiles import GpuProfile, Profile
 
 SKETCH_METHOD = 1

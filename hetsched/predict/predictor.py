@@ -8,8 +8,8 @@ from statistics import median
 
 import numpy as np
 
-from hetsched.core.values import PIECES, Cost, Device, Option, Prediction, Work
-from hetsched.predict.calibration import Z90, Margins
+from hetsched.core.values import PIECES, Z90, Cost, Device, Option, Prediction, Work
+from hetsched.predict.calibration import Margins
 from hetsched.predict.link import Link, Overhead
 from hetsched.predict.priors import UNTIMED, Prior, Priors
 from hetsched.predict.series import Series

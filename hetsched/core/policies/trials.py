@@ -12,9 +12,8 @@ from cachetools import FIFOCache
 
 from hetsched.core.jobs import Group
 from hetsched.core.policy import Choice, Trial, View
-from hetsched.core.values import Cost, Device
+from hetsched.core.values import Z90, Cost, Device
 
-_Z90 = 1.645
 _MAX_PATIENCE = 50.0
 """A kernel has run for so many times a trial's loss before it is made: 2% goes to learning."""
 _LOADED_PATIENCE = 20.0
@@ -34,7 +33,7 @@ def expected_seconds(cost: Cost) -> float:
     """
     if cost.samples:
         return cost.seconds
-    sigma = math.log(cost.prediction.high / cost.prediction.seconds) / _Z90
+    sigma = math.log(cost.prediction.high / cost.prediction.seconds) / Z90
     return cost.seconds * math.exp(sigma * sigma / 2)
 
 
