@@ -27,8 +27,7 @@ class Addresses:
 
     def __init__(self, program: ProgramInfo, info: KernelInfo) -> None:
         self._program, self._info = program, info
-        self.is_one_tree = not program.varies and not program.errors
-        """Every device compiles the very text that was analysed."""
+        self.is_one_tree = info.is_one_tree
         params = list(enumerate(info.params))
         self.outputs = [
             i

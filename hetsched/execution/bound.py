@@ -13,8 +13,8 @@ EMPTY = object()
 
 class Bound:
     __slots__ = ("__dict__", "args", "borrowed", "managed", "nbytes", "operands", "plain", "values")
-    foreign: Sequence[tuple[Any, np.ndarray]] = ()
-    """PyOpenCL arrays that the kernel writes, each with the copy that it really works on."""
+    foreign: Sequence[tuple[Any, np.ndarray, bool]] = ()
+    """PyOpenCL arrays, each with the copy that the kernel works on, and whether it writes that."""
     local_bytes = 0
     copies_an_input = False
     """On the host, as the launch starts, because it overlaps an output."""

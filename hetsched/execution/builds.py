@@ -66,7 +66,11 @@ class Builds:
         for _ in range(0 if self._context.refusal else _ATTEMPTS):
             try:
                 return target.driver.build(
-                    source.for_driver(), source.options, self._names, self.cache
+                    source.for_driver(),
+                    source.options,
+                    self._names,
+                    self.cache,
+                    (t.driver for t in target.peers),
                 )
             except BuildError as error:
                 failure = error.with_traceback(None)

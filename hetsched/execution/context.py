@@ -31,6 +31,8 @@ holding = _Holding()
 class Context:
     def __init__(self, devices: Sequence[OpenDevice], broker: LocalBroker) -> None:
         self.devices = {target.id: target for target in devices}
+        for target in devices:
+            target.peers = devices
         self.broker = broker
         self.host: Any = None
         """The owner of this runtime's managed arrays."""

@@ -12,7 +12,7 @@ from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
 from hetsched.execution.context import Context
 from hetsched.execution.grid import Grid
-from hetsched.execution.sizes import Sizes
+from hetsched.execution.sizes import Sizes, largest_divisor, usual_local_size
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.kernel.splitting import piece_source
 from hetsched.memory.operands import Operand
@@ -91,7 +91,7 @@ class Cutter:
         """
         if self._info.sees_groups or grid.local_sizes[device] is not None or not cut.dimension:
             return cut.local_size
-        width = _largest_divisor(grid.global_size[0], math.prod(cut.local_size))
+        width = largest_divisor(grid.global_size[0], math.prod(cut.local_size))
         row = (width, *[1] * (len(cut.local_size) - 1))
         shapes = (row, cut.local_size) if width > cut.local_size[0] else (cut.local_size,)
         with self._context.lock:
@@ -127,24 +127,3 @@ def common_local_size(grid: Grid, limits: Sequence[int]) -> Sizes | None:
     if given:
         return given.pop() if len(given) == 1 else None
     return usual_local_size(grid.global_size, min(limits))
-
-
-@functools.lru_cache(1024)
-def usual_local_size(global_size: Sizes, limit: int = 256) -> Sizes:
-    """As large as leaves some 64 groups, and not much longer than it is wide."""
-    # A smaller group would leave vector lanes to a scalar path, which rounds differently.
-    items, sizes = math.prod(global_size), []
-    room = max(min(limit, max(items // 64, min(64, items // 2))), 1)
-    for d, size in enumerate(global_size):
-        is_last = math.prod(global_size[d + 1 :]) == 1
-        # GPUs take no more than 64 in the third dimension.
-        sizes.append(_largest_divisor(size, room if is_last and d < 2 else min(room, 64)))
-        room //= sizes[-1]
-    return tuple(sizes)
-
-
-@functools.lru_cache(1024)
-def _largest_divisor(size: int, limit: int) -> int:
-    """One that fills vector units, if there is any."""
-    divisors = (n for n in range(1, min(size, limit) + 1) if not size % n)
-    return max(divisors, key=lambda n: (not n % 16, n), default=1)

@@ -5,10 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from hetsched.execution.bound import Bound
-from hetsched.execution.sizes import Sizes, checked_global, checked_local, checked_offset
+from hetsched.execution.sizes import (
+    Sizes,
+    checked_global,
+    checked_local,
+    checked_offset,
+    fixed_local_size,
+)
 from hetsched.kernel.info import KernelInfo
 from hetsched.memory.device import OpenDevice
 from hetsched.opencl.driver import Kernel
+
+_COMMON_GROUP = 256
+"""Every GPU takes groups of so many work-items."""
 
 
 class Grid:
@@ -30,10 +39,17 @@ class Grid:
         self.shared_local: Sizes = fixed or ()
         self.local_sizes: dict[str, Sizes | None] = {}
         self.left_out: dict[str, str] = {}
+        self._open: set[str] = set()
+        """Where the caller gave no local size, and one was fixed."""
         for target in targets:
             local = fixed
             if callable(local_size):
                 local = checked_local(name, local_size(target.device), self.global_size)
+            if local is None and info.sees_groups and self.items:
+                # Drivers would each choose their own, and a program may count on getting one twice.
+                limit = min(_COMMON_GROUP, *(t.driver.max_group for t in target.peers))
+                local = fixed_local_size(self.global_size, limit)
+                self._open.add(target.id)
             self.local_sizes[target.id] = local
             if why := _misfit(info, target, local):
                 self.left_out[target.id] = why
@@ -46,6 +62,7 @@ class Grid:
         local = self.local_sizes[target.id]
         if any(kernel.required_group):
             required = kernel.required_group[: len(self.global_size)]
+            local = None if target.id in self._open else local
             if local not in (None, required) or math.prod(required) != math.prod(
                 kernel.required_group
             ):

@@ -95,6 +95,21 @@ class Launch(Task):
 
     # Where it can run
 
+    def candidates(self) -> Sequence[str]:
+        able = Task.candidates(self)
+        if not (why := self.info.why_fixed):
+            return able
+        # Only what holds for all of the kernel's launches may decide, and no passing failure.
+        devices, results = self.context.devices, self.builds.results
+        ids = (id for id in self.allowed if self.accepts(id) and id not in self.grid.left_out)
+        built = [id for id in ids if not isinstance(results.get(id), BuildError)]
+        if not built:
+            return able
+        home = min(built, key=lambda id: devices[id].device.kind != "gpu")
+        for id in set(built) - {home}:
+            self.leave_out(id, f"the kernel stays on {home}, since {why}")
+        return [home] if home in able else []
+
     def needs(self) -> Demand | None:
         options, building = self.present_options(), []
         for id in self.candidates():
@@ -114,7 +129,8 @@ class Launch(Task):
         return tuple([self.option(id) for id in self.candidates() if self._can_run(id)])
 
     def is_at_home(self, id: str) -> bool:
-        if self.pin is not None or self.left_out or self.variants or id not in self.grid.fitting:
+        is_plain = not (self.pin or self.left_out or self.variants or self.info.why_fixed)
+        if not is_plain or id not in self.grid.fitting:
             if id not in self.candidates() or not self._can_run(id):
                 return False
         elif id not in self.allowed:

@@ -1,5 +1,6 @@
-"""Checking a launch's global size, local size and offset."""
+"""Checking a launch's global size, local size and offset, and choosing a local size."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -55,3 +56,30 @@ def _sizes(value: Any, what: str, least: int) -> Sizes:
             f"not {shown(value)}. {advice(value)}".strip()
         )
     return sizes
+
+
+def fixed_local_size(global_size: Sizes, limit: int) -> Sizes:
+    """For a kernel that can see its groups. A small launch is one group, as drivers make it."""
+    is_small = math.prod(global_size) <= limit and max(global_size[2:], default=1) <= 64
+    return global_size if is_small else usual_local_size(global_size, limit)
+
+
+@functools.lru_cache(1024)
+def usual_local_size(global_size: Sizes, limit: int = 256) -> Sizes:
+    """As large as leaves some 64 groups, and not much longer than it is wide."""
+    # A smaller group would leave vector lanes to a scalar path, which rounds differently.
+    items, sizes = math.prod(global_size), []
+    room = max(min(limit, max(items // 64, min(64, items // 2))), 1)
+    for d, size in enumerate(global_size):
+        is_last = math.prod(global_size[d + 1 :]) == 1
+        # GPUs take no more than 64 in the third dimension.
+        sizes.append(largest_divisor(size, room if is_last and d < 2 else min(room, 64)))
+        room //= sizes[-1]
+    return tuple(sizes)
+
+
+@functools.lru_cache(1024)
+def largest_divisor(size: int, limit: int) -> int:
+    """One that fills vector units, if there is any."""
+    divisors = (n for n in range(1, min(size, limit) + 1) if not size % n)
+    return max(divisors, key=lambda n: (not n % 16, n), default=1)

@@ -23,6 +23,7 @@ PIECE_SECONDS = 250e-6
 """About what a device stands idle between two pieces, while the host picks the next."""
 _SETTING_UP_SECONDS = CACHED_BUILD_SECONDS / 5
 """A kernel's first split makes drivers compile, so it waits until this much has been forgone."""
+_NO_MERGE = "its groups' writes may interleave, and they are not all of one known width"
 _GROUPS_PER_GPU_UNIT = 4
 """Fewer would leave a GPU's compute unit nothing to hide its memory's latency with."""
 _LARGEST_GROUP = {"cpu": 1024}
@@ -55,6 +56,9 @@ class SplittableLaunch(Launch):
             return None
         copying = [t for t in targets if not all(u.is_in_place(t) for _, u in self.bound.operands)]
         cut = cutter.cut(self.grid, self.bound, local_size, bool(copying))
+        if copying and not all(reach.is_separate or reach.unit for *_, reach in cut.reaches):
+            self.likeness.why_whole = _NO_MERGE  # type: ignore[attr-defined]
+            return None
         least = {t.id: 1 if self.must_split else self._fewest_slabs(t, cut) for t in targets}
         least = {id: slabs for id, slabs in least.items() if 2 * slabs <= cut.slabs}
         if len(least) < 2:

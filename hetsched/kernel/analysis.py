@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hetsched.errors import BuildError
@@ -13,6 +13,7 @@ from hetsched.kernel import ir
 from hetsched.kernel.branches import Taken, decided
 from hetsched.kernel.effects import LOADED, effects_of, keeps_const
 from hetsched.kernel.info import KernelInfo, Param, Parsed, ProgramInfo
+from hetsched.kernel.lockstep import why_in_step
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import USUAL_DEVICE, Expanded, expand
 from hetsched.kernel.registers import estimate_registers
@@ -23,6 +24,8 @@ from hetsched.kernel.types import Image, Pointer, Scalar, Type, holds_double
 MAX_DEVICE_MACROS = 4
 """Up to so many, each combination is read. Beyond, any buffer not `const` counts as written."""
 _UNREAD = "hetsched cannot read all of its source"
+_DIFFERS = "the devices compile different branches of its #if"
+_MAY_BE_IN_STEP = re.compile(r"\b(__)?(local|volatile)\b|sub_group")
 _POINTER_CAST = re.compile(r"\((?![^()]*\bconst\b)[\w\s]+\*\s*\)")
 
 
@@ -71,6 +74,13 @@ def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> P
         other = lower(source, expanded)
         for name, info in _kernels(source, other, expanded, trusted=not other.errors).items():
             kernels[name] = _merge(kernels.get(name, info), info, sound=not other.errors)
+            if _code(expanded) != _code(first) and not _same_kernel(module, other, name):
+                # What one device leaves in a buffer, another's code may read otherwise.
+                why = _DIFFERS if branches is not None else kernels[name].why_fixed
+                whole = kernels[name].why_whole or why
+                kernels[name] = replace(
+                    kernels[name], is_one_tree=False, why_fixed=why, why_whole=whole
+                )
     varies = others is None or any(_code(other) != _code(first) for other in others)
     parsed = Parsed(module, first.text.encode())
     return ProgramInfo(source, kernels, _digest(source), module.errors, varies, lambda: parsed)
@@ -108,6 +118,23 @@ def _present_devices(source: Source, usual: Expanded, branches: Sequence[Taken])
     return [distinct[key] for key in sorted(distinct, key=code.__ne__)] or every[:1]
 
 
+def _same_kernel(a: ir.Module, b: ir.Module, name: str) -> bool:
+    if a.errors or b.errors or name not in a.kernels:
+        return False
+    return list(_outline(a, a.kernels[name])) == list(_outline(b, b.kernels[name]))
+
+
+def _outline(module: ir.Module, kernel: ir.Function) -> Iterator[object]:
+    """Equal for kernels that do the same, wherever they stand in their texts."""
+    functions, nodes = module.reachable(kernel), list(module.nodes(kernel))
+    yield kernel.required_size, [(p.name, p.type) for f in functions for p in f.params]
+    constants = {declared.variable: declared for declared in module.constants}
+    for node in nodes:
+        if isinstance(node, ir.Ref) and (declared := constants.pop(node.variable, None)):
+            nodes += declared.walk()
+        yield object() if isinstance(node, ir.Unknown) else node.outline()
+
+
 def _code(expanded: Expanded) -> list[str]:
     return re.sub(r"#\s*pragma.*", "", expanded.text).split()
 
@@ -143,21 +170,24 @@ def _possible_values(macro: str) -> tuple[str, ...]:
 def _kernels(
     source: Source, module: ir.Module, expanded: Expanded, trusted: bool
 ) -> dict[str, KernelInfo]:
-    casts = not trusted and any(map(_POINTER_CAST.search, source.lines))
     text = expanded.text.encode()
     try:
         return {
-            name: _describe(module, f, text, trusted, casts) for name, f in module.kernels.items()
+            name: _describe(source, module, f, text, trusted) for name, f in module.kernels.items()
         }
     except RecursionError:
         raise BuildError("The source nests calls too deeply to be read. Flatten it.") from None
 
 
 def _describe(
-    module: ir.Module, kernel: ir.Function, text: bytes, trusted: bool, casts_away_const: bool
+    source: Source, module: ir.Module, kernel: ir.Function, text: bytes, trusted: bool
 ) -> KernelInfo:
     """Where the tree is not `trusted` to be whole, all that could be written is."""
     effects = effects_of(module, kernel)
+    casts_away_const = not trusted and any(map(_POINTER_CAST.search, source.lines))
+    why_fixed = "" if source.cuda else why_in_step(module, kernel)
+    if not trusted and any(map(_MAY_BE_IN_STEP.search, source.lines)):
+        why_fixed = why_fixed or _UNREAD
     params = []
     for position, variable in enumerate(kernel.params):
         type = variable.type
@@ -178,6 +208,8 @@ def _describe(
         elif isinstance(type, Scalar) and position in effects.loops | effects.branches:
             counts = position in effects.loops and type.kind != "f"
             param = replace(param, steers="loop" if counts else "branch")
+        if not param.is_memory and (position in effects.addresses or not trusted):
+            param = replace(param, indexes=True)
         params.append(param)
     variables = list(kernel.params)
     for function in module.reachable(kernel):
@@ -190,9 +222,11 @@ def _describe(
         doubles,
         LOADED in effects.loops,
         registers,
-        why_whole=why_whole(module, kernel, text) if trusted else _UNREAD,
+        why_whole=(why_whole(module, kernel, text) or why_fixed) if trusted else _UNREAD,
         queries=launch_queries(module, kernel),
-        sees_groups=sees_groups(module, kernel),
+        sees_groups=not trusted or sees_groups(module, kernel),
+        why_fixed=why_fixed,
+        is_one_tree=trusted,
     )
 
 
@@ -222,6 +256,7 @@ def _merge(usual: KernelInfo, other: KernelInfo, sound: bool) -> KernelInfo:
         why_whole=whole,
         queries=queries,
         sees_groups=usual.sees_groups or other.sees_groups,
+        why_fixed=usual.why_fixed or other.why_fixed,
     )
 
 

@@ -33,6 +33,8 @@ class Effects:
     loops: set[int] = field(default_factory=set)
     """What reaches a loop's condition."""
     branches: set[int] = field(default_factory=set)
+    addresses: set[int] = field(default_factory=set)
+    """What is added to a pointer."""
     result: set[int] = field(default_factory=set)
     pixels: set[tuple[int, str]] = field(default_factory=set)
     """Images, each with the suffix of a `read_image` or `write_image` used on it."""
@@ -91,6 +93,7 @@ class _Analysis:
                         self._escape(left | right)  # `b[a - b]` is `a[0]`
                     return _NONE
                 if isinstance(node.left.type, Pointer):
+                    effects.addresses |= right
                     return left
                 return left | right
             case ir.Cast():
@@ -101,6 +104,7 @@ class _Analysis:
             case ir.Assign():
                 value = self._visit(node.value)
                 if node.op and isinstance(node.type, Pointer):
+                    effects.addresses |= value
                     value = _NONE
                 self._store(node.target, value)
                 return value | self._load(node.target) if node.op else value
@@ -112,6 +116,7 @@ class _Analysis:
                 pointers = isinstance(node.type, Pointer) or isinstance(
                     node.condition.type, Pointer
                 )
+                effects.addresses |= condition if isinstance(node.type, Pointer) else _NONE
                 return either if pointers else either | condition
             case ir.Call():
                 return self._call(node)
@@ -150,7 +155,7 @@ class _Analysis:
             return "private", self._visit(place)
         pointer = place.pointer
         while isinstance(pointer, ir.Binary) and pointer.op in ("+", "-"):
-            self._visit(pointer.right)
+            self._effects.addresses |= self._visit(pointer.right)
             pointer = pointer.left
         if isinstance(pointer, ir.AddressOf):
             return self._locate(pointer.place)
@@ -214,6 +219,7 @@ class _Analysis:
                 if position in through and isinstance(arg.type, Pointer):
                     self._note_wild(access, arg.type.space, args[position])
         effects.loops |= outer(inner.loops)
+        effects.addresses |= outer(inner.addresses)
         effects.branches |= outer(inner.branches)
         effects.pixels |= {(p, kind) for at, kind in inner.pixels for p in outer({at})}
         return outer(inner.result)
@@ -225,6 +231,8 @@ class _Analysis:
             is_number = not isinstance(arg.type, Pointer | Image | Struct)
             if is_number or _SAME_POINTER.fullmatch(call.name):
                 result |= origins
+                if call.name.startswith(("vload", "vstore", "async_")):
+                    effects.addresses |= origins
                 continue
             if pixel := _PIXEL_CALL.fullmatch(call.name):
                 effects.pixels |= {(p, pixel[1]) for p in origins}

@@ -19,6 +19,8 @@ class Param:
     written: bool = False
     steers: str = ""
     """`loop` for an integer that reaches a loop's condition, `branch` for other conditions."""
+    indexes: bool = False
+    """It is a number that reaches an address."""
     pixel_calls: frozenset[str] = frozenset()
     """For an image: the suffixes (`f`, `i`, `ui`, `h`) of the calls that access it."""
 
@@ -45,6 +47,11 @@ class KernelInfo:
     queries: frozenset[str] = frozenset()
     """The built-in functions that its pieces need replaced."""
     sees_groups: bool = True
+    """Its results can depend on its local size."""
+    why_fixed: str = ""
+    """Why all its launches must run on one device; empty if they need not."""
+    is_one_tree: bool = False
+    """Every device compiles the very code that was analysed."""
 
     @property
     def splittable(self) -> bool:

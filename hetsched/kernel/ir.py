@@ -43,6 +43,21 @@ class Node:
         }
         return type(self)(**kept, **fields)
 
+    def outline(self) -> object:
+        """What it is, apart from its place in the text and from the nodes below it."""
+
+        def own(value: Any) -> object:
+            if isinstance(value, Variable):
+                return value.name, value.type, value.space
+            return (
+                len(value)
+                if type(value) is tuple and self._children[-len(value) :] == value
+                else value
+            )
+
+        fields = ((k, v) for k, v in self._fields().items() if k != "line")
+        return type(self), [(k, isinstance(v, Node) or own(v)) for k, v in fields]
+
     def walk(self) -> Iterator["Node"]:
         """This node and all below it, parents first."""
         stack: list[Node] = [self]
@@ -221,6 +236,10 @@ class Function:
     """Where it starts, its body starts, and it ends, in the bytes of the expanded text."""
     bounds: tuple[int, ...] = ()
     """CUDA's `__launch_bounds__`: the largest group, and how many must fit on a compute unit."""
+    volatile: frozenset[Node] = frozenset()
+    """The places in its body that are volatile."""
+    unprintable: str = ""
+    """Something in its body that analyses can do without, but that its text cannot."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +253,11 @@ class Module:
     @property
     def kernels(self) -> dict[str, Function]:
         return {f.name: f for f in self.functions.values() if f.is_kernel}
+
+    def nodes(self, function: Function) -> Iterator[Node]:
+        """Those of `function` and of all that it calls."""
+        for reached in self.reachable(function):
+            yield from reached.body.walk()
 
     def reachable(self, function: Function) -> list[Function]:
         """`function` and all that it calls, directly or not."""

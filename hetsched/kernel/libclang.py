@@ -107,6 +107,15 @@ def evaluate(cursor: Any) -> int | float | None:
     return value
 
 
+def written_at(cursor: Any) -> int:
+    """Its offset. Unlike `location`, in an argument of one of the compiler's macros too."""
+    offset = ctypes.c_uint()
+    cindex.conf.lib["clang_getFileLocation"](
+        cursor.location, None, None, None, ctypes.byref(offset)
+    )
+    return offset.value
+
+
 def initialiser(cursor: Any) -> Any:
     """A variable's initialiser, or None."""
     found = _function("clang_Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)(cursor)
@@ -132,13 +141,16 @@ class TypeReader:
         key = type.data[0]
         if key not in self._known:
             # This stands in while a struct that points to itself is being read.
-            self._known[key] = types.Opaque("incomplete")
-            self._known[key] = self._read(type.get_canonical())
+            canonical = type.get_canonical()
+            size = canonical.get_size() if canonical.kind.name in ("RECORD", "POINTER") else 1
+            self._known[key] = types.Opaque("incomplete", max(size, 1))
+            self._known[key] = self._read(canonical)
         return self._known[key]
 
     def _read(self, type: Any) -> types.Type:
         kind = type.kind.name
-        if kind in _SCALARS:
+        # Clang gives OpenCL's `long long` 128 bits, and other compilers give it 64.
+        if kind in _SCALARS and not (kind.endswith("LONGLONG") and type.get_size() > 8):
             return _SCALARS[kind]
         if kind == "POINTER":
             target = type.get_pointee()
@@ -146,8 +158,8 @@ class TypeReader:
             return types.Pointer(self(target), space, target.is_const_qualified())
         if kind in ("EXTVECTOR", "VECTOR"):
             element = self(type.element_type)
-            assert isinstance(element, types.Scalar)
-            return types.Vector(element, type.element_count)
+            if isinstance(element, types.Scalar):
+                return types.Vector(element, type.element_count)
         if kind in ("CONSTANTARRAY", "INCOMPLETEARRAY"):
             count = max(type.get_array_size(), 0)
             return types.ArrayOf(self(type.get_array_element_type()), count)
@@ -157,7 +169,7 @@ class TypeReader:
             declaration = type.get_declaration()
             fields = tuple(
                 types.Field(
-                    "" if field.is_anonymous() else field.spelling,
+                    field.spelling if field.spelling.isidentifier() else "",
                     self(field.type),
                     field.get_field_offsetof() // 8,
                 )
@@ -176,4 +188,5 @@ class TypeReader:
             if kind.endswith("RO"):
                 return types.Image(name, "read_only")
             return types.Image(name, "write_only" if kind.endswith("WO") else "read_write")
-        return types.Opaque(name)
+        is_known = kind == "VOID" or kind.startswith(("OCL", "PIPE", "ATOMIC"))
+        return types.Opaque(name) if is_known else types.Unreadable(type.spelling)

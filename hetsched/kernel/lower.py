@@ -1,9 +1,14 @@
-"""From libclang's tree to the IR."""
+"""From libclang's tree to the IR.
+
+It accepts the constructs, literals and operators that are listed here. Any other becomes an
+`Unknown`, of which analyses assume the worst and which no generator accepts.
+"""
 
 import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from hetsched.errors import BuildError
@@ -20,8 +25,10 @@ from hetsched.kernel.types import (
     Scalar,
     Struct,
     Type,
+    Unreadable,
     Vector,
     could_hold_pointer,
+    innermost,
 )
 
 MAX_NESTING = 200
@@ -45,6 +52,33 @@ _CONSTANTS = {
     "CXX_UNARY_EXPR",  # sizeof and vec_step
 }
 _NEVER_ARRAYS = {"BINARY_OPERATOR", "COMPOUND_ASSIGNMENT_OPERATOR", "CONDITIONAL_OPERATOR"}
+_CASTS = {f"{name}_CAST_EXPR" for name in ("CSTYLE", "CXX_STATIC", "CXX_FUNCTIONAL")}
+_POINTER_CASTS = {f"CXX_{name}_CAST_EXPR" for name in ("REINTERPRET", "CONST")}
+_REINTERPRETS = re.compile(rb"(as_\w+|__builtin_astype)\s*\(")
+_COMPILERS_OWN = re.compile(
+    r"__builtin_(?!(inf|huge_val|nan|fabs|fma|sqrt)f?$|expect$|assume(_aligned)?$|unreachable$"
+    r"|(popcount|clz|ctz|ffs)l*$|bswap\d+$|mem(cpy|move|set)$|prefetch$)"
+)
+"""Such a function may do anything, as reading a work-group's id from a register."""
+_PRAGMA = re.compile(
+    rb'#\s*pragma\s+(?!unroll|OPENCL\s+EXTENSION)|_Pragma\s*\(\s*"(?!\s*((no)?unroll|clang loop))'
+)
+_ATTRIBUTES = ("ALIGNED_ATTR", "UNEXPOSED_ATTR")
+_ALIGNED = {
+    "EXTVECTOR",
+    "RECORD",
+    "CONSTANTARRAY",
+    "FLOAT",
+    "DOUBLE",
+    "INT",
+    "UINT",
+    "LONG",
+    "ULONG",
+}
+_ATTRIBUTED = ("FOR_STMT", "WHILE_STMT", "DO_STMT", "NULL_STMT")
+"""What may have a hint to unroll, or to fall through."""
+_MOST_DESIGNATED = 1024
+"""Elements of an array with designators, since the tree spells out each zero between them."""
 _ERROR = 3
 _VOID = Opaque("void")
 _NAME = re.compile(rb"""["](?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)\s*\w+|\w+""")
@@ -62,6 +96,8 @@ def lower(source: Source, expanded: Expanded) -> ir.Module:
         if d.severity >= _ERROR
     ]
     lowering = Lowering(source, expanded.text.encode(), whole=not errors)
+    if expanded.unread:
+        lowering.unread.append(ir.Unknown(_VOID, expanded.unread, ()))
     functions: dict[str, ir.Function] = {}
     constants: list[ir.Declare] = []
     for cursor in unit.cursor.get_children():
@@ -84,8 +120,8 @@ def refusing_deep_nests() -> Iterator[None]:
         raise BuildError("The source nests too deeply to be read. Flatten it.") from None
 
 
-def _offsets(cursor: Any) -> range:
-    return range(cursor.extent.start.offset, cursor.extent.end.offset)
+def _ends(cursor: Any) -> tuple[int, int]:
+    return (extent := cursor.extent).start.offset, extent.end.offset
 
 
 def in_program(cursor: Any) -> bool:
@@ -98,6 +134,11 @@ class Lowering:
         self._whole = whole
         """False after an error, which drops statements. No analysis trusts such a tree."""
         self.errors: list[str] = []
+        self.unread: list[ir.Unknown] = []
+        """What casts doubt on every function."""
+        self._volatile: set[ir.Node] = set()
+        self._unprintable = ""
+        self._has_volatile = b"volatile" in text
         self._text = text
         self._type = libclang.TypeReader()
         self._variables: dict[tuple[str, int], ir.Variable] = {}
@@ -112,10 +153,13 @@ class Lowering:
         since = max(self._text.rfind(end, 0, cursor.location.offset) for end in (b";", b"}"))
         required = _REQUIRED_SIZE.search(self._text, since + 1, cursor.location.offset)
         bodies = [c for c in cursor.get_children() if c.kind.name == "COMPOUND_STMT"]
+        self._volatile, self._unprintable = set(), ""
         body = self._block(bodies)
+        if bodies and _PRAGMA.search(self._text, *_ends(bodies[0])):
+            self._unprintable = "it holds a pragma"
         if bodies and self._whole:
             own = list(itertools.islice(self._variables.values(), earlier, None))
-            body = ir.Block((*self._hidden_uses(bodies[0].extent, own), *body.body))
+            body = ir.Block((*self.unread, *self._hidden_uses(bodies[0].extent, own), *body.body))
         return ir.Function(
             cursor.spelling,
             params,
@@ -129,6 +173,8 @@ class Lowering:
                 bodies[0].extent.start.offset if bodies else 0,
                 cursor.extent.end.offset,
             ),
+            volatile=frozenset(self._volatile),
+            unprintable=self._unprintable,
         )
 
     def _hidden_uses(self, extent: Any, variables: list[ir.Variable]) -> list[ir.Unknown]:
@@ -151,7 +197,28 @@ class Lowering:
         variable = self._variable(cursor)
         self._understood.add(cursor.location.offset)
         value = libclang.initialiser(cursor)
+        self._note_written_type(cursor.type)
+        if isinstance(type := innermost(variable.type), Unreadable):
+            return ir.Declare(variable, ir.Unknown(_VOID, f"the type {type}", ()))
+        if any(part.kind.name in _ATTRIBUTES for part in cursor.get_children()):
+            attributes = self._text[slice(*_ends(cursor))].partition(b"=")[0]
+            if b"cleanup" in attributes:
+                return ir.Declare(variable, ir.Unknown(_VOID, "a cleanup attribute", ()))
+            self._unprintable = f"'{variable.name}' has an attribute"
         return ir.Declare(variable, None if value is None else self._expr(value))
+
+    def _note_written_type(self, type: Any) -> None:
+        """The IR's types have no typedefs, and with those go their alignment and qualifiers."""
+        canonical = type.get_canonical()
+        if self._has_volatile and "volatile" in canonical.spelling:
+            self._unprintable = "it declares something volatile"
+        elif type.kind.name == "POINTER":
+            self._note_written_type(type.get_pointee())
+        elif type.kind.name in ("TYPEDEF", "ELABORATED") and canonical.kind.name == "POINTER":
+            if (named := type.get_declaration()).kind.name == "TYPEDEF_DECL":
+                self._note_written_type(named.underlying_typedef_type)
+        elif canonical.kind.name in _ALIGNED and type.get_align() != canonical.get_align():
+            self._unprintable = f"the type {type.spelling} has an alignment of its own"
 
     def _variable(self, cursor: Any) -> ir.Variable:
         key = (cursor.spelling, cursor.location.offset)
@@ -172,17 +239,24 @@ class Lowering:
                 children = list(cursor.get_children())
                 if kind == "LABEL_STMT":
                     body.append(ir.Label(cursor.spelling))
+                elif len(children) > 2:
+                    body.append(ir.Unknown(_VOID, "a range of cases", ()))
                 else:
                     value = libclang.evaluate(children[0]) if kind == "CASE_STMT" else None
                     body.append(ir.Case(None if value is None else int(value)))
                 cursor = children[-1]
             if kind == "DECL_STMT":
-                body += [
-                    self.declare(c) for c in cursor.get_children() if c.kind.name == "VAR_DECL"
-                ]
+                body += self._declarations(cursor)
             elif kind != "NULL_STMT":
                 body += _without_void_value(self._nested(self._statement, cursor))
         return ir.Block(tuple(body))
+
+    def _declarations(self, statement: Any) -> Iterator[ir.Node]:
+        for cursor in statement.get_children():
+            if cursor.kind.name == "VAR_DECL":
+                yield self.declare(cursor)
+            elif cursor.kind.name in ("STRUCT_DECL", "UNION_DECL", "CLASS_DECL"):
+                self._unprintable = "it declares a type"
 
     def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
         if self._depth >= MAX_NESTING:
@@ -202,8 +276,12 @@ class Lowering:
             return self._expression(cursor)
         parts, line = list(cursor.get_children()), cursor.location.line
         match cursor.kind.name:
-            case "COMPOUND_STMT" | "UNEXPOSED_STMT":
-                return self._block([part for part in parts if not part.kind.is_attribute()])
+            case "COMPOUND_STMT":
+                return self._block(parts)
+            case "UNEXPOSED_STMT" if len(parts) == 1 and parts[0].kind.name in _ATTRIBUTED:
+                return self._block(parts)
+            case "IF_STMT" | "WHILE_STMT" | "SWITCH_STMT" if not parts[0].kind.is_expression():
+                pass  # C++ lets them declare a variable
             case "IF_STMT":
                 otherwise = self._block(parts[2:]) if len(parts) > 2 else None
                 return ir.If(self._expr(parts[0]), self._block(parts[1:2]), otherwise, line)
@@ -228,10 +306,13 @@ class Lowering:
 
     def _for(self, cursor: Any, parts: list[Any]) -> ir.Loop:
         """libclang leaves out the absent parts, so tell them by the semicolons before each."""
-        start = cursor.extent.start.offset
         slots: list[Any] = [None, None, None]
+        at, slot = cursor.extent.start.offset, 0
         for part in parts[:-1]:
-            slots[min(2, self._text.count(b";", start, part.extent.start.offset))] = part
+            start, end = _ends(part)
+            slot += self._text.count(b";", at, start)
+            slots[min(slot, 2)], at = part, end
+            slot += part.kind.name == "DECL_STMT"  # which includes its semicolon
         first, condition, step = slots
         return ir.Loop(
             None if first is None else self._block([first]),
@@ -247,33 +328,41 @@ class Lowering:
         return not pragma[1] if (pragma := _UNROLL.match(before)) else None
 
     def _expr(self, cursor: Any) -> ir.Expr:
-        return _folded(self._nested(self._expression, cursor), cursor)
+        expr = _folded(self._nested(self._expression, cursor), cursor)
+        if self._has_volatile and cursor.type.get_canonical().is_volatile_qualified():
+            self._volatile.add(expr)
+        return expr
 
     def _expression(self, cursor: Any) -> ir.Expr:
         kind = cursor.kind.name
         type = self._type(cursor.type)
         if isinstance(type, ArrayOf) and kind in _NEVER_ARRAYS:
             type = _decayed(type, cursor)
-        if kind in _CONSTANTS:
+        if kind in _CONSTANTS and isinstance(type, Scalar):
             if kind == "CXX_UNARY_EXPR":
-                self._understood.update(_offsets(cursor))
-            return ir.Const(type, libclang.evaluate(cursor) or 0)
+                self._understood.update(range(*_ends(cursor)))
+            if (value := libclang.evaluate(cursor)) is not None:
+                return ir.Const(type, value)
         if kind == "STRING_LITERAL":
             return ir.Const(type, cursor.spelling)
         if kind == "DECL_REF_EXPR":
             target = cursor.referenced
-            self._understood.add(cursor.location.offset)
+            self._understood.add(libclang.written_at(cursor))
             if target.kind.name == "ENUM_CONSTANT_DECL":
                 return ir.Const(type, target.enum_value)
-            variable = self._variable(target)
-            return ir.Ref(variable.type, variable)
+            if target.kind.name in ("VAR_DECL", "PARM_DECL"):
+                variable = self._variable(target)
+                return ir.Ref(variable.type, variable)
         parts = [part for part in cursor.get_children() if not part.kind.name.endswith("_REF")]
         match kind:
+            case _ if isinstance(type, Unreadable):
+                return replace(self._unknown(cursor, type, parts), what=f"the type {type}")
             case "UNEXPOSED_EXPR" if len(parts) == 1:
                 return self._unexposed(cursor, type, parts[0])
             case "PAREN_EXPR" | "COMPOUND_LITERAL_EXPR" if parts:
                 return self._expr(parts[-1])
-            case _ if kind.endswith("_CAST_EXPR"):
+            case _ if kind in _CASTS or (kind in _POINTER_CASTS and isinstance(type, Pointer)):
+                self._note_written_type(cursor.type)
                 operand = self._expr(parts[-1])
                 # The conversion itself may be an implicit one just below.
                 if (
@@ -289,13 +378,14 @@ class Lowering:
                 op = _BINARY_OPS[
                     libclang.cursor_number("clang_getCursorBinaryOperatorKind", cursor)
                 ]
-                return _binary(type, op, self._expr(parts[0]), self._expr(parts[1]))
+                if op != "?":
+                    return _binary(type, op, self._expr(parts[0]), self._expr(parts[1]))
             case "UNARY_OPERATOR":
                 number = libclang.cursor_number("clang_getCursorUnaryOperatorKind", cursor)
                 if 0 < number < len(_UNARY_OPS):
                     operand = self._expr(parts[0])
                     return _unary(type, _UNARY_OPS[number], operand, cursor.location.line)
-            case "CONDITIONAL_OPERATOR":
+            case "CONDITIONAL_OPERATOR" if len(parts) == 3:
                 return ir.Select(type, *(self._expr(part) for part in parts))
             case "ARRAY_SUBSCRIPT_EXPR":
                 base, index = self._expr(parts[0]), self._expr(parts[1])
@@ -311,21 +401,44 @@ class Lowering:
                     return ir.Member(type, base, field)
                 if not cursor.spelling.isidentifier():
                     return base  # an anonymous member, which `field_of` looks through
-            case "CALL_EXPR":
+            case "CALL_EXPR" if cursor.spelling and not _COMPILERS_OWN.match(cursor.spelling):
                 callee = cursor.referenced
                 own = callee is not None and in_program(callee) and callee.get_definition()
                 args = tuple(self._expr(part) for part in parts[1:])
                 key = callee.get_usr() if own else ""
                 return ir.Call(type, cursor.spelling, args, cursor.location.line, key)
             case "INIT_LIST_EXPR":
-                return ir.Compose(type, tuple(self._expr(part) for part in parts))
+                if (values := self._initial_values(type, parts)) is not None:
+                    return ir.Compose(type, values)
         return self._unknown(cursor, type, parts)
 
+    def _initial_values(self, type: Type, parts: list[Any]) -> tuple[ir.Expr, ...] | None:
+        """In the order of the fields or elements. None if a designator cannot be followed."""
+        designated = [p.kind.name == "UNEXPOSED_EXPR" and p.type.kind.name == "VOID" for p in parts]
+        if not any(designated):
+            return tuple(map(self._expr, parts))
+        slots: list[Type] = []
+        if isinstance(type, Struct):
+            slots = [field.type for field in type.fields[: 1 if type.union else None]]
+        elif isinstance(type, ArrayOf) and type.count <= _MOST_DESIGNATED:
+            slots = [type.element] * type.count
+        values: dict[int, ir.Expr] = {}
+        at: object = 0
+        for part, has_designator in zip(parts, designated, strict=True):
+            if has_designator:
+                *path, part = part.get_children()
+                at = _position(type, path)
+            if not isinstance(at, int) or at in values or at >= len(slots):
+                return None
+            values[at] = self._expr(part)
+            if isinstance(slots[at], Struct | ArrayOf) and values[at].type != slots[at]:
+                return None  # its braces are left out
+            at += 1
+        return tuple(values.get(i) or _zero(slot) for i, slot in enumerate(slots))
+
     def _unexposed(self, cursor: Any, type: Type, child: Any) -> ir.Expr:
-        """Implicit conversions, swizzles and `as_T` all look alike to libclang."""
+        """Implicit conversions, swizzles, `as_T` and much else look alike to libclang."""
         operand = self._expr(child)
-        if not isinstance(operand.type, Vector) and operand.type == type:
-            return operand
         outer, inner = cursor.extent, child.extent
         if outer == inner:
             return _convert(operand, type)
@@ -334,13 +447,31 @@ class Lowering:
             base = _pointed_at(operand, cursor.location.line)
             if isinstance(base.type, Vector):
                 return ir.Swizzle(type, base, _components(match[1], base.type.count))
-        if operand.type.size == type.size and type != operand.type:
-            return ir.Cast(type, operand, bits=True)
-        return _convert(operand, type)
+        # Outside the program's text it is part of one of the compiler's macros, such as NAN.
+        head = self._text[outer.start.offset : outer.end.offset]
+        if operand.type.size == type.size and (_REINTERPRETS.match(head) or head.isupper()):
+            return operand if type == operand.type else ir.Cast(type, operand, bits=True)
+        return self._unknown(cursor, type, [child])
 
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         code = [p for p in parts if p.kind.is_expression() or p.kind.is_statement()]
         return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
+
+
+def _position(type: Type, designator: list[Any]) -> object:
+    """Of the field or element that it names, if it has only one level."""
+    if len(designator) != 1:
+        return None
+    if not isinstance(type, Struct):
+        return libclang.evaluate(designator[0])
+    return next((i for i, f in enumerate(type.fields) if f.name == designator[0].spelling), None)
+
+
+def _zero(type: Type) -> ir.Expr:
+    if isinstance(type, Struct | ArrayOf):
+        first = type.element if isinstance(type, ArrayOf) else type.fields[0].type
+        return ir.Compose(type, (_zero(first),))
+    return ir.Cast(type, ir.Const(INT, 0), written=isinstance(type, Vector))
 
 
 def _folded(expr: ir.Expr, cursor: Any) -> ir.Expr:
@@ -429,7 +560,9 @@ def _unary(type: Type, op: str, operand: ir.Expr, line: int) -> ir.Expr:
         return ir.AddressOf(type, operand)
     if op == "*":
         return ir.Deref(type, operand, line)
-    return operand if op == "+" else ir.Unary(type, op, operand)
+    if op == "+":  # its promotion may choose among overloads
+        return replace(operand, written=True) if isinstance(operand, ir.Cast) else operand
+    return ir.Unary(type, op, operand)
 
 
 def _components(name: str, count: int) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What is known at one point of a kernel, and what is left of it where paths meet."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,9 +17,13 @@ class Address(NamedTuple):
     position: int
     """Of its buffer among the kernel's arguments."""
     offset: Bounds
+    grain: int = 0
+    """The offset is a multiple of this."""
 
-    def moved(self, by: Bounds) -> "Address":
-        return Address(self.position, intervals.add(self.offset, by))
+    def moved(self, by: Bounds, grain: int = 1) -> "Address":
+        """`by` is a multiple of `grain`."""
+        grain = math.gcd(self.grain, grain if by.constant is None else by.constant)
+        return Address(self.position, intervals.add(self.offset, by), grain)
 
 
 Value = Bounds | Address | None
@@ -67,7 +72,8 @@ def _either(a: Value, a_span: Span, b: Value, b_span: Span) -> Value:
     if isinstance(a, Bounds) and isinstance(b, Bounds):
         return intervals.either(a, a_span, b, b_span)
     if isinstance(a, Address) and isinstance(b, Address) and a.position == b.position:
-        return Address(a.position, intervals.either(a.offset, a_span, b.offset, b_span))
+        offset = intervals.either(a.offset, a_span, b.offset, b_span)
+        return Address(a.position, offset, math.gcd(a.grain, b.grain))
     return None
 
 
@@ -83,7 +89,7 @@ def widened(head: State, again: State) -> State | None:
             values[variable] = _widened(old, head.span, new, again.span, type)
         elif isinstance(old, Address) and isinstance(new, Address) and old[0] == new[0]:
             offset = _widened(old.offset, head.span, new.offset, again.span, LONG)
-            values[variable] = Address(old.position, offset)
+            values[variable] = Address(old.position, offset, math.gcd(old.grain, new.grain))
         else:
             values[variable] = None
     return None if values == head.values else State(values, head.span, head.stored)

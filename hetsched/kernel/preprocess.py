@@ -33,6 +33,14 @@ _BUILT_IN = re.compile(
     r"|MAXFLOAT|HUGE_VALF?|INFINITY|NAN|NULL"
 )
 """libclang expands these in code. pcpp knows only that they exist."""
+_KEPT_PRAGMA = re.compile(r"pack|OPENCL|STDC|clang fp|float_control")
+"""These change what the code after them means, so they stay in the text."""
+_HINT = re.compile(
+    r"((no_?)?unroll(_and_jam)?|(no)?vector|ivdep|simd|loop\w*|(clang|GCC) (diagnostic|loop|unroll"
+    r"|ivdep|system_header)|nv_\w+|hd_warning_disable|diag_\w+|message|warning|mark|once|comment"
+    r"|(end)?(region|scop)|omp|acc)\b|$"
+)
+"""These change no result of a sequential reading."""
 _DEVICE_MACRO = re.compile(r"cl_[a-z]+_\w+|__(?!CUDA|HIP|LINE|FILE)\w+|POCL_\w+|FP_FAST_\w+")
 
 
@@ -45,6 +53,8 @@ class Expanded:
     errors: tuple[str, ...]
     guessed: bool = False
     """Some condition needed a value that only a compiler has, so a branch may be wrong."""
+    unread: str = ""
+    """Where the first directive stands whose effect is not known, and what it is."""
 
 
 def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded:
@@ -68,7 +78,7 @@ def expand(source: Source, device: Mapping[str, str] = USUAL_DEVICE) -> Expanded
         return Expanded("", frozenset(), ("a preprocessor directive is malformed",))
     asked = expander.asked - expander.defined - macros.keys() - _EVERYWHERE.keys()
     varying = frozenset(filter(_DEVICE_MACRO.fullmatch, asked))
-    return Expanded(text, varying, tuple(expander.errors), expander.guessed)
+    return Expanded(text, varying, tuple(expander.errors), expander.guessed, expander.unread)
 
 
 @functools.lru_cache(maxsize=1)
@@ -82,7 +92,7 @@ class _Expander(Preprocessor):  # type: ignore[misc]
         self._work = 0
         super().__init__()
         self.errors: list[str] = []
-        self.guessed = False
+        self.guessed, self.unread = False, ""
         self.asked: set[str] = set()
         self.defined: set[str] = {"__cplusplus"}
         self._source = source
@@ -143,14 +153,15 @@ class _Expander(Preprocessor):  # type: ignore[misc]
     def on_directive_unknown(self, directive: Any, toks: list[Any], *rest: Any) -> None:
         if directive.value == "error":
             self.on_error("", directive.lineno, "".join(token.value for token in toks))
-        words = "".join(token.value for token in toks).split()
-        unrolls = self._source.cuda and re.fullmatch(r"unroll( \d+)?", " ".join(words))
-        if (
-            directive.value == "pragma"
-            and toks
-            and (toks[0].value in ("pack", "OPENCL") or unrolls)
-        ):
+        words = " ".join("".join(token.value for token in toks).split())
+        is_pragma = directive.value == "pragma"
+        unrolls = self._source.cuda and re.fullmatch(r"unroll( \d+)?", words)
+        if is_pragma and (_KEPT_PRAGMA.match(words) or unrolls):
             raise OutputDirective(Action.IgnoreAndPassThrough)
+        is_known = directive.value in ("error", "warning", "line") or directive.value.isdecimal()
+        if not (_HINT.match(words) if is_pragma else is_known):
+            where = self._source.where(directive.lineno)
+            self.unread = self.unread or f"#{directive.value} {words[:40]} at {where}"
         raise OutputDirective(Action.IgnoreAndRemove)
 
     def on_unknown_macro_in_defined_expr(self, tok: Any) -> bool:

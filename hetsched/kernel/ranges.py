@@ -4,7 +4,6 @@ What it finds holds on every path and for all contents of the buffers. A pointer
 follow may touch any byte of any buffer.
 """
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from hetsched.kernel.paths import (
     joined,
     widened,
 )
-from hetsched.kernel.types import ArrayOf, Pointer, Scalar, Struct, Type, Vector
+from hetsched.kernel.types import Pointer, Scalar, Type, Vector
 
 MAX_STEPS = 50_000
 """Nodes visited before it gives up, which takes about a fifth of a second."""
@@ -42,7 +41,7 @@ class Access(NamedTuple):
     size: int
     span: Span
     unit: int
-    """What it stores is whole and aligned runs of so many bytes."""
+    """It stores one element of so many bytes, at a multiple of that. 0 if that is not known."""
 
 
 class Outcome(NamedTuple):
@@ -73,7 +72,7 @@ def follow(
         follower = _Follower(module, kernel, ids)
         end, _ = follower.run(kernel, State(values, span, frozenset()))
     except (_TooHard, RecursionError):
-        anything = (Access(ANY_BUFFER, written, ANYWHERE, 1, span, 1) for written in (False, True))
+        anything = (Access(ANY_BUFFER, written, ANYWHERE, 1, span, 0) for written in (False, True))
         return Outcome(frozenset(anything), frozenset())
     return Outcome(frozenset(follower.accesses), end.stored if end else frozenset())
 
@@ -94,12 +93,6 @@ class _Follower:
         places = (node.place for node in nodes if isinstance(node, ir.AddressOf))
         self._exposed = {place.variable for place in places if isinstance(place, ir.Ref)}
         """Variables that may change through a pointer."""
-        members = (node for node in nodes if isinstance(node, ir.Member))
-        self._is_packed = any(
-            math.gcd(member.field.offset, member.base.type.size) % _unit(member.type)
-            for member in members
-        )
-        """What it stores need not be aligned."""
 
     def run(self, function: ir.Function, state: State) -> tuple[State | None, Value]:
         outer = self._left["return"], self._result
@@ -320,17 +313,19 @@ class _Follower:
     def _touch(self, place: ir.Expr, address: Address | None, written: bool, state: State) -> None:
         type = place.type
         is_whole = isinstance(type, Scalar) or (isinstance(type, Vector) and type.count != 3)
+        unit = type.size
         while isinstance(place, ir.Swizzle):
-            place, is_whole = place.base, False
-        self._note(address, written, place.type.size, _unit(type), state, is_whole)
+            is_one = len(place.indices) == 1 and not isinstance(place.base, ir.Swizzle)
+            place, is_whole, unit = place.base, False, unit * is_one
+        self._note(address, written, place.type.size, unit, state, is_whole)
 
     def _note(
         self, address: Address | None, written: bool, size: int, unit: int, state: State, all: bool
     ) -> None:
         """`all` says that no byte of them is left out."""
-        position, offset = address or (ANY_BUFFER, ANYWHERE)
+        position, offset, grain = address or (ANY_BUFFER, ANYWHERE, 1)
         if position != NO_BUFFER:
-            offset, unit = fitted(offset, LONG, state.span), 1 if self._is_packed else unit
+            offset, unit = fitted(offset, LONG, state.span), unit * (not grain % (unit or 1))
             self.accesses.add(Access(position, written, offset, size, state.span, unit))
             if written and all and offset.formula:
                 state.stored |= {(position, offset.formula, size)}
@@ -351,7 +346,7 @@ class _Follower:
             if isinstance(arg.type, Pointer):
                 address = self._pointer(arg, state)
                 for written in (False, True):
-                    self._note(address and address.moved(ANYWHERE), written, 1, 1, state, False)
+                    self._note(address and address.moved(ANYWHERE), written, 1, 0, state, False)
             else:
                 numbers.append(self._number(arg, state))
         known = [number for number in numbers if number is not None]
@@ -384,8 +379,8 @@ class _Follower:
         unit, count = pointer.type.target.size, int(name[4] or 1)
         stride = unit * (4 if name[2] and count == 3 else count)
         offset = intervals.scale(steps, stride) if isinstance(steps, Bounds) else ANYWHERE
-        address = address and address.moved(offset)
-        self._note(address, name[1] == "store", unit * count, unit, state, True)
+        address = address and address.moved(offset, stride)
+        self._note(address, name[1] == "store", unit * count, unit * count, state, True)
 
 
 def _as_number(value: Value, type: Type, span: Span) -> Bounds | None:
@@ -413,7 +408,7 @@ def _combined(
         if not isinstance(a, Address) or not isinstance(left, Pointer) or steps is None:
             return None
         size = left.target.size * (-1 if op == "-" else 1)
-        return a.moved(intervals.scale(steps, size) if size else ANYWHERE)
+        return a.moved(intervals.scale(steps, size) if size else ANYWHERE, abs(size) or 1)
     x, y = _as_number(a, left, span), _as_number(b, right, span)
     if x is None or y is None or not is_integer(type) or getattr(type, "kind", "") == "b":
         return None
@@ -433,12 +428,3 @@ def _combined(
     if op in ("&", "|", "^"):
         return intervals.bitwise(op, x, y, span)
     return between(0, 1) if op in (*_COMPARISONS, "==", "!=") else None
-
-
-def _unit(type: Type) -> int:
-    match type:
-        case Vector(element) | ArrayOf(element):
-            return _unit(element)
-        case Struct(_, fields):
-            return math.gcd(type.size, *(n for f in fields for n in (f.offset, _unit(f.type))))
-    return type.size or 1

@@ -1,6 +1,5 @@
 """The bytes that a launch's work-groups may touch, and the outputs that it overwrites whole."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from hetsched.kernel.ir import Module
 from hetsched.kernel.ranges import ANY_BUFFER, ANYWHERE, Access, Outcome, follow
 
 Sizes = tuple[int, ...]
-ANYTHING = frozenset([Access(ANY_BUFFER, True, ANYWHERE, 1, (0, 1 << 63), 1)])
+ANYTHING = frozenset([Access(ANY_BUFFER, True, ANYWHERE, 1, (0, 1 << 63), 0)])
 
 
 class Call(NamedTuple):
@@ -31,8 +30,10 @@ class Reach:
         own = [a for a in accesses if a.position == ANY_BUFFER or a.position in positions]
         self._all = own
         self._writes = [access for access in own if access.written and written]
-        self.unit = math.gcd(8, *(access.unit for access in self._writes))
-        """Two groups that write different things write different runs of so many bytes."""
+        units = {access.unit for access in self._writes}
+        self.unit = units.pop() if len(units) == 1 else 0
+        """The bytes of every element that is stored. Results can be merged only in those: parts
+        of two would make a value that nobody wrote. 0 if they are unknown, or differ."""
         stride = next((a.offset.stride for a in self._writes if a.offset.stride), 0)
         slabs = [(a.offset.with_stride(stride, a.span), a.size) for a in self._writes]
         self.is_separate = not slabs or (

@@ -37,7 +37,7 @@ def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes) -> Iterator[
     for param in kernel.params:
         if isinstance(param.type, Image) and param.type.access != "read_only":
             yield f"it writes the image '{param.name}'"
-    for node in (node for function in functions for node in function.body.walk()):
+    for node in module.nodes(kernel):
         if isinstance(node, ir.Unknown):
             yield f"it has {node.what}, which hetsched cannot read"
         elif isinstance(node, ir.Ref) and node.variable.space == "global":
@@ -68,22 +68,24 @@ def _flags(expr: ir.Expr) -> object:
 
 def launch_queries(module: ir.Module, kernel: ir.Function) -> frozenset[str]:
     """The built-in functions that it calls, and that would answer differently in a piece."""
-    nodes = (node for function in module.reachable(kernel) for node in function.body.walk())
-    calls = {node.name for node in nodes if isinstance(node, ir.Call) and not node.function}
+    calls = {
+        node.name
+        for node in module.nodes(kernel)
+        if isinstance(node, ir.Call) and not node.function
+    }
     return frozenset(calls & _QUERIES.keys())
 
 
 def sees_groups(module: ir.Module, kernel: ir.Function) -> bool:
     """Whether its results can depend on its local size."""
-    for node in (node for function in module.reachable(kernel) for node in function.body.walk()):
-        if isinstance(node, ir.Call) and not node.function and _OF_GROUPS.search(node.name):
+    variables = list(kernel.params)
+    for node in module.nodes(kernel):
+        is_query = isinstance(node, ir.Call) and not node.function and _OF_GROUPS.search(node.name)
+        if is_query or isinstance(node, ir.Unknown):
             return True
-        if isinstance(node, ir.Ref) and "local" in (
-            node.variable.space,
-            getattr(node.type, "space", ""),
-        ):
-            return True
-    return bool(kernel.required_size)
+        variables += [node.variable] if isinstance(node, ir.Declare | ir.Ref) else []
+    spaces = (space for v in variables for space in (v.space, getattr(v.type, "space", "")))
+    return bool(kernel.required_size) or "local" in spaces
 
 
 def piece_source(
@@ -99,10 +101,11 @@ def piece_source(
         if answer := _QUERIES[name].format(
             d=dimension, size=f"{sizes[dimension]}UL", origin=f"{origins[dimension]}UL"
         ):
-            head, value = (
-                "uint hetsched_d",
-                f"hetsched_d == {dimension} ? {answer} : {name}(hetsched_d)",
-            )
+            # A sum, for the reason that `opencl/preludes.py` gives.
+            answers = [answer if d == dimension else f"{name}({d})" for d in range(3)]
+            terms = [f"(hetsched_d == {d}) * ({own})" for d, own in enumerate(answers)]
+            terms += ["(hetsched_d > 2)"] * name.endswith(("size", "groups"))
+            head, value = "uint hetsched_d", " + ".join(terms)
         else:
             head, value = "void", "0"
             for d in reversed(range(len(sizes))):

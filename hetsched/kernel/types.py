@@ -98,6 +98,10 @@ class Opaque:
         return self.name
 
 
+class Unreadable(Opaque):
+    """One that the tree has no form for, such as `long double`."""
+
+
 Type = Scalar | Vector | Pointer | ArrayOf | Struct | Image | Opaque
 
 INT = Scalar("int", "i", 4)
@@ -112,6 +116,13 @@ def holds_double(type: Type) -> bool:
         case Struct(_, fields):
             return any(holds_double(part.type) for part in fields)
     return type == DOUBLE
+
+
+def innermost(type: Type) -> Type:
+    """What it points to, or is an array of."""
+    while isinstance(type, ArrayOf | Pointer):
+        type = type.element if isinstance(type, ArrayOf) else type.target
+    return type
 
 
 def could_hold_pointer(type: Type) -> bool:

@@ -4,7 +4,7 @@ import math
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -81,6 +81,8 @@ class OpenDevice:
         self.in_place = driver.in_place and zero_copy and memory_limit is None
         self.capacity = min(int(driver.facts.memory * USABLE_SHARE), memory_limit or 2**63)
         self.max_buffer = min(driver.facts.max_buffer, self.capacity)
+        self.peers: Sequence[OpenDevice] = (self,)
+        """All the devices of its runtime."""
         self.clock = 0
         """Counts jobs. What the present one uses is never evicted."""
         self.finished = 0

@@ -105,9 +105,13 @@ class SharedArray:
         use = self._use
         if self._results:
             # Bits are compared, so that a NaN equals itself and a zero's sign counts.
-            dtype = np.dtype(f"u{np.gcd(self._reach.unit, self._nbytes)}")
-            host, original = self._region.host.view(dtype), self._original.view(dtype)
-            for result in (result.view(dtype) for result in self._results):
+            unit = self._reach.unit
+            dtype, end = (
+                np.dtype(f"{'u' if unit in (1, 2, 4, 8) else 'V'}{unit}"),
+                self._nbytes // unit * unit,
+            )
+            host, original = self._region.host[:end].view(dtype), self._original[:end].view(dtype)
+            for result in (result[:end].view(dtype) for result in self._results):
                 np.copyto(host, result, where=result != original)
             self._storage.written_on_host(self._region)
         if isinstance(use, Borrowed):

@@ -16,7 +16,7 @@ import pyopencl as cl
 from hetsched.core.values import Device
 from hetsched.errors import BuildError, DriverError
 from hetsched.home import FileCache
-from hetsched.opencl import cores, hardware, raw
+from hetsched.opencl import cores, hardware, preludes, raw
 from hetsched.opencl.identity import Facts
 from hetsched.opencl.probe import Verdict
 from hetsched.opencl.values import ImageLayout, Memory, Sampler, sampler_modes
@@ -75,6 +75,8 @@ class Driver:
         self.is_open = self.in_place = False
         self.max_group = facts.max_group
         """The most that any kernel is given."""
+        self.errors: dict[str, float] = {}
+        """Of its `native_` and `half_` functions."""
         self._handle, self._opening = handle, opening
         self._samplers: dict[Sampler, cl.Sampler] = {}
         self._counting: cl.Kernel | None = None
@@ -87,7 +89,8 @@ class Driver:
                 return
             if verdict.problem:
                 raise DriverError(verdict.problem, self.device.id)
-            self.in_place, self.timer_scale = verdict.in_place, verdict.timer_scale or 0.0
+            self.in_place, self.timer_scale = verdict.in_place, verdict.timer_scale
+            self.errors = verdict.errors
             self.max_group = verdict.max_group or self.max_group
             # Intel's runtime starts its threads at first use.
             with cores.new_threads() as threads:
@@ -262,9 +265,19 @@ class Driver:
     # Programs
 
     def build(
-        self, text: str, options: Sequence[str], names: Sequence[str], cache: Path
+        self,
+        text: str,
+        options: Sequence[str],
+        names: Sequence[str],
+        cache: Path,
+        peers: Iterable["Driver"] = (),
     ) -> dict[str, Kernel]:
-        """Compile, or load an earlier binary from `cache`. Return those of `names` that exist."""
+        """Compile, or load an earlier binary from `cache`. Return those of `names` that exist.
+
+        It is built to be as accurate as on any of `peers`.
+        """
+        precise = preludes.precise_forms(self.errors, (d.errors for d in (self, *peers)))
+        text = preludes.with_prelude(text, self.device.vendor, precise)
         verbose = (
             self.device.vendor == "nvidia" and "cl_nv_compiler_options" in self._handle.extensions
         )

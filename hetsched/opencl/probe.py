@@ -18,14 +18,14 @@ import pyopencl as cl
 
 from hetsched.errors import HetschedWarning
 from hetsched.home import write_atomically
-from hetsched.opencl import icd
+from hetsched.opencl import icd, preludes
 from hetsched.opencl.identity import Facts, name_devices, read_facts
 from hetsched.opencl.raw import CompileFailure, build_program, may_pass
 from hetsched.opencl.timers import timer_scale
 
 TIMEOUT_SECONDS = 120
 RETRY_FAILURE_SECONDS = 3600
-_FILE = "smoke-tests.json"
+_FILE = "verdicts.json"
 _SOURCE = "kernel void add_one(global int *a) { a[get_global_id(0)] += 1; }"
 
 
@@ -35,8 +35,10 @@ class Verdict(msgspec.Struct, frozen=True):
     in_place: bool = False
     """Whether it works directly on aligned host memory, keeping no copy of its own."""
     time: float = 0.0
-    timer_scale: float | None = None
-    """See `timers.timer_scale`. None in a verdict from before clocks were checked."""
+    timer_scale: float = 0.0
+    """See `timers.timer_scale`."""
+    errors: dict[str, float] = {}
+    """Of the `native_` and `half_` functions."""
     max_group: int = 0
     """The largest work-group of a trivial kernel, which may be far below the device's figure."""
     passing: bool = False
@@ -44,9 +46,8 @@ class Verdict(msgspec.Struct, frozen=True):
 
     @property
     def stands(self) -> bool:
-        if self.problem:
-            return not self.passing and time.time() - self.time < RETRY_FAILURE_SECONDS
-        return self.timer_scale is not None
+        is_fresh = not self.passing and time.time() - self.time < RETRY_FAILURE_SECONDS
+        return is_fresh or not self.problem
 
 
 def list_devices() -> tuple[list[tuple[cl.Device, Facts]], list[str]]:
@@ -151,10 +152,23 @@ def _try(device: cl.Device, facts: Facts) -> Verdict:
         in_place = in_place and bool((host == 11).all())
         scale = timer_scale(lambda: cl.enqueue_nd_range_kernel(queue, kernel, (count,), None))
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        return Verdict(in_place=in_place, timer_scale=scale, max_group=most)
+        errors = _errors(context, queue)
+        return Verdict(in_place=in_place, timer_scale=scale, max_group=most, errors=errors)
     except (cl.Error, CompileFailure) as error:
         problem = "its test kernel failed: " + " ".join(str(error).split())[:400]
         return Verdict(problem, passing=may_pass(error))
+
+
+def _errors(context: cl.Context, queue: cl.CommandQueue) -> dict[str, float]:
+    results = np.empty(len(preludes.APPROXIMATE) * len(preludes.SAMPLES), np.float32)
+    kernel = cl.Kernel(build_program(context, preludes.ACCURACY_SOURCE, b""), "accuracy")
+    flags = cl.mem_flags.COPY_HOST_PTR
+    buffers = [cl.Buffer(context, flags, hostbuf=array) for array in (results, preludes.SAMPLES)]
+    for position, buffer in enumerate(buffers):
+        kernel.set_arg(position, buffer)
+    cl.enqueue_nd_range_kernel(queue, kernel, preludes.SAMPLES.shape, None)
+    cl.enqueue_copy(queue, results, buffers[0])
+    return preludes.errors_of(results)
 
 
 def find(key: str) -> tuple[cl.Device, Facts] | None:

@@ -85,6 +85,18 @@ def buffer_of(value: Any) -> cl.Buffer | None:
     return None
 
 
+def extent_of(array: Any) -> tuple[int, int, int]:
+    """Of a contiguous PyOpenCL array: the allocation that it lies in, and its bytes there."""
+    data, start = array.base_data, array.offset
+    if not isinstance(data, cl.MemoryObjectHolder):  # shared virtual memory, or none at all
+        start += getattr(data, "svm_ptr", 0)
+        return 0, start, start + array.nbytes
+    ask: Any = data.get_info
+    if (parent := ask(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+        data, start = parent, start + ask(cl.mem_info.OFFSET)
+    return data.int_ptr, start, start + array.nbytes
+
+
 @functools.cache
 def only_device() -> tuple[cl.Context, cl.CommandQueue]:
     """For a process that is confined to one. On Intel's runtime a queue lets its context die."""

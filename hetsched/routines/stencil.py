@@ -62,7 +62,7 @@ class Stencil(Routine):
             )
         self._check_positions(given, shape)
         params = [Param(n, Pointer(type, "global"), True, n in formulas.written) for n in names]
-        numbers = {True: INT, False: arithmetic_type(type)}
+        numbers = {True: INT, False: arithmetic_type(type, formulas)}
         params += [Param(name, numbers[name in formulas.positions]) for name in self.scalars]
         return Problem(
             params,

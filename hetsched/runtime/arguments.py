@@ -11,10 +11,16 @@ from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.types import Image, Opaque, Pointer, Scalar, Vector
 from hetsched.memory import dtypes, scalars
 from hetsched.memory.array import Array, Owner, to_numpy
-from hetsched.memory.operands import Borrowed, Managed, Operand
+from hetsched.memory.operands import Borrowed, Managed, Operand, as_bytes
 from hetsched.memory.scalars import shown
 from hetsched.opencl.advice import advice
-from hetsched.opencl.values import ImageLayout, LocalMemory, as_sampler, is_pyopencl_array
+from hetsched.opencl.values import (
+    ImageLayout,
+    LocalMemory,
+    as_sampler,
+    extent_of,
+    is_pyopencl_array,
+)
 from hetsched.runtime import images
 
 
@@ -121,17 +127,34 @@ class Signature:
         bound.values[i] = None
 
     def _as_numpy(self, bound: Bound, given: Any, param: Param) -> np.ndarray:
-        for foreign, copy in bound.foreign:
-            if foreign is given:
-                return copy
-        if is_pyopencl_array(given) and (given.queue is None or not given.flags.forc):
+        if not is_pyopencl_array(given):
+            return to_numpy(given)
+        if given.queue is None or not given.flags.forc:
             raise ArgumentError(
                 f"The PyOpenCL array for '{param.name}' must be contiguous and have a queue."
             )
-        value = to_numpy(given)
-        if param.written and not isinstance(given, np.ndarray):
-            bound.foreign = [*bound.foreign, (given, value)]
-        return value
+        # As in PyOpenCL, a pointer sees the memory in its own order, and views share it.
+        turned = isinstance(param.type, Pointer) and not given.flags.c_contiguous
+        given = given.T if turned else given
+        root, lo, hi = extent = extent_of(given)
+        copy = None
+        for other, earlier, is_written in bound.foreign:
+            if (theirs := extent_of(other)) == extent and earlier.flags.c_contiguous:
+                copy = as_bytes(earlier).view(given.dtype).reshape(given.shape)
+            elif (
+                is_written
+                and param.written
+                and root == theirs[0]
+                and lo < theirs[2]
+                and theirs[1] < hi
+            ):
+                raise ArgumentError(
+                    f"{self._info.name} may write '{param.name}' and another PyOpenCL array that "
+                    "overlaps it without being the same view. Pass one array and an offset."
+                )
+        copy = to_numpy(given) if copy is None else copy
+        bound.foreign = [*bound.foreign, (given, copy, param.written)]
+        return copy
 
     def _check_elements(self, value: Array | np.ndarray, pointer: Pointer, where: str) -> None:
         target = pointer.target

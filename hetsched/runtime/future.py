@@ -8,8 +8,8 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from hetsched.core.values import Device, Prediction, format_seconds
-from hetsched.execution.cutting import usual_local_size
 from hetsched.execution.engine import Engine
+from hetsched.execution.sizes import usual_local_size
 from hetsched.execution.states import DONE, GRANTED
 from hetsched.execution.tasks import Part, Task
 from hetsched.opencl.advice import missing_attribute

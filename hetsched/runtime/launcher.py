@@ -88,6 +88,8 @@ class Launcher:
         if split is not None and split is not False and self._is_forced(split, binding.grid):
             last = None
         plain = bound.plain and self.tuned is None and self._verified is None
+        if last is not None and self.info.why_fixed:
+            plain = plain and last.likeness is binding
         if last is not None and last.priority == priority and plain:
             number = engine.join(last, binding, bound, self._placement.pin())
             if number:
@@ -108,9 +110,10 @@ class Launcher:
             self.analysis.consider(task, asked=False)
         future = submitted(engine, task)
         # Nothing tracks later uses of a PyOpenCL array, so it must be whole when we return.
-        for array, copy in bound.foreign:
-            future.result()
-            array.set(copy)
+        for array, copy, is_written in bound.foreign:
+            if is_written:
+                future.result()
+                array.set(copy)
         return future
 
     def launch(

@@ -23,7 +23,6 @@ from hetsched.routines.trials import Trials
 from hetsched.tuning.space import Candidate
 from hetsched.variants.forms import Form, Shape
 from hetsched.variants.making import program_of
-from hetsched.variants.rewriting import minds_its_group
 
 _REMEMBERED = 256
 
@@ -89,9 +88,8 @@ class Tuned(Trials):
         return {id: way for id, way in found.items() if way is not None}
 
     def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Variant | None:
-        target, module = self._engine.devices[id], self._program.module
+        target, minds = self._engine.devices[id], launch.info.sees_groups
         shape = Shape(launch.grid.global_size, launch.grid.local_sizes[id] or ())
-        minds = minds_its_group(module, module.kernels[self._name])
 
         def usable(form: Form) -> bool:
             if form.alternative:

@@ -19,7 +19,6 @@ from hetsched.tuning.space import MAX_FORMS, Candidate
 from hetsched.variants import formulas
 from hetsched.variants.forms import SPREAD, Form, Shape, Sizes
 from hetsched.variants.making import program_of
-from hetsched.variants.rewriting import minds_its_group
 
 KINDS = ("local", "coarsen", "stage")
 MAX_COMBINATIONS = 100_000
@@ -91,7 +90,7 @@ class KernelSpace:
         self._launch = Shape(subject.global_size, subject.local_size)
         module = subject.program.module
         self._kernel = module.kernels[subject.kernel]
-        self.minds_group = minds_its_group(module, self._kernel)
+        self.minds_group = subject.program.kernels[subject.kernel].sees_groups
         self.refusals: list[str] = []
         generated = list(self._generated())
         settings = [self._with_setting(setting) for setting in request.settings()]
@@ -131,13 +130,13 @@ class KernelSpace:
             theirs is None or ours is None or not theirs.takes_the_arguments_of(ours)
         ):
             raise VariantError(f"With {form}, the kernel takes other arguments.")
-        module = program_of(Form(form.macros), subject.program, subject.kernel).module
+        if theirs is not None and ours is not None and theirs.why_fixed and not ours.why_fixed:
+            raise VariantError(f"With {form}, {theirs.why_fixed}.")
+        plain = program_of(Form(form.macros), subject.program, subject.kernel).kernels.get(
+            subject.kernel
+        )
         reshaped = form.factors or (form.local is not None and self._request.shape is None)
-        if (
-            reshaped
-            and minds_its_group(module, module.kernels.get(subject.kernel, self._kernel))
-            != self.minds_group
-        ):
+        if reshaped and plain is not None and plain.sees_groups != self.minds_group:
             raise VariantError(f"With {form}, the kernel uses its work-group differently.")
         return Candidate(program, subject.kernel, shape)
 

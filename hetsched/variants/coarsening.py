@@ -18,7 +18,6 @@ from hetsched.variants.rewriting import (
     SIZE_QUERIES,
     Rewrite,
     dimension,
-    minds_its_group,
     without_tail_returns,
 )
 
@@ -75,10 +74,8 @@ class _Coarsener:
             [node for node in kernel.body.body if node not in self._shared]
         )
         self._head = rewrite.head(kernel)
-        self._facts = Divergence(
-            rewrite.module, kernel, self._body, [dim], "volatile" in self._head
-        )
-        self._by_group = minds_its_group(rewrite.module, kernel)
+        self._facts = Divergence(rewrite.module, kernel, self._body, [dim], rewrite.is_volatile)
+        self._by_group = rewrite.program.kernels[kernel.name].sees_groups
         self._names: dict[tuple[ir.Variable, int], str] = {}
         self._hoisted: dict[ir.Node, str] = {}
         self._ends: dict[int, str] = {}

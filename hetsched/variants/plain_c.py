@@ -39,6 +39,8 @@ _SHORT_TYPES = "uchar|ushort|uint|ulong"
 """OpenCL's types that C's headers may define too, so that they are names only where declared."""
 _DECLARED = re.compile(rf"\b(?:char|short|int|long|float|double|\w+_t)[\s*]+({_SHORT_TYPES})\b")
 _DROPPED = re.compile(r"\b(register|_*inline_*|_*restrict_*)\b|(?<=long)[ \t]+long\b")
+_LONG_LONG = re.compile(r"\b((?:0[xX][\da-fA-F]+|\d+)[uU]?[lL])[lL]")
+"""A constant's suffix. OpenCL's `long long` would have 128 bits."""
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 MACROS = {
     "__STDC__": "1",
@@ -87,7 +89,7 @@ DECLARATIONS = " ".join(
 
 
 def as_opencl(text: str) -> str:
-    text = _OPENCL_WORDS.sub(r"\1__", _DROPPED.sub("", text))
+    text = _OPENCL_WORDS.sub(r"\1__", _DROPPED.sub("", _LONG_LONG.sub(r"\1", text)))
     for name in set(_DECLARED.findall(text)):
         text = re.sub(rf"\b{name}\b", f"{name}__", text)
     return _MATH.sub(rf"{_PREFIX}\1", text)

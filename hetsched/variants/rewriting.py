@@ -11,30 +11,20 @@ from hetsched.kernel import ir
 from hetsched.kernel.analysis import read_program
 from hetsched.kernel.cuda.device_code import for_todays_compilers
 from hetsched.kernel.info import ProgramInfo, choose_kernel
-from hetsched.kernel.loops import is_barrier, uncast
+from hetsched.kernel.loops import uncast
 from hetsched.kernel.source import load_any_source
 from hetsched.variants.cuda_printing import CudaPrinter, specialised_head, with_typedefs
 from hetsched.variants.printing import Printer, tidy
 
 ID_QUERIES = ("get_global_id", "get_local_id")
 SIZE_QUERIES = ("get_global_size", "get_local_size", "get_enqueued_local_size")
-_GROUP_QUERIES = (
-    "get_local_id",
-    "get_local_size",
-    "get_enqueued_local_size",
-    "get_group_id",
-    "get_num_groups",
-)
 _COLLECTIVE = re.compile(
     r"(get_\w*)?sub_group|work_group_(?!barrier)|async_work|get_\w+_linear_id|intel_sub"
 )
 _SPECIALISATION = re.compile(rb"template\s*<\s*>")
 _TEXTURE_READ = re.compile(rb"\btex(1Dfetch|[123]D)\s*[<(]")
-_LOST = {
-    rb"\bvolatile\b": "it declares something volatile",
-    rb"\bconst\s[\w\s:<>,]*&\s*\w+\s*=[^=]": "it declares a reference to a constant",
-}
-"""What the IR does not keep, and so cannot be printed again."""
+_REFERENCE = re.compile(rb"\bconst\s[\w\s:<>,]*&\s*\w+\s*=[^=]")
+"""The IR takes a reference to a constant for a copy."""
 
 
 class Rewrite:
@@ -53,6 +43,9 @@ class Rewrite:
                 self.refuse(function.line, "it reads a texture")
             for node in function.body.walk():
                 self._check(node, function)
+        if why := program.kernels[self.kernel.name].why_fixed:
+            self.refuse(self.kernel.line, why)
+        self.is_volatile = any(function.volatile for function in self.functions)
         called = (
             n.function
             for f in self.module.functions.values()
@@ -91,9 +84,10 @@ class Rewrite:
     def head(self, function: ir.Function) -> str:
         """Its text up to the body, as the user wrote it."""
         start, body, end = function.extent
-        for pattern, why in _LOST.items():
-            if re.search(pattern, self.program.text[body:end]):
-                self.refuse(function.line, why)
+        if function.unprintable:
+            self.refuse(function.line, function.unprintable)
+        if _REFERENCE.search(self.program.text, body, end):
+            self.refuse(function.line, "it declares a reference to a constant")
         written = " ".join(self.program.text[start:body].decode().split())
         return specialised_head(function, written) if self._is_instance(function) else written
 
@@ -139,25 +133,10 @@ def dimension(call: ir.Call) -> int | None:
     return int(argument.value) if isinstance(argument, ir.Const) else None
 
 
-def minds_its_group(module: ir.Module, kernel: ir.Function) -> bool:
-    """Whether the kernel's meaning may depend on the local size."""
-    nodes = [node for function in module.reachable(kernel) for node in function.body.walk()]
-    return (
-        bool(kernel.required_size)
-        or any(getattr(param.type, "space", "") == "local" for param in kernel.params)
-        or any(isinstance(n, ir.Declare) and n.variable.space == "local" for n in nodes)
-        or any(isinstance(n, ir.Unknown) or is_barrier(n) for n in nodes)
-        or any(
-            isinstance(n, ir.Call) and (n.name in _GROUP_QUERIES or _COLLECTIVE.match(n.name))
-            for n in nodes
-        )
-    )
-
-
 def without_tail_returns(body: Sequence[ir.Node]) -> ir.Block:
     """`if (c) return; rest` becomes `if (c) {} else { rest }`, so that the rest stays together."""
     for i, node in enumerate(body):
-        if isinstance(node, ir.Return):
+        if isinstance(node, ir.Return) and not any(isinstance(n, ir.Label) for n in body):
             return ir.Block(tuple(body[:i]))
         if isinstance(node, ir.If) and node.otherwise is None and isinstance(node.then, ir.Block):
             ends = any(isinstance(part, ir.Return) for part in node.then.body)

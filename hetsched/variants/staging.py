@@ -8,7 +8,7 @@ with its halo. Behind a bounds check, only a group that passes it as a whole is 
 from hetsched.kernel import ir
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.loops import LoopReader, changes, is_barrier, uncast, unconditional
-from hetsched.kernel.types import Pointer, Scalar, Vector
+from hetsched.kernel.types import Pointer, Scalar, Type, Vector
 from hetsched.variants.divergence import Divergence
 from hetsched.variants.halos import Halos
 from hetsched.variants.printing import Printer, braced, branches, declaration
@@ -30,7 +30,7 @@ class _Stager:
         self._loops = LoopReader(rewrite.module)
         self._body = body = without_tail_returns(kernel.body.body)
         dims = [d for d, size in enumerate(local_size) if size > 1]
-        volatile = "volatile" in self._head
+        volatile = rewrite.is_volatile
         self._group = Divergence(rewrite.module, kernel, body, dims, volatile)
         self._along = {d: Divergence(rewrite.module, kernel, body, [d], volatile) for d in dims}
         inputs = {p.name for p in rewrite.program.kernels[kernel.name].params if not p.written}
@@ -94,9 +94,13 @@ class _Stager:
         taken, votes, mixed = fresh("taken"), fresh("votes"), fresh("mixed")
         self._tiles.append(f"local int {votes}[2];")
         first = " && ".join(f"get_local_id({d}) == 0" for d in range(len(self._local)))
-        apart = branches(taken, *written)
-        for side, lines in zip((0, 1), staged, strict=True):
-            apart = branches(f"!{mixed}[{side}]", lines, apart) if lines else apart
+        # PoCL 3.1 takes the first work-item's way for all where a branch can lead to different
+        # barriers. So each arm that holds one ends at another, and the rest comes after.
+        whole = {f"!{mixed}[{side}]": lines for side, lines in enumerate(staged) if lines}
+        together = [
+            line for test, lines in whole.items() for line in (*branches(test, lines, []), _BARRIER)
+        ]
+        apart = branches(f"!({' || '.join(whole)})", branches(taken, *written), [])
         return braced(
             "",
             [
@@ -107,7 +111,9 @@ class _Stager:
                 _BARRIER,
                 f"const int {mixed}[2] = {{{votes}[0], {votes}[1]}};",
                 _BARRIER,
+                *together,
                 *apart,
+                _BARRIER,
             ],
         )
 
@@ -130,6 +136,8 @@ class _Stager:
             and getattr(start[0], "variable", None) is count.variable
             and getattr(count.variable.type, "kind", "") in ("i", "u")
             and isinstance(uncast(count.value), ir.Ref)
+            and _keeps_order(count.variable.type, count.value)
+            and getattr(start[0], "value", None) is not None
             and getattr(loop.condition, "op", "") != "&&"
             and not any(isinstance(n, ir.Jump) or is_barrier(n) for n in loop.body.walk())
         )
@@ -169,8 +177,10 @@ class _Stager:
         assert count is not None and isinstance(loop.start, ir.Block)
         start = loop.start.body[0]
         assert isinstance(start, ir.Declare)
-        k, base, end = count.variable.name, fresh("first"), fresh("end")
-        kind, bound = declaration(count.variable.type), plain.text(count.bound, 11)
+        assert start.value is not None
+        k, base, left, many, at = count.variable.name, *map(fresh, ("first", "left", "many", "at"))
+        kind, compared = declaration(count.variable.type), declaration(count.value.type)
+        counted = f"const {kind} {k} = {base} + {at};"
         cells: dict[ir.Node, str] = {}
         filled: dict[str, str] = {}
         fills = []
@@ -181,24 +191,39 @@ class _Stager:
                     (f"get_local_id({e})", self._local[e]) for e in reversed(self._along) if e != d
                 ]
                 # Neighbours in dimension 0 touch neighbouring cells, in the filling or the reading.
-                axes.insert(
-                    0 if d and 0 in self._along else len(axes), (f"{k} - {base}", self._tile)
-                )
+                axes.insert(0 if d and 0 in self._along else len(axes), (at, self._tile))
                 sizes = [size + (0 < i == len(axes) - 1) for i, (_, size) in enumerate(axes)]
                 self._tiles.append(f"local {read.type} {name}{''.join(f'[{n}]' for n in sizes)};")
                 filled[text] = name + "".join(f"[{index}]" for index, _ in axes)
-                own = f"{base} + get_local_id({d})"
-                head = f"for ({kind} {k} = {own}; {k} < {end}; {k} += {self._local[d]})"
-                fills += braced(head, [f"{filled[text]} = {text};"])
+                head = (
+                    f"for (int {at} = get_local_id({d}); {at} < {many}; {at} += {self._local[d]})"
+                )
+                fills += braced(head, [counted, f"{filled[text]} = {text};"])
             cells[read] = filled[text]
-        inner = braced(
-            f"for ({kind} {k} = {base}; {k} < {end}; {k}++)",
-            Printer(swap=cells.get).lines(loop.body),
-        )
-        tile = self._tile
-        limit = f"const {kind} {end} = {bound} - {base} < {tile} ? {bound} : {base} + {tile};"
-        first = plain.text(start.value, 1) if start.value else "0"
+        body = Printer(swap=cells.get).lines(loop.body)
+        inner = braced(f"for (int {at} = 0; {at} < {many}; {at}++)", [counted, *braced("", body)])
+        # Rounds are counted without a sign, since the counter's own type may not hold their number.
+        tile, rounds = self._tile, "uint" if count.value.type.size == 4 else "ulong"
+        bound = f"({compared})({plain.text(count.bound)})"
+        one_tile = [
+            f"const int {many} = min({left}, ({rounds}){tile});",
+            *(*fills, _BARRIER, *inner, _BARRIER),
+            f"{left} -= {many};",
+            f"{base} += {many};",
+        ]
         return braced(
-            f"for ({kind} {base} = {first}; {base} < {bound}; {base} += {self._tile})",
-            [limit, *fills, _BARRIER, *inner, _BARRIER],
+            "",
+            [
+                f"{kind} {base} = {plain.text(start.value, 1)};",
+                f"{rounds} {left} = {base} < {bound} ? ({rounds}){bound} - ({rounds}){base} : 0;",
+                *braced(f"while ({left})", one_tile),
+            ],
         )
+
+
+def _keeps_order(counter: Type, compared: ir.Expr) -> bool:
+    """Whether a loop's test sees its counter grow by one each round, up to the bound."""
+    casts = [node for node in compared.walk() if isinstance(node, ir.Cast)]
+    kinds = getattr(counter, "kind", ""), getattr(compared.type, "kind", "")
+    is_plain = kinds[1] in ("i", "u") and not any(cast.written for cast in casts)
+    return is_plain and not (counter.size < 4 and kinds == ("i", "u"))

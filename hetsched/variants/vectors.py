@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hetsched.kernel import ir
+from hetsched.kernel.loops import uncast
 from hetsched.kernel.types import Scalar, Type
 from hetsched.variants.plain_c import MATH_ARITY, math_name
 
@@ -31,6 +32,21 @@ def lane(vector: str, i: int) -> str:
     return f"{vector}.s{i:x}"
 
 
+def may_trap(node: ir.Node) -> bool:
+    """Vector code computes both sides of a choice, so this must not stand behind one."""
+    for part in node.walk():
+        if isinstance(part, ir.Call) and part.function:
+            return True
+        if isinstance(part, ir.Binary | ir.Assign) and part.op in ("/", "%"):
+            divisor = part.right if isinstance(part, ir.Binary) else part.value
+            is_harmless = getattr(uncast(divisor), "value", 0) not in (0, -1) and isinstance(
+                uncast(divisor), ir.Const
+            )
+            if getattr(divisor.type, "kind", "") != "f" and not is_harmless:
+                return True
+    return False
+
+
 class Vectors:
     """`leaf` gives the vector for an operand that differs between lanes, or else None."""
 
@@ -54,6 +70,8 @@ class Vectors:
         """For choosing between vectors of that type."""
         match test:
             case ir.Binary(op="&&" | "||"):
+                if may_trap(test.right):
+                    raise NotVector
                 return (
                     f"({self.mask(test.left, chosen)} {test.op[0]} {self.mask(test.right, chosen)})"
                 )
@@ -65,7 +83,7 @@ class Vectors:
                     test.left.type.size,
                 )
             case _:
-                mask, size = f"({self.text(test)} != 0)", test.type.size
+                mask, size = f"({self.text(test)} != ({test.type})0)", test.type.size
         whole = "int" if chosen.size == 4 else "long"
         return mask if size == chosen.size else f"convert_{whole}{self._width}{mask}"
 
@@ -77,6 +95,7 @@ class Vectors:
         kind, text = self.type(expr.type), self.text
         match expr:
             case ir.Cast(bits=False):
+                self.type(expr.operand.type)
                 return self.converted(text(expr.operand), expr.operand.type, expr.type)
             case ir.Unary(op="-" | "~"):
                 return f"({expr.op}{text(expr.operand)})"
@@ -84,7 +103,7 @@ class Vectors:
                 return f"({text(expr.left)} {expr.op} {text(expr.right)})"
             case ir.Binary(op="/", type=Scalar(kind="f")):
                 return f"({text(expr.left)} / {text(expr.right)})"
-            case ir.Select():
+            case ir.Select() if not (may_trap(expr.if_true) or may_trap(expr.if_false)):
                 mask = self.mask(expr.condition, expr.type)
                 return f"({mask} ? {text(expr.if_true)} : {text(expr.if_false)})"
             case ir.Call() if math_name(expr) in (*MATH_ARITY, "abs") or (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from hetsched.errors import ArgumentError
 from hetsched.kernel import ir
-from hetsched.variants.loops.affine import constant, less, may_hold
+from hetsched.kernel.affine import constant, less, may_hold
 from hetsched.variants.loops.generator import LoopsGenerator
 from hetsched.variants.loops.tree import Access, accesses_of
 from hetsched.variants.plain_c import as_written

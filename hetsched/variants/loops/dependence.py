@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hetsched.kernel import ir
+from hetsched.kernel.affine import ONE, Linear, combined, constant, less, may_hold
 from hetsched.kernel.loops import uncast
-from hetsched.variants.loops.affine import ONE, Linear, combined, constant, less, may_hold
 from hetsched.variants.loops.tree import (
     Access,
     Item,
@@ -27,7 +27,7 @@ _MOST_SKEW = 8
 class Reduction(NamedTuple):
     access: Access
     op: str
-    """`+`, `*`, `min` or `max`."""
+    """`+` or `*`; `min` or `max`, by a comparison that no NaN passes; `fmin` or `fmax`."""
     mentions: tuple[ir.Node, ...]
 
 
@@ -186,7 +186,8 @@ def _folded(assign: ir.Assign) -> Iterator[tuple[ir.Node, str]]:
         op = value.op.replace("-", "+")
         yield from [(term, op) for term in _terms(value, op) if _same(term, target)][:1]
     elif isinstance(value, ir.Call) and math_name(value) in ("fmin", "fmax"):
-        yield from [(uncast(a), math_name(value)[1:]) for a in value.args if _same(a, target)][:1]
+        own = (a for a in value.args if _same(a, target) and a.type.size >= target.type.size)
+        yield from [(uncast(a), math_name(value)) for a in own][:1]
     elif isinstance(value, ir.Select):
         for kept, new, flip in (
             (value.if_false, value.if_true, False),
@@ -202,8 +203,15 @@ def _folded(assign: ir.Assign) -> Iterator[tuple[ir.Node, str]]:
 def _extreme(
     test: ir.Expr, new: ir.Expr, target: ir.Expr, flip: bool = False
 ) -> Iterator[tuple[ir.Node, str]]:
-    """`new > target` and its mirror images, as the test for taking `new`."""
-    if isinstance(test, ir.Binary) and test.op in _MIRRORED and uncast(new).type == target.type:
+    """`new > target` and its mirror images, as the test for taking `new`.
+
+    With `flip` it is taken where the test fails. A NaN then replaces all that came before it, so
+    the order matters.
+    """
+    while isinstance(new, ir.Cast) and not new.written:
+        new = new.operand
+    is_sound = new.type == target.type and not (flip and _is_float(target))
+    if isinstance(test, ir.Binary) and test.op in _MIRRORED and is_sound:
         for a, b, op in (
             (test.left, test.right, test.op[0]),
             (test.right, test.left, _MIRRORED[test.op]),

@@ -41,6 +41,8 @@ class CFunction:
         expanded = expand(source, plain_c.MACROS)
         if expanded.guessed:
             raise BuildError("An #if needs the value of a macro from a system header. Define it.")
+        if kept := re.search(r"#\s*pragma\s+(STDC|clang|float_control).*", expanded.text):
+            raise VariantError(f"Generated code cannot keep to '{kept[0].strip()}'. Remove it.")
         _check_braces(source, expanded.text)
         text, self.name = _rewritten(plain_c.as_opencl(expanded.text), name)
         module = lower(source, replace(expanded, text=f"{plain_c.DECLARATIONS} {text}"))
@@ -51,6 +53,8 @@ class CFunction:
         self.digest = hashlib.sha256(" ".join(text.split()).encode()).hexdigest()
         self.line, self.params = function.line, function.params
         self.helpers = module.reachable(function)[1:]
+        for own in (function, *self.helpers):
+            self._check_constructs(own)
         self.constants = {d.variable: d.value for d in module.constants if d.value is not None}
         self.extents: dict[ir.Variable, list[ir.Expr | None]] = {}
         """Of each array parameter. The first may be unknown."""
@@ -75,6 +79,15 @@ class CFunction:
 
     def line_number(self, line: int) -> int:
         return int(self.where(line).rpartition(":")[2])
+
+    def _check_constructs(self, function: ir.Function) -> None:
+        line = function.line
+        for node in function.body.walk():
+            line = getattr(node, "line", line)
+            if isinstance(node, ir.Unknown):
+                self.refuse(line, f"it holds a construct that is not modelled ({node.what})")
+        if function.unprintable:
+            self.refuse(function.line, function.unprintable)
 
     def _without_extents(self, function: ir.Function) -> list[ir.Node]:
         given = {
@@ -130,12 +143,7 @@ class CFunction:
                 isinstance(node, ir.Assign)
                 and getattr(node.target, "variable", None) in self.constants
             )
-            if (
-                shared
-                or changed
-                or isinstance(node, ir.Unknown)
-                or any(v.space != "private" for v in own)
-            ):
+            if shared or changed or any(v.space != "private" for v in own):
                 self.refuse(helper.line, f"{helper.name} uses more than its arguments")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from hetsched.kernel import ir
+from hetsched.kernel.affine import ONE, Linear, combined, constant, less, unknowns
 from hetsched.kernel.loops import uncast
 from hetsched.kernel.types import Scalar
-from hetsched.variants.loops.affine import ONE, Linear, combined, constant, less, unknowns
 from hetsched.variants.printing import Printer
 
 

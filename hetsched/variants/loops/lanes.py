@@ -9,7 +9,7 @@ from hetsched.variants.loops.tree import Access, Loop
 from hetsched.variants.loops.writing import Names, Writer
 from hetsched.variants.plans import vector_at
 from hetsched.variants.printing import braced
-from hetsched.variants.vectors import NotVector, Vectors, lane
+from hetsched.variants.vectors import NotVector, Vectors, lane, may_trap
 
 
 class Lanes:
@@ -36,6 +36,8 @@ class Lanes:
                 line for part in (node.body if node else ()) for line in self.statement(part, masks)
             ]
         if isinstance(node, ir.If):
+            if any(arm is not None and may_trap(arm) for arm in (node.then, node.otherwise)):
+                raise NotVector
             name = f"_taken{len(masks)}"
             test = f"const int{self._width} {name} = {self.vectors.mask(node.condition, INT)};"
             then, otherwise = [*masks, name], [*masks, f"~{name}"]
@@ -51,11 +53,8 @@ class Lanes:
             raise NotVector
         target, value, vectors = node.target, self.vectors.text(node.value), self.vectors
         if node.op:
-            kind = (
-                node.value.type
-                if node.value.type.size > target.type.size or _is_float(node.value)
-                else target.type
-            )
+            # The wider of the two, and a floating-point type before any integer.
+            kind = max(target, node.value, key=lambda e: (_is_float(e), e.type.size)).type
             if node.op == "/" and not _is_float(node.value):
                 raise NotVector
             old = vectors.converted(vectors.text(target), target.type, kind)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hetsched.errors import VariantError
+from hetsched.kernel.affine import combined, constant, may_hold
 from hetsched.variants.forms import SPREAD, Form, Shape
 from hetsched.variants.loops import core_kernel, group_kernels, options, ordered_kernels
-from hetsched.variants.loops.affine import combined, constant, may_hold
 from hetsched.variants.loops.core_kernel import Tile
 from hetsched.variants.loops.reading import Reading
 from hetsched.variants.loops.schedule import Host, Nest, hosts_in, nests_in

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NoReturn
 
 from hetsched.kernel import ir
+from hetsched.kernel.affine import Linear, combined, constant, less, may_hold, unknowns
 from hetsched.kernel.loops import uncast
 from hetsched.kernel.types import INT, ArrayOf, Pointer, Scalar
 from hetsched.variants.loops import integers
-from hetsched.variants.loops.affine import Linear, combined, constant, less, may_hold, unknowns
 from hetsched.variants.loops.dependence import pivot_of
 from hetsched.variants.loops.function import CFunction, element_of, shape_of
 from hetsched.variants.loops.integers import NotAffine
@@ -339,7 +339,7 @@ class Reading:
                 )
             case ir.Jump() | ir.Return() | ir.Label() | ir.Switch():
                 self._refuse("break, continue, goto, switch and an early return are not affine")
-            case ir.AddressOf() | ir.Member() | ir.Unknown():
+            case ir.AddressOf() | ir.Member():
                 self._refuse("it uses a pointer or a struct; subscript the arrays themselves")
             case ir.Node():
                 for child in node.children():

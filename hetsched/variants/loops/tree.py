@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hetsched.kernel import ir
-from hetsched.variants.loops.affine import ONE, Linear, combined, constant, may_hold
+from hetsched.kernel.affine import ONE, Linear, combined, constant, may_hold
 
 ONCE = "(once)"
 _SAMPLED_ROUNDS, _SAMPLED_DEPTH = 4, 4

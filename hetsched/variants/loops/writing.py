@@ -18,6 +18,8 @@ Names = Mapping[ir.Variable | ir.Node, str]
 _BUILT_INS = (
     "min",
     "max",
+    "fmin",
+    "fmax",
     "barrier",
     "get_global_id",
     "get_local_id",
@@ -181,6 +183,8 @@ def identity(reduction: Reduction) -> str:
     assert isinstance(type, Scalar)
     if reduction.op in "+*":
         return "0" if reduction.op == "+" else "1"
+    if reduction.op in ("fmin", "fmax"):
+        return "NAN"
     if type.kind == "f":
         return "INFINITY" if reduction.op == "min" else "-INFINITY"
     highest = (1 << 8 * type.size - (type.kind == "i")) - 1
@@ -197,5 +201,6 @@ def folded(reduction: Reduction, a: str, b: str) -> str:
     """The statement that folds `b` into `a`."""
     if reduction.op in "+*":
         return f"{a} {reduction.op}= {b};"
-    floats = getattr(reduction.access.node.type, "kind", "") == "f"
-    return f"{a} = {'f' * floats}{reduction.op}({a}, {b});"
+    if reduction.op in ("fmin", "fmax"):
+        return f"{a} = {reduction.op}({a}, {b});"
+    return f"{a} = {b} {'<' if reduction.op == 'min' else '>'} {a} ? {b} : {a};"

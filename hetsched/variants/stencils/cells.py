@@ -7,15 +7,40 @@ import numpy as np
 from hetsched.errors import ArgumentError
 from hetsched.kernel.types import INT, Scalar
 from hetsched.variants.plans import preamble, vector_at
-from hetsched.variants.stencils.formulas import Index, Lookup, Named, Patch, Piece, Position, Read
+from hetsched.variants.stencils.formulas import (
+    Formulas,
+    Index,
+    Lookup,
+    Named,
+    Patch,
+    Piece,
+    Position,
+    Read,
+)
 from hetsched.variants.stencils.pipeline import OWN_VALUE, Pipeline, name_and_age
 
 Load = Callable[[Read], str]
 _LONG = Scalar("long", "i", 8)
-_ON_INTEGERS = {"fmin(": "min(", "fmax(": "max(", "fabs(": "MAGNITUDE(", "MOD(": "MOD("}
+_ON_INTEGERS = {
+    "fmin(": "min(",
+    "fmax(": "max(",
+    "fabs(": "MAGNITUDE(",
+    "MOD(": "modulo{}(",
+    "QUOTIENT(": "quotient{}(",
+}
 # A division for each neighbour would make the build of a wide stencil take minutes.
 _WRAP = """__attribute__((noinline, const)) int wrap_far(int i, int n) { return (i % n + n) % n; }
 int wrap(int i, int n) { return i >= 0 && i < n ? i : wrap_far(i, n); }
+"""
+# Every lane is computed whatever `where` says, and so are cells of a tile that nothing reads.
+# So no division of integers may trap. As in NumPy, one by zero gives zero.
+_DIVISIONS = """{type} quotient{n}({type} a, {type} b) {{
+    return b == 0 ? ({type})0 : b == -1 ? -a : a / (b == 0 || b == -1 ? ({type})1 : b);
+}}
+{type} modulo{n}({type} a, {type} b) {{
+    const {type} rest = a % (b == 0 || b == -1 ? ({type})1 : b);
+    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+}}
 """
 
 
@@ -23,16 +48,44 @@ def plus(text: str, offset: int) -> str:
     return f"{text} {'-+'[offset > 0]} {abs(offset)}" if offset else text
 
 
-def arithmetic_type(stored: Scalar) -> Scalar:
+def arithmetic_type(stored: Scalar, formulas: Formulas) -> Scalar:
     """Integers are widened, so that only what is stored wraps around."""
     if stored.kind == "f":
         return stored
-    return INT if stored.size < 4 or stored == INT else _LONG
+    fits = all(piece < 2**31 for piece in formulas.pieces() if isinstance(piece, int | float))
+    return INT if fits and (stored.size < 4 or stored == INT) else _LONG
+
+
+def _with_quotients(pieces: Sequence[Piece]) -> list[Piece]:
+    """With `QUOTIENT(a, b)` for each `a / b`."""
+    result: list[Piece] = []
+    starts, dividing = [0], [False]
+    """For each open parenthesis: where its present product began, and whether a divisor is due."""
+    for piece in pieces:
+        text = piece if isinstance(piece, str) and piece != OWN_VALUE else ""
+        if text == " / ":
+            result.insert(starts[-1], "QUOTIENT(")
+            piece, dividing[-1] = ", ", True
+        result.append(piece)
+        if "(" in text:
+            starts, dividing = [*starts, len(result)], [*dividing, False]
+            if text == " / (":  # as in `/=`
+                result[-1:] = ", ", "("
+                result.insert(starts[-2], "QUOTIENT(")
+                starts[-1], dividing[-2] = len(result), True
+        elif text in ("", ")"):
+            if text:
+                del starts[-1], dividing[-1]
+            result += [")"] * dividing[-1]
+            dividing[-1] = False
+        elif text not in (" * ", " / "):
+            starts[-1] = len(result)
+    return result
 
 
 class Cells:
     def __init__(self, p: Pipeline) -> None:
-        self.p, self._type = p, arithmetic_type(p.type)
+        self.p, self._type = p, arithmetic_type(p.type, p.formulas)
         pieces = list(p.formulas.pieces())
         self.has_time = any(isinstance(i, Index) and i.axis == "t" for i in pieces) or any(
             "t" in t.axes for t in p.formulas.lookups
@@ -42,7 +95,15 @@ class Cells:
             for piece in pieces
             if isinstance(piece, str) and piece[:-1].isalnum() and piece[-1] == "("
         }
+        self._divides = p.type.kind != "f" and any(
+            piece in (" / ", " / (", "MOD(") for piece in pieces
+        )
         if p.type.kind != "f":
+            if large := [n for n in pieces if isinstance(n, int | float) and n >= 2**63]:
+                raise ArgumentError(
+                    f"The formula has {large[0]:.0f}, which no int64 holds. Subtract 2**64 from "
+                    "it, or convert the arrays to float64."
+                )
             fractions = [piece for piece in pieces if isinstance(piece, float) and piece % 1]
             if found := [
                 *fractions,
@@ -55,14 +116,14 @@ class Cells:
 
     @property
     def header(self) -> str:
-        rest = (
-            "(a) - (b) * floor((a) / (b))" if self._type.kind == "f" else "((a) % (b) + (b)) % (b)"
-        )
+        floats = "#define MOD(a, b) ((a) - (b) * floor((a) / (b)))\n"
+        widths = ("", 2, 4, 8, 16) if self._divides else ()
         return "".join(
             [
                 preamble(self.p.type.name == "double"),
                 _WRAP * ("periodic" in self.p.boundary.values()),
-                f"#define MOD(a, b) ({rest})\n" * ("MOD(" in self._functions),
+                floats * ("MOD(" in self._functions and self._type.kind == "f"),
+                *(_DIVISIONS.format(type=f"{self._type}{n}", n=n) for n in widths),
                 "#define MAGNITUDE(a) max(a, -(a))\n" * (self._type.kind != "f"),
             ]
         )
@@ -162,14 +223,10 @@ class Cells:
 
         def text(piece: Piece) -> str:
             if isinstance(piece, str):
-                is_float = self._type.kind == "f"
-                return (
-                    widened(piece)
-                    if piece == OWN_VALUE
-                    else piece
-                    if is_float
-                    else _ON_INTEGERS.get(piece, piece)
-                )
+                if piece == OWN_VALUE:
+                    return widened(piece)
+                spelled = piece if self._type.kind == "f" else _ON_INTEGERS.get(piece, piece)
+                return spelled.format(width if width > 1 else "")
             if isinstance(piece, Read):
                 return widened(self._masked(load(piece), piece) if width == 1 else load(piece))
             if isinstance(piece, Lookup):
@@ -181,16 +238,16 @@ class Cells:
                 return f"({type})({wrapped.get(piece.axis, 'tick')})"
             if isinstance(piece, Named):
                 return f"({type})(s_{piece.scalar})"
-            assert isinstance(piece, float)
+            assert isinstance(piece, int | float)
             return self._literal(piece) if width == 1 else f"({type})({self._literal(piece)})"
 
-        return "".join(map(text, pieces))
+        return "".join(map(text, _with_quotients(pieces) if self._divides else pieces))
 
     def _literal(self, value: float) -> str:
         if self._type.kind != "f":
-            return f"(({self._type}){min(int(value), 2**63 - 1)}L)"
+            return f"(({self._type}){int(value)}L)"
         if self._type.size == 8:
-            return repr(value)
+            return repr(float(value))
         return f"{np.float32(value)!s}f" if value <= np.finfo(np.float32).max.item() else "INFINITY"
 
     def _masked(self, text: str, piece: Read | Lookup) -> str:

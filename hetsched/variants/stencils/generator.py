@@ -100,7 +100,10 @@ class StencilGenerator:
         return found
 
     def _core_choices(self, target: Target, depths: Sequence[int]) -> Iterator[Choice]:
-        rank, lanes = len(self._shape), target.lanes(arithmetic_type(self._p.type).size)
+        rank, lanes = (
+            len(self._shape),
+            target.lanes(arithmetic_type(self._p.type, self._p.formulas).size),
+        )
         widths = _up_to(_CORE_WIDTHS[rank], self._shape[-1])
         heights = _up_to(_CORE_HEIGHTS, self._shape[1]) if rank == 3 else [0]
         for vector in dict.fromkeys([lanes, min(2 * lanes, 16)]):
@@ -184,7 +187,7 @@ class StencilGenerator:
         arrays = read + stored
         cached = cells * arrays * p.itemsize <= cpu.l3_mb * 2**19
         byte = 1e-9 * cpu.l3_byte_ns / cpu.cores if cached else 1 / target.bytes_per_second
-        lanes = target.lanes(arithmetic_type(p.type).size)
+        lanes = target.lanes(arithmetic_type(p.type, p.formulas).size)
         work = (len(self._reads) * _VECTOR_LOAD_NS + len(p.stages) * _VECTOR_STORE_NS) / lanes
         if "vector" in choice:
             tiling = self._tiling(choice, target)

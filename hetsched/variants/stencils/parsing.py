@@ -202,7 +202,11 @@ class Parser:
         if token.kind == "number":
             if math.isinf(value := float(token.text)):
                 self.fail(token, "the number is too large")
-            return _Value([value])
+            # A whole number that no float can hold stays an integer.
+            is_inexact = (
+                token.text.isdecimal() and len(token.text) < 40 and int(token.text) != value
+            )
+            return _Value([int(token.text) if is_inexact else value])
         if token.text == "(":
             inner = self._either()
             self._expect(")")

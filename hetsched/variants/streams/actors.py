@@ -79,6 +79,9 @@ class Expression:
         assert isinstance(last, ir.Return) and last.value is not None
         if any(isinstance(node, ir.Assign | ir.AddressOf | ir.Deref) for node in last.walk()):
             self._fail("an expression may not assign, or use pointers")
+        for node in last.walk():
+            if isinstance(node, ir.Unknown):
+                self._fail(f"{node.what} is not supported")
         self._value = last.value
         self.operations = sum(
             isinstance(n, ir.Binary | ir.Select) + 8 * isinstance(n, ir.Call) for n in last.walk()
