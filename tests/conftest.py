@@ -44,7 +44,7 @@ def home(tmp_path, monkeypatch, machine):
     shutil.copy(machine[1] / "verdicts.json", folder)
     (folder / "builds").symlink_to(machine[1] / "builds")
     monkeypatch.setenv("HETSCHED_HOME", str(folder.parent))
-    # Training runs at the lowest priority, so beside other tests `close` would wait long for it.
+    # Training at `close` would add seconds to each long test.
     monkeypatch.setattr("hetsched.profiling.learning.WORTH_WAITING_AFTER", math.inf)
     return folder
 

@@ -171,7 +171,7 @@ def loop_nest(writer):
     own = f"({types[0 if shape == 'a[' else 2]})"
     sign, item = (
         pick("<", ">", "<=", ">="),
-        pick("b[i][j]", f"{own}{small()}", "(unsigned)(int)b[i][j]"),
+        pick("b[i][j]", f"{own}({small()})", "(unsigned)(int)b[i][j]"),
     )
     item = item if types[1] in DTYPES or item != "b[i][j]" else f"{own}(int)b[i][j]"
     statement = pick(
@@ -186,7 +186,8 @@ def loop_nest(writer):
         lambda: f"if ({item} {sign} {place}) {place} = {item};",
         lambda: f"{place} = {place} {sign} {item} ? {place} : {item};",
         lambda: (
-            f"{{ int s = 0; for (int k = 0; k < n; k++) s += {small('(int)b[k][j]')}; {place} += s % 64; }}"
+            f"{{ int s = 0; for (int k = 0; k < n; k++) s += {small('(int)b[k][j]')};"
+            f" {place} += s % 64; }}"
         ),
         lambda: f"for (int k = 0; k < n; k++) {place} += (int)b[i][k] * (int)b[k][j] % 8;",
     )
@@ -216,10 +217,12 @@ def loops(rt, seed):
     wanted = with_gcc(source, "f", n, *arrays)[1:]
     try:
         routine = rt.loops(source, function="f")
-        is_empty = n == 1 and "j = 1;" in source
-        variants = [None] if is_empty else some_variants(routine, writer, device, n, *arrays)
+        variants = some_variants(routine, writer, device, n, *arrays)
     except (VariantError, BuildError):
         return "refused"
+    except UsageError as error:
+        assert "nothing to do" in str(error)
+        variants = [None]
     for variant in variants:
         routine(n, *(ours := [a.copy() for a in arrays]), device=device, variant=variant).result()
         assert all(map(np.array_equal, ours, wanted)), f"{variant}, n={n}: {source[len(TYPES) :]}"
@@ -254,7 +257,8 @@ def streams(rt, seed):
     x, y = np.random.default_rng(seed).integers(-50, 50, (2, 203)).astype(DTYPES[type])
     source = f"""typedef unsigned uint;
     static {type} one({type} x, {type} y, {type} s) {{ return {text}; }}
-    void f({type} *x, {type} *y, int s) {{ for (int i = 0; i < 203; i++) x[i] = one(x[i], y[i], s); }}"""
+    void f({type} *x, {type} *y, int s)
+    {{ for (int i = 0; i < 203; i++) x[i] = one(x[i], y[i], s); }}"""
     routine, named = rt.stream().zip(text), {"s": s} if "s" in text else {}
     try:
         variants = some_variants(routine, writer, device, x, y, **named)

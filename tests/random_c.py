@@ -20,7 +20,8 @@ RARE = [
 ]
 TYPES = """
 typedef struct { unsigned x, y; } Pair;
-typedef struct { struct { unsigned x, y; } in; unsigned x; union { unsigned y, z; }; unsigned t[3]; } Outer;
+typedef struct { struct { unsigned x, y; } in; unsigned x;
+    union { unsigned y, z; }; unsigned t[3]; } Outer;
 typedef union { unsigned whole; unsigned char part[4]; } Bytes;
 enum Colour { RED, GREEN = 5, BLUE };
 static unsigned twice(unsigned v) { return v * 2 + 1; }

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -14,6 +13,7 @@ from typing import Any
 from hetsched.broker import protocol
 from hetsched.broker.address import SUPPORTED, Address
 from hetsched.broker.connection import Connection
+from hetsched.child import module_command
 from hetsched.errors import DaemonError
 
 START_SECONDS = 120.0
@@ -49,17 +49,7 @@ def start(address: Address, options: Sequence[str]) -> bool:
     address.prepare()
     if address.holder() is not None:
         return False
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "hetsched",
-        "daemon",
-        "start",
-        "--foreground",
-        "--quiet",
-        *options,
-    ]
+    command = module_command("hetsched", "daemon", "start", "--foreground", "--quiet", *options)
     with tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
             command,

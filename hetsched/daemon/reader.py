@@ -3,16 +3,12 @@ waits for the parser or falls with it.
 """
 
 import contextlib
-import os
-import select
-import signal
-import subprocess
-import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
+from hetsched.child import Child, ChildEnded
 from hetsched.errors import HetschedError
 from hetsched.home import FileCache
 from hetsched.kernel.cache import analyser_version
@@ -47,7 +43,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self._cache = FileCache(folder / "programs")
         self._thread = ThreadPoolExecutor(1, "hetsched-reader")
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = Child(niceness=_NICENESS, idle_seconds=_IDLE_SECONDS)
 
     def read(self, source: str, options: str, folder: str) -> "Future[Kernels]":
         """No kernels if it cannot be read."""
@@ -61,38 +57,22 @@ class Reader:
             done: Future[Kernels] = Future()
             done.set_result(_decode(stored))
             return done
-        return self._thread.submit(self._ask, msgspec.json.encode((source, options, folder)), key)
+        return self._thread.submit(self._ask, source, options, folder, key)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-        if (child := self._child) is not None:
-            child.kill()
+        self._child.kill()
         self._thread.shutdown()
-        self._end_child()
+        self._child.close()
 
-    def _ask(self, question: bytes, key: str) -> Kernels:
-        if self._child is not None and self._child.poll() is not None:
-            self._end_child()
-        command = [sys.executable, "-P", "-m", __name__]
-        child = self._child = self._child or subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        assert child.stdin is not None and child.stdout is not None
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            child.stdin.write(question + b"\n")
-            child.stdin.flush()
-            kernels = _decode(answer := child.stdout.readline())
-            if key:
-                self._cache.put(key, answer)
-            return kernels
-        self._end_child()
-        return {}
-
-    def _end_child(self) -> None:
-        child, self._child = self._child, None
-        if child is not None:
-            with contextlib.suppress(OSError), child:
-                child.kill()
+    def _ask(self, source: str, options: str, folder: str, key: str) -> Kernels:
+        try:
+            kernels = self._child.call(_read, source, options, folder, timeout=_LONGEST_SECONDS)
+        except ChildEnded:
+            return {}
+        if key:
+            self._cache.put(key, msgspec.json.encode(kernels))
+        return kernels
 
 
 def _described(digest: str, info: KernelInfo, trusted: bool) -> Kernel:
@@ -109,25 +89,12 @@ def _described(digest: str, info: KernelInfo, trusted: bool) -> Kernel:
     return Kernel(key, len(params), sum(1 << i for i in unwritten), steering, not info.varying)
 
 
-def _answer_questions() -> None:
+def _read(source: str, options: str, folder: str) -> Kernels:
     from hetsched.kernel.analysis import read_program
     from hetsched.kernel.source import load_source
 
-    while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0] and (
-        line := sys.stdin.buffer.readline()
-    ):
-        source, options, folder = msgspec.json.decode(line)
-        kernels = {}
-        signal.alarm(_LONGEST_SECONDS)
-        with contextlib.suppress(HetschedError, OSError), contextlib.chdir(folder):
-            program = read_program(load_source(source, options))
-            for name, info in program.kernels.items():
-                kernels[name] = _described(program.digest, info, not program.errors)
-        signal.alarm(0)
-        sys.stdout.buffer.write(msgspec.json.encode(kernels) + b"\n")
-        sys.stdout.flush()
-
-
-if __name__ == "__main__":
-    os.nice(_NICENESS)
-    _answer_questions()
+    with contextlib.suppress(HetschedError, OSError), contextlib.chdir(folder):
+        program = read_program(load_source(source, options))
+        trusted = not program.errors
+        return {n: _described(program.digest, info, trusted) for n, info in program.kernels.items()}
+    return {}

@@ -13,6 +13,7 @@ from hetsched.core.jobs import Grant
 from hetsched.core.values import Demand, Option
 from hetsched.errors import ArgumentError, DriverError, UsageError
 from hetsched.execution import ordering
+from hetsched.execution.captures import uses_queue, with_copies
 from hetsched.execution.context import holding
 from hetsched.execution.engine import Engine
 from hetsched.execution.foreign import Foreign
@@ -56,6 +57,7 @@ class Call(Task):
         self._readonly = {id(array) for array in readonly}
         self.foreign = Foreign()
         self._arguments: Any = map_arrays((args, kwargs), self._note)
+        self.foreign.note_captures(function, self._readonly)
         self.managed = [use for use in self._uses.values() if isinstance(use, Managed)]
         self.borrowed = [use for use in self._uses.values() if isinstance(use, Borrowed)]
         self._held: dict[Managed, Replica] = {}
@@ -82,10 +84,15 @@ class Call(Task):
         """Narrow its devices to the one where its PyOpenCL objects live, if it may run there."""
         drivers = [target.driver for target in self.engine.devices.values()]
         self.buffers = self.foreign.buffers()
+        if (stranger := self.foreign.stranger(drivers)) is not None and uses_queue(self._function):
+            raise ArgumentError(
+                f"{self.name} uses a {type(stranger).__name__} of a context that is not this "
+                "runtime's. Make it inside the function, from queue.context."
+            )
         if fixed := self.foreign.homes(drivers, movable=False):
             if len(fixed) > 1 or not fixed <= set(allowed):
                 raise ArgumentError(
-                    f"{self.name} was given an image, a kernel or a queue of "
+                    f"{self.name} uses an image, a kernel, a queue or a helper's array of "
                     f"{' and '.join(sorted(fixed))}, which cannot move to {' or '.join(allowed)}. "
                     "Make it inside the function, from queue.context."
                 )
@@ -169,8 +176,8 @@ class Call(Task):
                     self.value = self._alternative(*args, **kwargs)
                 else:
                     target.evict(down_to=target.capacity - self.memory)
-                    with users_turn(target):
-                        self.value = self._function(target.driver.queue, *args, **kwargs)
+                    with self._function_on(target) as function, users_turn(target):
+                        self.value = function(target.driver.queue, *args, **kwargs)
             finally:
                 self._commit()
                 if target is not None:
@@ -184,6 +191,11 @@ class Call(Task):
         self.note_run(
             grant, began, end, (end - called, called - began if moved else 0.0, 0.0), moved
         )
+
+    def _function_on(self, target: OpenDevice) -> contextlib.AbstractContextManager[Any]:
+        if not self.foreign.objects:
+            return contextlib.nullcontext(self._function)
+        return with_copies(self._function, lambda value: self.foreign.on(target.driver, value))
 
     def _acquire(self) -> int:
         """Bring the managed arrays to where the function works on them. Return the bytes moved."""

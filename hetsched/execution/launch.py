@@ -1,10 +1,11 @@
 """One kernel launch: which devices can take it, enqueueing it, and reading its outcome."""
 
 import contextlib
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from hetsched.core import chains
 from hetsched.core.jobs import Grant
@@ -34,6 +35,13 @@ _LIGHT_BYTES = 1 << 16
 """Copying more takes longer than handing the launch to the device's own thread."""
 
 
+class Check(Protocol):
+    verdict: bool | None
+    """Whether a form gives the original's results for some arguments. None until it has run."""
+
+    def run(self, launch: "Launch", id: str) -> None: ...
+
+
 class Variant(NamedTuple):
     """A tuned form on one device. A `Launch` has the same fields, for the kernel as written."""
 
@@ -41,6 +49,8 @@ class Variant(NamedTuple):
     name: str
     builds: Builds
     grid: Grid
+    check: Check | None = None
+    """If it has yet to pass."""
 
 
 @dataclass(slots=True, init=False, eq=False, repr=False)
@@ -223,11 +233,15 @@ class Launch(Task):
         """Whether any thread can enqueue it without being held up."""
         if not (target.in_place or target.used + self.work.nbytes <= target.capacity):
             return False
+        if self.variants and (check := self._check_on(target.id)) and check.verdict is None:
+            return False
         nbytes = grant.costs[target.id].option.move_bytes
         return not nbytes or (nbytes <= _LIGHT_BYTES and not self.blockers)
 
     def enqueue(self, target: OpenDevice) -> None:
         """Start its copies and its kernel. Raises `Retry` if the kernel could not be started."""
+        if self.variants and not self._form_holds(target):
+            raise Retry
         self.clock = target.clock = target.clock + 1
         try:
             event = self._start(target)
@@ -242,6 +256,22 @@ class Launch(Task):
             self.failure = error
         if self.transfers is not None and self.transfers.downloads:
             self.last_event = self.transfers.downloads[-1]
+
+    def _check_on(self, id: str) -> Check | None:
+        return self.variants[id].check if id in self.variants else None
+
+    def _form_holds(self, target: OpenDevice) -> bool:
+        """If not, the launch is now one of the kernel as written."""
+        if (check := self._check_on(target.id)) is None:
+            return True
+        if check.verdict is None:
+            with contextlib.suppress(DriverError):  # the launches before it report that
+                target.driver.finish()
+            check.run(self, target.id)
+        if not check.verdict:
+            self.variants = {id: own for id, own in self.variants.items() if id != target.id}
+            self.likeness = copy.copy(self.likeness)  # it has other prices
+        return bool(check.verdict)
 
     def _start_again(self, target: OpenDevice, error: DriverError) -> Event:
         """Drivers report a lack of memory late, and under several names."""
@@ -389,7 +419,7 @@ class Launch(Task):
         id = grant.device.id
         if (variant := self.variants.get(id)) is not None:
             variant.builds.wait(id)
-            if self.fits(id):
+            if self.fits(id) and self._form_holds(self.context.devices[id]):
                 return self.run(grant)
         if id not in self.grid.fitting and id not in self.left_out:
             self.builds.wait(id)

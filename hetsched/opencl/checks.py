@@ -1,9 +1,6 @@
-"""The checks of `hetsched doctor` on one device: `python -m hetsched.opencl.checks KEY`.
+"""The checks of `hetsched doctor` on one device, which a child process makes one by one."""
 
-Each result is printed as it comes, so that a crash or a hang is laid at the right check's door.
-"""
-
-import sys
+import functools
 from collections.abc import Callable
 from time import perf_counter
 from typing import Literal
@@ -119,20 +116,18 @@ class _Checks:
         return self._x.nbytes / (perf_counter() - began) / 1e9
 
 
-def _main(key: str) -> None:
+@functools.cache
+def _checks_of(key: str) -> _Checks | None:
     found = probe.find(key)
-    checks = found and _Checks(*found)
-    for name in NAMES:
-        check = Check(name, "failed", "a fresh process does not see it", REINSTALL)
-        try:
-            check = getattr(checks, name)() if checks else check
-        except (cl.Error, raw.CompileFailure) as error:
-            detail = " ".join(str(error).split())[:400]
-            check = Check(name, "failed", detail, _FREE_IT if raw.may_pass(error) else REINSTALL)
-        print(f"\n{msgspec.json.encode(check).decode()}", flush=True)
-        if check.status == "failed":
-            return
+    return found and _Checks(*found)
 
 
-if __name__ == "__main__":
-    _main(sys.argv[1])
+def check(key: str, name: str) -> Check:
+    try:
+        if (checks := _checks_of(key)) is None:
+            return Check(name, "failed", "a fresh process does not see it", REINSTALL)
+        result: Check = getattr(checks, name)()
+    except (cl.Error, raw.CompileFailure) as error:
+        detail = " ".join(str(error).split())[:400]
+        return Check(name, "failed", detail, _FREE_IT if raw.may_pass(error) else REINSTALL)
+    return result

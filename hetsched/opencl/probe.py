@@ -1,21 +1,20 @@
 """Proving that a device works. Some list themselves and then fail every build, or crash.
 
-The proof runs in a child process, `python -m hetsched.opencl.probe`, and is cached.
+The proof runs in a child process, and is cached.
 """
 
 import contextlib
-import os
-import subprocess
-import sys
 import time
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyopencl as cl
 
+from hetsched.child import Child, ChildEnded
 from hetsched.errors import HetschedWarning
 from hetsched.home import write_atomically
 from hetsched.opencl import icd, preludes
@@ -80,8 +79,8 @@ def verdicts(keys: Sequence[str], folder: Path, again: bool = False) -> dict[str
     known = _stored(folder)
     due = [key for key in keys if again or key not in known or not known[key].stands]
     if due:
-        children = {key: start_child(__name__, key) for key in due}
-        known.update((key, _collect(child)) for key, child in children.items())
+        with ThreadPoolExecutor(len(due)) as pool:
+            known.update(zip(due, pool.map(_verdict, due), strict=True))
         _store(known, folder)
     return {key: known[key] for key in keys}
 
@@ -102,30 +101,12 @@ def _store(known: dict[str, Verdict], folder: Path) -> None:
         write_atomically(folder / _FILE, msgspec.json.encode(known))
 
 
-def start_child(module: str, key: str) -> subprocess.Popen[str]:
-    """Run a module on one device, where a crash or a hang can do no harm."""
-    search_path = os.pathsep.join(filter(None, sys.path))
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, key],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-        env={**os.environ, "PYTHONPATH": search_path},
-    )
-
-
-def _collect(child: subprocess.Popen[str]) -> Verdict:
+def _verdict(key: str) -> Verdict:
     try:
-        output, _ = child.communicate(timeout=TIMEOUT_SECONDS)
-        verdict = msgspec.json.decode(output.splitlines()[-1], type=Verdict)
-    except subprocess.TimeoutExpired:
-        verdict = Verdict(f"its test kernel did not end within {TIMEOUT_SECONDS} s")
-    except (IndexError, msgspec.DecodeError):
-        verdict = Verdict(f"its test kernel ended the process (status {child.returncode})")
-    finally:
-        child.kill()
-        child.wait()
+        with Child() as child:
+            verdict = child.call(_find_and_try, key, timeout=TIMEOUT_SECONDS)
+    except ChildEnded as ended:
+        verdict = Verdict(f"its test kernel {str(ended).removeprefix('it ')}")
     return msgspec.structs.replace(verdict, time=time.time())
 
 
@@ -181,10 +162,5 @@ def find(key: str) -> tuple[cl.Device, Facts] | None:
     )
 
 
-def _main(key: str) -> None:
-    verdict = _try(*found) if (found := find(key)) else Verdict("a fresh process does not see it")
-    print("\n" + msgspec.json.encode(verdict).decode(), flush=True)
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])
+def _find_and_try(key: str) -> Verdict:
+    return _try(*found) if (found := find(key)) else Verdict("a fresh process does not see it")

@@ -70,11 +70,17 @@ def is_pyopencl_array(value: object) -> bool:
 
 def context_of(value: Any) -> cl.Context | None:
     """The context that a PyOpenCL object belongs to; None for any other value."""
+    if isinstance(value, cl.Context):
+        return value
     bound = (cl.MemoryObjectHolder, cl.CommandQueue, cl.Program, cl.Kernel, cl.Sampler)
     context: cl.Context | None = (
         value.context if isinstance(value, bound) or is_pyopencl_array(value) else None
     )
     return context
+
+
+def is_queue(value: Any) -> bool:
+    return isinstance(value, cl.CommandQueue)
 
 
 def buffer_of(value: Any) -> cl.Buffer | None:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,7 +27,7 @@ from hetsched.memory.operands import Borrowed, Operand, as_bytes, is_native
 from hetsched.predict.correction import sketch_of
 from hetsched.predict.profiles import Profile
 from hetsched.predict.size_fit import distance
-from hetsched.profiling.learning import Learner
+from hetsched.profiling.learning import CLOSING_SECONDS, Learner
 from hetsched.profiling.profiles import profile_of
 
 if TYPE_CHECKING:
@@ -70,8 +71,12 @@ class Analyst:
 
     def close(self) -> None:
         """Call once the history has been written."""
+        patient = [learner for learner in self._learners.values() if learner.is_worth_waiting_for]
+        for learner in patient:
+            learner.hurry()
+        deadline = monotonic() + CLOSING_SECONDS * bool(patient)
         for learner in self._learners.values():
-            learner.close()
+            learner.stop(deadline)
 
     def _expect(self, id: str, sketched: Sketched) -> None:
         prior = self._learner(id).prior(sketched.sketch)

@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ from hetsched.profiling.profiles import first_guess, profile_path
 SOURCE = Path(__file__).with_name("probes.cl")
 _ELEMENTS = 1 << 24
 _REPEATS = 3
+_TRAINING_SECONDS = 60.0
+"""Many times what training takes on an idle core."""
 
 
 class Probe(NamedTuple):
@@ -72,7 +75,8 @@ class Calibrator(contextlib.ExitStack):
             ) from None
         profile = read_profile(path)
         with contextlib.closing(Recorder(self._folder, Session("", 0.0, "", ()))) as history:
-            Learner(device, profile, self._folder, history).finish_training()
+            (learner := Learner(device, profile, self._folder, history)).hurry()
+            learner.stop(time.monotonic() + _TRAINING_SECONDS)
         return Calibration(
             profile, path, _median_error(guess, timed), _median_error(profile, timed)
         )

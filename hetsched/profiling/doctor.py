@@ -1,17 +1,17 @@
 """A report on this machine's devices and installation, fit for a bug report."""
 
-import contextlib
 import os
 import platform
-import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from hetsched.child import Child, ChildEnded
 from hetsched.errors import HistoryError
 from hetsched.history.store import Store
 from hetsched.opencl import checks, discovery, icd, probe
@@ -27,13 +27,13 @@ _VISIBILITY = ("_VISIBLE_DEVICES", "_DEVICE_ORDER", "_DEVICE_ORDINAL")
 
 def examine(selection: Selection, folder: Path) -> dict[str, Any]:
     found, notes = discovery.listed(selection)
-    children = [probe.start_child(checks.__name__, f.plain_key) for f in found]
-    deadline = time.monotonic() + TIME_LIMIT
+    with ThreadPoolExecutor(len(found) or 1) as pool:
+        results = list(pool.map(_results, (f.plain_key for f in found)))
     devices = [
         {"id": f.device.id, "name": f.device.name, "kind": f.device.kind}
         | {"platform": f.facts.platform, "driver": f.device.driver}
-        | {"checks": _results(child, deadline)}
-        for f, child in zip(found, children, strict=True)
+        | {"checks": own}
+        for f, own in zip(found, results, strict=True)
     ]
     own = [_drivers(bool(found), notes), _history(folder), _layer()]
     every: list[Any] = [*own, *(check for device in devices for check in device["checks"])]
@@ -57,20 +57,20 @@ def examine(selection: Selection, folder: Path) -> dict[str, Any]:
     return report
 
 
-def _results(child: subprocess.Popen[str], deadline: float) -> list[Check]:
-    try:
-        output, _ = child.communicate(timeout=max(deadline - time.monotonic(), 0.1))
-        ending = f"it ended the process (status {child.returncode})"
-    except subprocess.TimeoutExpired as expired:
-        child.kill()
-        output = (expired.stdout or b"").decode(errors="replace")
-        ending = f"it did not end within {TIME_LIMIT:g} s"
-    results = []
-    for line in output.splitlines():
-        with contextlib.suppress(msgspec.DecodeError):  # drivers print things too
-            results.append(msgspec.json.decode(line, type=Check))
-    if len(results) < len(checks.NAMES) and all(check.status != "failed" for check in results):
-        results.append(Check(checks.NAMES[len(results)], "failed", ending, checks.REINSTALL))
+def _results(key: str) -> list[Check]:
+    """Up to the first that fails. A crash or a hang is laid at the door of the check under way."""
+    results, deadline = list[Check](), time.monotonic() + TIME_LIMIT
+    with Child() as child:
+        for name in checks.NAMES:
+            try:
+                left = max(deadline - time.monotonic(), 0.1)
+                results.append(child.call(checks.check, key, name, timeout=left))
+            except ChildEnded as ended:
+                late = f"it did not end within {TIME_LIMIT:g} s"
+                why = late if ended.status is None else str(ended)
+                results.append(Check(name, "failed", why, checks.REINSTALL))
+            if results[-1].status == "failed":
+                break
     return results
 
 

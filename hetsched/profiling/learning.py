@@ -6,14 +6,14 @@ for about a second, and launches with it.
 
 import contextlib
 import math
-import subprocess
-import sys
+import os
 import threading
 from pathlib import Path
 from time import monotonic
 
 import msgspec
 
+from hetsched.child import Child, ChildEnded
 from hetsched.core.values import Device
 from hetsched.history.recorder import FLUSH_SECONDS, Recorder
 from hetsched.home import write_atomically
@@ -27,7 +27,10 @@ from hetsched.profiling.profiles import profile_path
 WORTH_WAITING_AFTER = 5.0
 """A runtime that was open for fewer seconds does not make `close` wait for training."""
 _RETRAIN_GROWTH = 1.25
-_TRAINING_TIMEOUT = 30.0
+CLOSING_SECONDS = 4.0
+"""What `close` waits for it at most, for all devices together. An idle core needs half of that."""
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_LOWEST_PRIORITY = 19
 
 
 class Learner:
@@ -39,7 +42,7 @@ class Learner:
         self._usual_error = correction.usual_error([], profile)
         self._born = monotonic()
         self._refreshed = -math.inf
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = Child()
         self._thread: threading.Thread | None = None
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._correction = msgspec.json.decode(self._path.read_bytes(), type=Correction)
@@ -55,9 +58,9 @@ class Learner:
             estimate.seconds * math.exp(error), correction.with_doubts(sigma, sketch.doubts), basis
         )
 
-    def refresh(self, force: bool = False) -> None:
+    def refresh(self, urgent: bool = False) -> None:
         """Look at the history again, and start training if it has grown enough."""
-        if not force and monotonic() - self._refreshed < FLUSH_SECONDS:
+        if not urgent and monotonic() - self._refreshed < FLUSH_SECONDS:
             return
         self._refreshed = monotonic()
         examples = [
@@ -69,39 +72,33 @@ class Learner:
         known = set(self._correction.kernels if self._correction else ())
         grown = len(kernels | known) >= max(_RETRAIN_GROWTH * len(known), correction.MIN_KERNELS)
         if grown and not (self._thread and self._thread.is_alive()):
-            with contextlib.suppress(OSError):
-                self._child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "hetsched.profiling.trainer"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                )
-                self._thread = threading.Thread(
-                    target=self._collect,
-                    args=(self._child, examples),
-                    name="hetsched-training",
-                    daemon=True,
-                )
-                self._thread.start()
+            self._child = Child(
+                os.environ | _ONE_THREAD, niceness=0 if urgent else _LOWEST_PRIORITY
+            )
+            self._thread = threading.Thread(
+                target=self._train,
+                args=(self._child, examples),
+                name="hetsched-training",
+                daemon=True,
+            )
+            self._thread.start()
 
-    def finish_training(self) -> None:
-        self._wait(_TRAINING_TIMEOUT)
-        self.refresh(force=True)
-        self._wait(_TRAINING_TIMEOUT)
+    @property
+    def is_worth_waiting_for(self) -> bool:
+        return self._refreshed > 0 and monotonic() - self._born > WORTH_WAITING_AFTER
 
-    def close(self) -> None:
-        if self._refreshed > 0 and monotonic() - self._born > WORTH_WAITING_AFTER:
-            self.finish_training()
-        self._wait(0.0)
+    def hurry(self) -> None:
+        """Train on all that there is now. At the lowest priority, a busy machine would never."""
+        self.stop(monotonic())
+        self.refresh(urgent=True)
 
-    def _wait(self, seconds: float) -> None:
-        if self._child is not None and self._thread is not None:
-            self._thread.join(seconds)
+    def stop(self, deadline: float) -> None:
+        """Training that has not ended by then is left to the next process."""
+        while self._thread is not None and self._thread.is_alive():
+            self._thread.join(max(deadline - monotonic(), 0.01))
             self._child.kill()
-            self._thread.join()
 
-    def _collect(self, child: subprocess.Popen[bytes], examples: list[Example]) -> None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            output, _ = child.communicate(msgspec.json.encode(examples))
-            self._correction = msgspec.json.decode(output, type=Correction)
-            write_atomically(self._path, output)
+    def _train(self, child: Child, examples: list[Example]) -> None:
+        with contextlib.suppress(OSError, ChildEnded), child:
+            self._correction = child.call(correction.train, examples)
+            write_atomically(self._path, msgspec.json.encode(self._correction))

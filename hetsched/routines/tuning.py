@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from hetsched.child import Child
 from hetsched.core.jobs import Grant
 from hetsched.errors import HetschedWarning, HistoryError, UsageError
-from hetsched.execution.bound import EMPTY
 from hetsched.execution.call import Call
 from hetsched.execution.engine import Engine
 from hetsched.execution.launch import Launch
@@ -23,20 +23,17 @@ from hetsched.history.records import Shape as Timing
 from hetsched.history.store import Store
 from hetsched.history.summary import device_label
 from hetsched.history.tunings import Trial
-from hetsched.kernel.types import Pointer, Vector
-from hetsched.memory.dtypes import scalar_dtype
-from hetsched.memory.operands import Borrowed, aligned_copy, as_bytes
-from hetsched.opencl.values import LocalMemory
 from hetsched.progress import Step, progress
+from hetsched.routines.copies import copies_of
 from hetsched.routines.trials import Trials
-from hetsched.tuning.bench import Bench, Buffer, Measurement, Setup
+from hetsched.tuning.bench import Bench
+from hetsched.tuning.orders import Measurement, Setup
 from hetsched.tuning.space import Candidate, Space
 from hetsched.tuning.tuner import Tuner
 from hetsched.variants.forms import Form
 from hetsched.variants.plans import Plan
 from hetsched.variants.printing import tidy
 
-_POISON = 0x5B
 _FINEST = 1.2
 """Sizes that are closer than this are not bisected."""
 
@@ -105,17 +102,18 @@ class LaunchTuner:
         tuned: Trials,
         store: Store,
         constraints: tuple[str, ...] = (),
+        passed: Callable[[str, Form], None] = lambda *_: None,
     ) -> None:
         if not launch.work.items:
             raise UsageError(f"A launch of {launch.name} without work-items cannot be tuned.")
         self._launch, self._space_on, self._tuned, self._store = launch, space_on, tuned, store
-        self._constraints = constraints
+        self._constraints, self._passed = constraints, passed
         engine = launch.context
         assert isinstance(engine, Engine)
         self._engine = engine
         if engine.thread.outer is None:
             engine.wait()
-        self._args = _copies(launch)
+        self._args = copies_of(launch, lambda at, use: np.asarray(launch.bound.array(at, use)))
         self._warned = False
         self.devices = [
             id for id in launch.candidates() if launch.pin is None or id in launch.pin.allowed
@@ -148,9 +146,19 @@ class LaunchTuner:
                 f"{id}: {len(tuner.results)} of {len(space.forms)} forms tried, {gain:.2f}x so far"
             )
 
-        setup = Setup(device_label(device.key), str(self._store.path.parent), self._args)
-        with contextlib.closing(Bench(setup)) as bench:
-            tuner = Tuner(space, partial(self._measure, bench, id), earlier, keep)
+        def measure(candidate: Candidate | Plan, patience: float, best: float) -> Measurement:
+            return self._in_turn(id, lambda: bench.measure(candidate, patience, best))
+
+        def check(form: Form, patience: float) -> Measurement:
+            pair = space.candidate(original), space.candidate(form)
+            result = self._in_turn(id, lambda: bench.on_random_data(*pair, patience))
+            if result.status == "ok" and form not in earlier:  # else it ran on other arguments
+                self._passed(id, form)
+            return result
+
+        with Child() as child:
+            setup = Setup(device_label(device.key), str(self._store.path.parent), self._args)
+            bench, tuner = Bench(setup, child), Tuner(space, measure, earlier, keep, check)
             tuner.run(
                 budget,
                 [
@@ -163,13 +171,9 @@ class LaunchTuner:
         )
         return _summary(id, space, tuner)
 
-    def _measure(
-        self, bench: Bench, id: str, candidate: Candidate | Plan, patience: float, best: float
-    ) -> Measurement:
+    def _in_turn(self, id: str, action: Callable[[], Measurement]) -> Measurement:
         engine = self._engine
-        turn = _Turn(
-            engine, lambda _: bench.measure(candidate, patience, best), None, (), {}, (), 0
-        )
+        turn = _Turn(engine, lambda _: action(), None, (), {}, (), 0)
         turn.describe(None, "")
         turn.name = f"tuning {self._launch.name}"
         turn.work, turn.allowed = turn.work._replace(name=turn.name), (id,)
@@ -247,41 +251,6 @@ def _changes(winners: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
             result.append((math.isqrt(last * n) + 1 if last else n, variant))
         last = n
     return result
-
-
-def _copies(launch: Launch) -> list[Any]:
-    """An output that is never read is filled with a pattern, or doing nothing could pass."""
-    operands, buffers, args = dict(launch.bound.operands), {}, []
-    params: Sequence[Any] = launch.info.params
-    for i, (param, value) in enumerate(zip(params, launch.bound.values, strict=True)):
-        if (use := operands.get(i)) is None:
-            args.append(
-                value.size if isinstance(value, LocalMemory) else None if value is EMPTY else value
-            )
-            continue
-        key = use if isinstance(use, Borrowed) else (use.region, use.layout)
-        if key not in buffers:
-            array = launch.bound.array(i, use)
-            aliases = [
-                params[j]
-                for j, other in operands.items()
-                if launch.bound.array(j, other) is array or other is use
-            ]
-            data = as_bytes(aligned_copy(np.asarray(array)))
-            if not any(alias.read for alias in aliases):
-                data[:] = _POISON
-            target = param.type.target if isinstance(param.type, Pointer) else None
-            padded = isinstance(target, Vector) and target.count == 3
-            dtype = (
-                scalar_dtype(target.element)
-                if isinstance(target, Vector)
-                else array.dtype.newbyteorder("=")
-            )
-            buffers[key] = Buffer(
-                param.name, data, dtype, any(alias.written for alias in aliases), use.layout, padded
-            )
-        args.append(buffers[key])
-    return args
 
 
 def _summary(id: str, space: Space, tuner: Tuner) -> DeviceTuning:

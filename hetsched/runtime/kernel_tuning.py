@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hetsched.errors import UsageError
@@ -12,8 +13,8 @@ from hetsched.kernel.counting import Memory, Subject
 from hetsched.profiling.analyst import KernelAnalysis
 from hetsched.routines.tuning import LaunchTuner
 from hetsched.runtime.tuned import Tuned, scalars_of
-from hetsched.tuning.bench import Buffer
 from hetsched.tuning.kernel_space import KINDS, KernelSpace, Request
+from hetsched.tuning.orders import Buffer
 from hetsched.variants.forms import Shape
 
 
@@ -72,7 +73,14 @@ def kernel_tuner(
                 raise UsageError(space.refusals[-1])
         return space
 
-    return LaunchTuner(launch, space_on, tuned, store, tuple(request.constraints))
+    return LaunchTuner(
+        launch,
+        space_on,
+        tuned,
+        store,
+        tuple(request.constraints),
+        partial(tuned.checks.passed, launch),
+    )
 
 
 def _described(arg: Any) -> bytes | Memory | None:

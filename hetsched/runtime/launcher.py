@@ -184,7 +184,8 @@ class Launcher:
         if self._may_spare and bound.nbytes >= LEAST_SAVED_BYTES and grid.items:
             self._addresses.spare_uploads(grid, bound)
         if self.tuned is not None and self._verified is None and grid.items:
-            task.variants = self.tuned.variants_for(task)
+            task.variants = forms = self.tuned.variants_for(task)
+            task.likeness = binding.with_forms(tuple([(id, v.label) for id, v in forms.items()]))
         return task
 
     def _new_binding(

@@ -5,13 +5,9 @@ import contextlib
 import functools
 import os
 import pickle
-import socket
-import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +15,7 @@ import numpy as np
 
 from hetsched.broker.confinement import device_environment
 from hetsched.broker.protocol import Access
+from hetsched.child import Child, ChildEnded
 from hetsched.errors import ArgumentError, DeviceError
 from hetsched.execution.call import Call
 from hetsched.execution.context import holding
@@ -28,7 +25,11 @@ from hetsched.memory.array import to_numpy
 from hetsched.opencl import icd
 from hetsched.opencl.driver import Driver
 from hetsched.progress import progress
+from hetsched.runtime import map_worker
 from hetsched.runtime.future import JobFuture
+
+_EXIT_SECONDS = 5.0
+"""For a worker's own exit handlers, which may have files to close."""
 
 
 def gather(
@@ -108,54 +109,36 @@ class _Worker:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._lock, self._resources = threading.Lock(), contextlib.ExitStack()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._code = b""
 
     def call(self, code: bytes, args: bytes | None) -> Any:
         with self._lock:
-            child = self._child or self._start()
+            child, device = self._child or self._confined_child(), self._driver.device
+            is_known = code is self._code and child.is_running
             try:
-                self._pipe.send((None if code is self._code else code, args))
-                worked, value = pickle.loads(self._pipe.recv_bytes())
-            except (EOFError, OSError):
-                self.close()
+                answer = child.call(map_worker.run, None if is_known else code, args, device.cores)
+            except ChildEnded as ended:
                 raise DeviceError(
-                    f"The process for {self._driver.device.id} ended with the status "
-                    f"{child.returncode}. A kernel that writes out of bounds can cause that."
+                    f"The process for {device.id} ended with the status {ended.status}. A kernel "
+                    "that writes out of bounds can cause that."
                 ) from None
+            worked, value = pickle.loads(answer)
             self._code = code if worked else b""
         if not worked:
             raise value
         return value
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _confined_child(self) -> Child:
         device, keep = self._driver.device, self._resources.enter_context
         scratch = Path(keep(tempfile.TemporaryDirectory(prefix="hetsched-map-")))
         access = Access(*icd.way_to(self._driver._handle, self._driver.facts.uuid))
         environment, _ = device_environment(
             device, access, os.environ, "map", None, scratch, device.cores
         )
-        ours, theirs = socket.socketpair()
-        self._pipe, self._code = keep(Connection(ours.detach())), b""
-        with theirs:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "hetsched.runtime.map_worker",
-                str(theirs.fileno()),
-            ]
-            self._child = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
-            )
-        self._pipe.send((sys.path, device.cores))
+        self._child = Child(environment, quiet=False)
+        self._resources.callback(self._child.close, _EXIT_SECONDS)
         return self._child
 
     def close(self) -> None:
-        self._resources.close()  # it ends when its pipe does
-        if (child := self._child) is not None:
-            self._child = None
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(5)
-            child.kill()
-            child.wait()
+        self._resources.close()

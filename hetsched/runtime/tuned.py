@@ -20,11 +20,13 @@ from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.types import Scalar
 from hetsched.memory.scalars import struct_code
 from hetsched.routines.trials import Trials
+from hetsched.runtime.form_checks import FormChecks
 from hetsched.tuning.space import Candidate
 from hetsched.variants.forms import Form, Shape
 from hetsched.variants.making import program_of
 
 _REMEMBERED = 256
+_Way = tuple[Form, Candidate, Variant]
 
 
 class Alternative(NamedTuple):
@@ -62,7 +64,8 @@ class Tuned(Trials):
         self._engine, self._program, self._name, self._cache = engine, program, name, cache
         self.alternatives: dict[str, Alternative] = {}
         self._builds: dict[str, Builds] = {program.digest: builds}
-        self._variants: LRUCache[object, dict[str, Variant]] = LRUCache(_REMEMBERED)
+        self.checks = FormChecks(engine, program, program.kernels[name], cache)
+        self._variants: LRUCache[object, dict[str, _Way]] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
         self._has_constraints = False
 
@@ -76,18 +79,22 @@ class Tuned(Trials):
         if launch.grid.offset is not None:
             return {}
         scalars = scalars_of(launch) if self._has_constraints else {}
-        return self._all_variants(launch, scalars)
+        found = {}
+        for id, (form, candidate, variant) in self._all_variants(launch, scalars).items():
+            if (check := self.checks.of(launch, id, form, candidate)) is not None:
+                found[id] = variant if check.verdict else variant._replace(check=check)
+        return found
 
     @cachedmethod(
         lambda self: self._variants,
         lambda _, launch, scalars: (launch.work, launch.grid, *scalars.values()),
         lambda self: self._lock,
     )
-    def _all_variants(self, launch: Launch, scalars: dict[str, float]) -> dict[str, Variant]:
+    def _all_variants(self, launch: Launch, scalars: dict[str, float]) -> dict[str, _Way]:
         found = {id: self._way(launch, id, scalars) for id in self._engine.devices}
         return {id: way for id, way in found.items() if way is not None}
 
-    def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> Variant | None:
+    def _way(self, launch: Launch, id: str, scalars: dict[str, float]) -> _Way | None:
         target, minds = self._engine.devices[id], launch.info.sees_groups
         shape = Shape(launch.grid.global_size, launch.grid.local_sizes[id] or ())
 
@@ -116,10 +123,7 @@ class Tuned(Trials):
                 self._builds[program.digest] = Builds(
                     self._engine, program.source, program.kernels, self._cache
                 )
-            grid = Grid(launch.info, [target], global_size, local_size or None, None)
-            return (
-                None
-                if grid.left_out
-                else Variant(str(form)[:250], kernel, self._builds[program.digest], grid)
-            )
+            grid = Grid(program.kernels[kernel], [target], global_size, local_size or None, None)
+            variant = Variant(str(form)[:250], kernel, self._builds[program.digest], grid)
+            return None if grid.left_out else (form, candidate, variant)
         return None

@@ -2,11 +2,8 @@
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -16,9 +13,13 @@ from pathlib import Path
 from statistics import median
 
 from hetsched import Device, DeviceError, HetschedError, HetschedWarning, Runtime
+from hetsched.broker.address import Address
 from hetsched.core.bound import lower_bound
 from hetsched.core.policies import find_policy
+from hetsched.daemon.survey import survey
+from hetsched.errors import HetschedError
 from hetsched.history.recorder import FLUSH_SECONDS
+from hetsched.home import host_folder
 from hetsched.opencl.cores import CAN_PIN, allowed_cores
 from hetsched.opencl.selectors import format_cores
 from hetsched.suite.cases import Case, shuffled
@@ -180,14 +181,13 @@ def stand_in_selection() -> str | None:
 
     Pinning must be decided before this process loads a driver, so a child does the looking.
     """
-    command = [sys.executable, "-m", "hetsched", "devices", "--json"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=False)
-    if listing.returncode or not CAN_PIN:
+    try:
+        usable = [device for device, _ in survey(Address(host_folder()), "")] if CAN_PIN else []
+    except HetschedError:
         return None
-    usable = [device for device in json.loads(listing.stdout)["devices"] if device["usable"]]
-    runtimes = {device["vendor"]: device["id"] for device in reversed(usable)}
+    runtimes = {device.vendor: device.id for device in reversed(usable)}
     cores = allowed_cores()
-    if any(d["kind"] != "cpu" for d in usable) or len(runtimes) < 2 or len(cores) < 2:
+    if any(d.kind != "cpu" for d in usable) or len(runtimes) < 2 or len(cores) < 2:
         return None
     first, second = sorted(runtimes.values())[:2]
     half = len(cores) // 2

@@ -11,6 +11,7 @@ import msgspec
 
 from hetsched import HetschedError, Runtime
 from hetsched.broker.address import Address
+from hetsched.child import module_command
 from hetsched.daemon import control
 from hetsched.home import host_folder
 from hetsched.suite.cases import Case
@@ -84,7 +85,7 @@ def run_in_processes(setting: Setting, queue: Sequence[Case], count: int) -> lis
             order = msgspec.json.encode(
                 [setting, [(c.name, c.size, c.seed, c.devices) for c in share]]
             )
-            command = [sys.executable, "-P", "-m", __name__, order.decode()]
+            command = module_command(__name__, order.decode())
             worker = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
             )

@@ -1,17 +1,13 @@
-"""Timing candidates in a child process, which is replaced when one crashes or never ends."""
+"""Timing and checking candidates in a child process, which is replaced when one crashes."""
 
 import math
-import socket
-import subprocess
-import sys
-from collections.abc import Sequence
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from hetsched.errors import VariantError
+from hetsched.child import Child, ChildEnded
+from hetsched.errors import HetschedError, VariantError
 from hetsched.kernel.source import load_source
+from hetsched.tuning import runner
+from hetsched.tuning.orders import Measurement, Order, Setup
+from hetsched.tuning.samples import LOWEST
 from hetsched.tuning.space import Candidate
 from hetsched.variants.plans import Plan, Step
 
@@ -19,104 +15,84 @@ START_SECONDS = 120.0
 BUILD_SECONDS = 30.0
 
 
-class Buffer(NamedTuple):
-    name: str
-    data: np.ndarray
-    """Its bytes before the launch."""
-    dtype: np.dtype
-    written: bool
-    layout: Any = None
-    padded: bool = False
-    """Every fourth element is the unused lane of a three-element vector."""
-
-
-class Setup(NamedTuple):
-    selection: str
-    folder: str
-    args: Sequence[Any]
-    """A `Buffer`, a scalar's bytes, the size of local memory, a sampler, or None."""
-    expected: list[np.ndarray] | None = None
-
-
-class Order(NamedTuple):
-    text: str
-    options: tuple[str, ...]
-    steps: Sequence[Step]
-    scratch: tuple[int, ...]
-    best: float
-    """One far slower than this is timed only once."""
-
-
-class Measurement(NamedTuple):
-    status: str
-    """`ok`, `wrong`, `failed`, `crashed` or `timed out`."""
-    seconds: float = 0.0
-    note: str = ""
-
-
 class Bench:
     """The first candidate that runs gives the outputs that the later ones must match."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._child: subprocess.Popen[bytes] | None = None
+    def __init__(self, setup: Setup, child: Child) -> None:
+        self._setup, self._child, self._is_loaded = setup, child, False
+        self._samples = list(range(len(LOWEST)))
+        """Those that the original has not been seen to crash or hang on."""
 
     def measure(
-        self, candidate: Candidate | Plan, patience: float, best: float = math.inf
+        self,
+        candidate: Candidate | Plan,
+        patience: float,
+        best: float = math.inf,
+        timed: bool = True,
     ) -> Measurement:
-        if isinstance(candidate, Plan):
-            text = load_source(candidate.text).for_driver()
-            order = Order(text, (), candidate.steps, candidate.scratch, best)
-        else:
-            source, args = candidate.program.source, tuple(range(len(self._setup.args)))
-            step = Step(candidate.kernel, candidate.shape, args)
-            order = Order(source.for_driver(), source.options, [step], (), best)
-        if self._child is None:
-            self._start()
-        self._pipe.send(order)
-        status, seconds, extra = self._answer(BUILD_SECONDS) or self._answer(patience)
-        if status == "timed out":
-            self.close()
+        self._load()
+        try:
+            order = self._built(candidate)
+            status, seconds, extra = self._child.call(
+                runner.ask, "measure", order, best, timed, timeout=patience
+            )
+        except (ChildEnded, HetschedError) as error:
+            return self._failure(error)
         if isinstance(extra, str):
             return Measurement(status, seconds, extra[:500])
         self._setup = self._setup._replace(expected=extra)
         return Measurement(status, seconds)
 
-    def close(self) -> None:
-        if (child := self._child) is not None:
-            self._child = None
-            child.kill()
-            child.wait()
-            self._pipe.close()
+    def on_random_data(
+        self, original: Candidate | Plan, candidate: Candidate | Plan, patience: float
+    ) -> Measurement:
+        """Whether it still matches the original. Data on which that fails tell nothing."""
+        for sample in list(self._samples):
+            self._load()
+            try:
+                reference = self._built(original)
+                is_finite = self._child.call(
+                    runner.ask, "expect", reference, sample, timeout=patience
+                )
+            except (ChildEnded, HetschedError):
+                self._samples.remove(sample)
+                continue
+            try:
+                order = self._built(candidate)
+                if problem := self._child.call(
+                    runner.ask, "compare", reference, order, sample, timeout=2 * patience
+                ):
+                    return Measurement("wrong", note=f"on random data, {problem}"[:500])
+            except (ChildEnded, HetschedError) as error:
+                return self._failure(error)
+            if is_finite:
+                break
+        return Measurement("ok")
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._pipe = Connection(ours.detach())
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hetsched.tuning.child", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-        try:
-            self._pipe.send(self._setup)
-            failure = self._answer(START_SECONDS)
-        except OSError as error:
-            failure = ("crashed", 0.0, str(error))
-        if failure:
-            self.close()
-            raise VariantError(f"The tuner's process did not start: {failure[2]}")
+    def _built(self, candidate: Candidate | Plan) -> Order:
+        if isinstance(candidate, Plan):
+            text = load_source(candidate.text).for_driver()
+            order = Order(text, (), candidate.steps, candidate.scratch)
+        else:
+            source, args = candidate.program.source, tuple(range(len(self._setup.args)))
+            step = Step(candidate.kernel, candidate.shape, args)
+            order = Order(source.for_driver(), source.options, [step], ())
+        self._child.call(runner.build, order, timeout=BUILD_SECONDS)
+        return order
 
-    def _answer(self, patience: float) -> Any:
-        child = self._child
-        assert child is not None
-        try:
-            if self._pipe.poll(patience):
-                return self._pipe.recv()
-            self.close()
-            return "timed out", 0.0, f"it had not ended after {patience:.3g} s"
-        except (EOFError, OSError):
-            self.close()
-            return "crashed", 0.0, f"its process ended with status {child.returncode}"
+    def _failure(self, error: Exception) -> Measurement:
+        status = "failed"
+        if isinstance(error, runner.AbandonedError):
+            self._child.close()  # nothing else stops a kernel
+            status = "timed out"
+        elif isinstance(error, ChildEnded):
+            status = "timed out" if error.status is None else "crashed"
+        return Measurement(status, note=str(error)[:500])
+
+    def _load(self) -> None:
+        if not (self._is_loaded and self._child.is_running):
+            try:
+                self._child.call(runner.load, self._setup, timeout=START_SECONDS)
+            except (ChildEnded, HetschedError) as error:
+                raise VariantError(f"The tuner's process did not start: {error}") from None
+            self._is_loaded = True

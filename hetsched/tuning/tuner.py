@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 
 from hetsched.errors import HetschedError, VariantError
-from hetsched.tuning.bench import Measurement
+from hetsched.tuning.orders import Measurement
 from hetsched.tuning.search import Search
 from hetsched.tuning.space import Candidate, Space
 from hetsched.variants.forms import Form
@@ -30,7 +30,11 @@ Measure = Callable[[Candidate | Plan, float, float], Measurement]
 
 
 class Tuner:
-    """`earlier` holds what an interrupted or finished search found. `keep` stores each result."""
+    """`earlier` holds what an interrupted or finished search found. `keep` stores each result.
+
+    `check` tries a form on other data than the caller's, with so many seconds for a run. Only one
+    that passes can be the best.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,9 @@ class Tuner:
         measure: Measure,
         earlier: Mapping[Form, Measurement],
         keep: Callable[[Form, Measurement], None],
+        check: Callable[[Form, float], Measurement],
     ) -> None:
+        self._check, self._passed = check, {space.forms[0]}
         self._space, self._measure, self._keep = space, measure, keep
         self.results = dict(earlier)
         self._original = space.forms[0]
@@ -57,6 +63,7 @@ class Tuner:
         """`first` are measured before any others, whatever the budget."""
         began, forms = perf_counter(), self._space.forms
         self._try_original(max(budget, _LEAST_PATIENCE))
+        self._check_the_best()
         for form in first:
             if form in forms and form not in self.results:
                 self._try(form)
@@ -71,6 +78,7 @@ class Tuner:
                 break
             search.tell(chosen, self._try(forms[chosen]).seconds)
         self._confirm(max(began + budget - perf_counter(), (1 - _SEARCH_SHARE) * budget))
+        self._check_the_best()
 
     def _try_original(self, patience: float) -> None:
         """It always runs, since its output is the reference."""
@@ -96,9 +104,18 @@ class Tuner:
             candidate = self._space.candidate(form)
         except HetschedError as error:
             return self._note(form, Measurement("failed", note=str(error)[:500]))
-        return self._note(
-            form, self._measure(candidate, _COMPILE_SECONDS + min(12 * best, 1 + 1.5 * best), best)
-        )
+        patience = _COMPILE_SECONDS + min(12 * best, 1 + 1.5 * best)
+        self._note(form, self._measure(candidate, patience, best))
+        self._check_the_best()  # or a wrong form would set the pace for the rest
+        return self.results[form]
+
+    def _check_the_best(self) -> None:
+        while (form := self.best) not in self._passed:
+            result = self._check(form, patience_for(self.results[self._original].seconds))
+            if result.status == "ok":
+                self._passed.add(form)
+            else:
+                self._note(form, result)
 
     def _note(self, form: Form, result: Measurement) -> Measurement:
         self.results[form] = result
@@ -149,6 +166,11 @@ class Tuner:
             )
         for form, median in medians.items():
             self._note(form, Measurement("ok", median))
+
+
+def patience_for(seconds: float) -> float:
+    """For one run of a kernel that takes so long on other data."""
+    return _COMPILE_SECONDS + 4 * seconds
 
 
 def _paired_medians(times: Mapping[Form, list[float]]) -> dict[Form, float]:

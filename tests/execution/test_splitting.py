@@ -121,7 +121,8 @@ def test_results_are_those_of_the_whole_launch(rt, body):
         "slice": rt.array(np.uint32([9, *start, 9]))[1:-1],
     }
     for name, y in outputs.items():
-        assert len(devices_of(kernel((n,), None, y, rt.array(x), n, split=True))) == 2
+        job = kernel((n,), None, y, rt.array(x), n, split=True)
+        assert len(devices_of(job)) == 2 or ("odd" in body and "one known width" in job.reason)
         assert np.array_equal(np.asarray(y), expected), name
 
 

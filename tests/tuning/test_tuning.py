@@ -9,7 +9,7 @@ from support import cli
 import hetsched
 from hetsched.core.values import Work
 from hetsched.history.tunings import Trial
-from hetsched.tuning.bench import Measurement
+from hetsched.tuning.orders import Measurement
 from hetsched.tuning.search import Search
 from hetsched.tuning.selection import Selector
 from hetsched.tuning.tuner import Tuner
@@ -171,7 +171,7 @@ def test_a_slow_start_does_not_hand_the_win_to_a_slower_variant():
     def measure(which, *_):
         return Measurement("ok", [1e-3, 1.3e-3, 1.4e-3][which] * (3 if next(calls) < 2 else 1))
 
-    tuner = Tuner(space, measure, {}, lambda *_: None)
+    tuner = Tuner(space, measure, {}, lambda *_: None, lambda *_: Measurement("ok"))
     tuner.run(10)
     assert tuner.best == Form()
 
