@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,50 +14,49 @@ from hetsched.errors import FormatError, HetschedWarning, UsageError
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """What editors and spreadsheets save. Among more, short files are misjudged."""
-_STREAM_HEAD_BYTES = 4 << 20
-"""So much of a file that is read line by line is looked at for its encoding."""
+MAX_LINE_BYTES = 16 << 20
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    with _opened(path, max_bytes) as file:
+        # A pipe has no size, so the limit is checked again while reading.
+        data: bytes = file.read(max_bytes + 1)
+    _check_size(path, len(data), max_bytes)
+    return data
 
 
 def read_text(path: Path, max_bytes: int) -> str:
     """Line ends become `\\n`."""
-    with _opened(path, max_bytes) as file:
-        # A pipe has no size, so the limit is checked again while reading.
-        data = file.read(max_bytes + 1)
-    _check_size(path, len(data), max_bytes)
-    return io.TextIOWrapper(io.BytesIO(data), _encoding(data), "replace").read().rstrip("\x1a")
+    import chardet
+
+    data = read_bytes(path, max_bytes)
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise FormatError(f"{path} is not text. Name a text file, or save it as UTF-8.")
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read().rstrip("\x1a")
 
 
 def read_lines(path: Path, max_bytes: int) -> Iterator[str]:
-    """Like `read_text`, without holding the file in memory."""
+    """Of JSON, without holding the file in memory."""
     with _opened(path, max_bytes) as file:
-        size, text = 0, io.TextIOWrapper(file, _encoding(file.peek()), "replace")
-        while line := text.readline(max_bytes + 1):
+        size, text = 0, io.TextIOWrapper(file, json.detect_encoding(file.peek()), "replace")
+        while line := text.readline(MAX_LINE_BYTES + 1):
+            _check_size(f"A line of {path}", len(line), MAX_LINE_BYTES)
             _check_size(path, size := size + len(line), max_bytes)
             yield line.rstrip("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    if data.isascii() and 0 not in data:
-        return "utf-8"  # chardet takes 0.1 s to start, as long as loading a whole program does
-    import chardet
-
-    return (
-        chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
-        or "utf-8"
-    )
 
 
 @contextlib.contextmanager
 def _opened(path: Path, max_bytes: int) -> Iterator[Any]:
     try:
         _check_size(path, path.stat().st_size, max_bytes)
-        with io.BufferedReader(io.FileIO(path), _STREAM_HEAD_BYTES) as file:
+        with path.open("rb") as file:
             yield file
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _check_size(path: Path, size: int, max_bytes: int) -> None:
+def _check_size(path: Path | str, size: int, max_bytes: int) -> None:
     if size > max_bytes:
         raise FormatError(
             f"{path} is over the limit of {max_bytes >> 20} MiB. Split it into smaller files."

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from daemon_support import Daemon, Raw
 from hypothesis import settings
-from support import KERNELS, cli, python_command, tool, validated
+from support import KERNELS, c_program, cli, python_command, validated
 
 import hetsched
 from hetsched.history.summary import device_label
@@ -147,13 +147,8 @@ def spawn():
 
 @pytest.fixture(scope="session")
 def wants_gpu(tmp_path_factory):
-    source, program = (
-        Path(__file__).parents[1] / "benchmarks/wants_gpu.c",
-        tmp_path_factory.mktemp("c") / "p",
-    )
-    if subprocess.run([tool("cc"), source, "-o", program, "-l:libOpenCL.so.1"]).returncode:
-        tool("a system OpenCL loader")
-    return program
+    source = Path(__file__).parents[1] / "benchmarks/wants_gpu.c"
+    return c_program(source, tmp_path_factory.mktemp("c"))
 
 
 def pytest_addoption(parser):

@@ -116,9 +116,12 @@ def splitting(rt, seed):
 def staging(rt, seed):
     writer, device = Statements(seed), rt.devices[seed % len(rt.devices)]
     pick, type = writer.pick, writer.pick(*UNSIGNED, *SIGNED)
+    writer.rounds = "(n & 3)"
     top = min(np.iinfo(DTYPES[type]).max, 2**31 - 1)
     first = pick(0, 3, top - 40, -9 * (type in SIGNED))
-    end = pick("n", "(long)n", "(unsigned)n", "n - 0.5f" if abs(first) < 99 else "n")
+    end = pick(
+        "n", "(long)n", "(unsigned)n" if first >= 0 else "n", "n - 0.5f" if 0 <= first < 9 else "n"
+    )
     leaves = ["u", "x", "k", f"in[y * 64 + (k - {first})]", f"in[x + 16 * (k - {first})]"]
     body = f"u = u * 3 + {leaves[3]} + {leaves[4]};\n" + writer.block(leaves, ["u"], mixed_in, 1)
     loop = f"unsigned u = 1; for ({type} k = {first}; k < {end}; k++) {{ {body} }} {mixed_in('u')}"
@@ -181,7 +184,8 @@ def loop_nest(writer):
         lambda: f"if ((int)b[i][0] % 3) {place} += n / ((int)b[i][0] % 3);",
         lambda: f"if (j {pick('>', '!=')} 0 && i + 1 < n) {place} += (int)b[i + 1][j - 1];",
         lambda: (
-            f"{{ {pick(*SIGNED, *UNSIGNED)} t = j - {pick('2', '2u', 'i')}; if (t < 3) {place} += {small('t')}; }}"
+            f"{{ {pick(*SIGNED, *UNSIGNED)} t = j - {pick('2', '2u', 'i')};"
+            f" if (t < 3) {place} += {small('t')}; }}"
         ),
         lambda: f"if ({item} {sign} {place}) {place} = {item};",
         lambda: f"{place} = {place} {sign} {item} ? {place} : {item};",

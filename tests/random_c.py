@@ -95,7 +95,8 @@ class Expressions:
 class Statements(Expressions):
     """A function's body. Its variables are in `names`, and `store(text)` gives an output."""
 
-    count = 0
+    count, rounds = 0, "n"
+    """The last is the bound of its loops."""
 
     def fresh(self):
         self.count += 1
@@ -168,16 +169,16 @@ class Statements(Expressions):
             return f"{{ {self.block([*leaves, *more], places, store, depth - 1, jumps)} }}"
 
         def loop():
-            k, within = self.fresh(), (*jumps, "break", "continue")
-            type, end = pick(*UNSIGNED, *SIGNED), pick("3", "n", f"({self.any(leaves, 0)} & 3)")
+            k, n, within = self.fresh(), self.rounds, (*jumps, "break", "continue")
+            type, end = pick(*UNSIGNED, *SIGNED), pick("3", n, f"({self.any(leaves, 0)} & 3)")
             body = inner([k], within)
             return pick(
                 f"for ({type} {k} = 0; {k} < 3 && {k} < {end}; {k}++) {body}",
-                f"for (int {k} = 0, {k}b = ';'; {k} < n;) {{ {k} += {k}b / 40; {body} }}",
-                f"for (int {k} = n; {k}--;) {body}",
-                f"{{ int {k} = 0; for (;;) {{ if (++{k} > n) break; {body} }} }}",
+                f"for (int {k} = 0, {k}b = ';'; {k} < {n};) {{ {k} += {k}b / 40; {body} }}",
+                f"for (int {k} = {n}; {k}--;) {body}",
+                f"{{ int {k} = 0; for (;;) {{ if (++{k} > {n}) break; {body} }} }}",
                 f"{{ int {k} = 3; while ({k}-- > 0) {body} }}",
-                f"{{ int {k} = 0; do {body} while (++{k} < n); }}",
+                f"{{ int {k} = 0; do {body} while (++{k} < {n}); }}",
             )
 
         def switch():

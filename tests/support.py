@@ -1,6 +1,7 @@
 """Helpers shared by the tests."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import sys
 import textwrap
 import threading
 import urllib.parse
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -157,6 +159,24 @@ def tool(*names):
             return path
     assert not os.environ.get("REQUIRE_TOOLS"), f"{names[0]} is not installed"
     pytest.skip(f"{names[0]} is not installed")
+
+
+def wheel_loader():
+    """The OpenCL loader in PyOpenCL's wheel, which is there whatever the system has."""
+    folder = Path(importlib.util.find_spec("pyopencl").origin).parent
+    return next(
+        path
+        for libs in (".libs", "../pyopencl.libs")
+        for path in (folder / libs).glob("libOpenCL*")
+    )
+
+
+def c_program(source, folder, loader=None):
+    """Compile an OpenCL host program."""
+    loader, program = loader or wheel_loader(), Path(folder, Path(source).stem)
+    flags = ["-std=gnu11", "-Wall", "-Werror", loader, f"-Wl,-rpath,{loader.parent}"]
+    subprocess.run([tool("cc"), source, "-o", program, *flags], check=True)
+    return program
 
 
 def in_browser(page, expression):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-from pathlib import Path
 
 import psutil
 
@@ -15,12 +14,19 @@ _VISIBILITY = (
 )
 
 
-def state_of(pid: int) -> str:
-    """`T` is stopped, and `Z` or `X` ended."""
-    try:
-        return _stat(pid)[0].decode().upper()
-    except (OSError, IndexError):
-        return "X" if pid else ""
+def is_stopped(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    return False
+
+
+def start_tick(pid: int) -> int | None:
+    """When it started, in clock ticks since the boot. None if it has ended."""
+    with contextlib.suppress(psutil.Error):
+        booted, process = psutil.boot_time(), psutil.Process(pid)
+        if process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+            return round((process.create_time() - booted) * os.sysconf("SC_CLK_TCK"))
+    return None
 
 
 def boot_clock() -> float:
@@ -31,11 +37,11 @@ def boot_clock() -> float:
 
 def is_descendant(pid: int, ancestor: int, since: float) -> bool:
     """Whether it is, or stems from, a child that `ancestor` started at or after that moment."""
-    with contextlib.suppress(OSError, IndexError, ValueError):
+    with contextlib.suppress(psutil.Error):
         while pid > 1:
-            fields = _stat(pid)
-            if (pid := int(fields[1])) == ancestor:
-                return int(fields[19]) >= round(since * os.sysconf("SC_CLK_TCK"))
+            child, pid = pid, psutil.Process(pid).ppid()
+            if pid == ancestor:
+                return (start_tick(child) or 0) >= round(since * os.sysconf("SC_CLK_TCK"))
     return False
 
 
@@ -73,8 +79,3 @@ def _heirs() -> dict[psutil.Process, str]:
             if token := process.environ().get(GRANT_VARIABLE):
                 heirs[process] = token
     return heirs
-
-
-def _stat(pid: int) -> list[bytes]:
-    """The fields from its state on. Its name comes before, and may hold anything."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

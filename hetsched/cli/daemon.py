@@ -83,7 +83,7 @@ def start(
     ids = ", ".join(device["id"] for device in state["devices"])
     serving = f"process {state['pid']}, on {ids} under {state['policy']}"
     wanted = {"selection": selection, "policy": policy, "group": group}
-    if any(value not in (None, state.get(key)) for key, value in wanted.items()):
+    if any(value not in (None, state[key]) for key, value in wanted.items()):
         raise DaemonError(f"A daemon with other settings is running: {serving}. Stop it first.")
     print(f"{'Started' if started else 'Already running'}: {serving}.")
 

@@ -51,7 +51,7 @@ def list_kernels(json: JsonFlag = False) -> None:
 @app.command()
 def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = False) -> None:
     """Show a kernel's time at each size on each device."""
-    from hetsched.core.values import format_seconds, with_units
+    from hetsched.core.values import format_seconds
     from hetsched.history.summary import device_label, open_history, shapes_of
     from hetsched.predict.calibration import Margins
     from hetsched.predict.series import Series
@@ -81,7 +81,7 @@ def show(kernel: Annotated[str, typer.Argument(help=_KERNEL)], json: JsonFlag = 
         times = [format_seconds(seconds) for seconds in (series.seconds, low, high)]
         rows.append([work.kernel[:8], device, size, inputs.strip(), shape.runs, *times])
     if json:
-        print_json({"sizes": [with_units(entry, "low", "high") for entry in entries]})
+        print_json({"sizes": entries})
     else:
         headings = [
             "digest",

@@ -50,6 +50,7 @@ def submit(
     memory: run.MemoryOption = 0,
     pretend: run.PretendOption = None,
     per_launch: run.PerLaunchOption = False,
+    fill: run.FillOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where and when it is expected to run.")
     ] = False,
@@ -90,6 +91,7 @@ def submit(
         pretend=pretend,
         per_launch=per_launch,
         umask=umask,
+        fill=fill,
     )
     ids = jobs.submit(files := _files(), requests.checked(shared, file))
     print(*ids, sep="\n", flush=True)
@@ -158,12 +160,14 @@ def log(
 
 
 def wait(ids: _Ids = None) -> None:
-    """Wait for those jobs, or all unfinished ones. The exit status is 1 unless all succeed."""
+    """Wait for those jobs, or for all. The exit status is 1 if one fails, or has failed unseen."""
     from hetsched.commands.queue import jobs
 
     failed = [entry for entry in jobs.wait(_files(), ids or []) if entry.state != "done"]
     for entry in failed:
         note(jobs.outcome(entry))
+    if failed:
+        _files().store.mark_reported((entry.id, entry.attempt) for entry in failed)
     raise typer.Exit(bool(failed))
 
 

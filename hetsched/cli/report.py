@@ -17,6 +17,9 @@ def report(
     json: JsonFlag = False,
 ) -> None:
     """Say what the latest run or batch gained and what limited it, and draw it."""
+    from msgspec.structs import replace
+
+    from hetsched import titles
     from hetsched.broker.address import Address
     from hetsched.core.values import Cost, Device, Option, Work
     from hetsched.history.batches import find_batch
@@ -31,6 +34,8 @@ def report(
     if Address(store.path.parent).socket.exists():
         time.sleep(1.2 * FLUSH_SECONDS)  # the daemon may not have written its last jobs yet
     session, runs = find_batch(store, run)
+    text_of = titles.reader(store.path.parent)
+    runs = [replace(run, title=text_of(run.title)) for run in runs]
     predictor = Predictor(session.devices)
     for shape in store.shapes({run.work.kernel for run in runs}):
         if shape.recent:

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hetsched import titles
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import CommandError, UsageError
+from hetsched.home import host_folder
 from hetsched.progress import progress
 
 if TYPE_CHECKING:
@@ -42,6 +44,10 @@ MemoryOption = Annotated[
 PretendOption = Annotated[
     Kind | None, typer.Option(help="The type that the device reports itself to be.")
 ]
+FillOption = Annotated[
+    bool,
+    typer.Option("--fill", help="Replace {device}, {threads} and the like in its arguments."),
+]
 PerLaunchOption = Annotated[
     bool,
     typer.Option("--per-launch", help="Place each launch, and hold no device in between."),
@@ -66,6 +72,7 @@ def run(
     memory: MemoryOption = 0,
     pretend: PretendOption = None,
     per_launch: PerLaunchOption = False,
+    fill: FillOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
     ] = False,
@@ -82,9 +89,11 @@ def run(
             raise UsageError(
                 "Inside another `hetsched run` there is only its device. Leave out --devices."
             )
-        replace_this_process(command)
+        replace_this_process(command, fill)
+    job.fill = fill
     received = []
     with _starter(job.command.name, selection, pretend, per_launch) as placer:
+        titles.keep(host_folder(), [job.text])
 
         def forward(number: int, _: object) -> None:
             received.append(number)
@@ -116,6 +125,7 @@ def batch(
     selection: AllowedOption = None,
     pretend: PretendOption = None,
     per_launch: PerLaunchOption = False,
+    fill: FillOption = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a list of commands, planned together. The exit status is 1 if any failed."""
@@ -133,13 +143,10 @@ def batch(
         progress(len(jobs) + 1) as step,
     ):
         logs = _log_folder(logs, file)
+        titles.keep(host_folder(), (job.text for job in jobs.values()))
         for line, job in jobs.items():
-            words = "-".join([job.command.name, *job.command.argv[1:]]).replace(
-                f"-{job.command.name}", "", 1
-            )
-            job.log = (
-                logs / f"{line:04}-{re.sub(r'[^A-Za-z0-9_.=]+', '-', words)[:60].strip('-')}.log"
-            )
+            name = re.sub(r"[^A-Za-z0-9_.]+", "-", job.command.name)[:60]
+            job.log, job.fill = logs / f"{line:04}-{name}.log", fill
 
         def forward(number: int, _: object) -> None:
             received.append(number)
@@ -150,7 +157,7 @@ def batch(
         began = time.perf_counter()
         for count, job in enumerate(placer.run(list(jobs.values())), 1):
             step(
-                f"{count}/{len(jobs)}: {job.title} on {job.device}, "
+                f"{count}/{len(jobs)}: {job.text} on {job.device}, "
                 f"{_verdict(job.status, job.launches)}"
             )
         seconds = time.perf_counter() - began

@@ -46,7 +46,8 @@ def read_batch(path: Path) -> dict[int, CommandJob]:
             job = jobs[line.number] = CommandJob(
                 Command(line.argv, line.size, environment), line.priority or 0
             )
-            job.title = title_of(line.argv, f"line {line.number}: {assignments(line.variables)}")
+            job.label = f"line {line.number}: "
+            job.text = title_of(line.argv, job.label + assignments(line.variables))
     return jobs
 
 

@@ -15,6 +15,8 @@ from hetsched.core.values import Work
 from hetsched.errors import CommandError
 
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|julia|Rscript|java|[a-z]{0,2}sh)[\d.]*")
+_SECRET = re.compile(r"(?i)(token|secret|pass(word|wd|code|phrase)?|key|pin|auth|otp)$")
+"""The number after such an option is no size, and must not be stored as one."""
 _MAX_NUMBERS = 16
 _MAX_HASHED_BYTES = 4 << 20
 _FILE_NAME = re.compile(r"[^\s;]*(/[^\s;]*|\w\.[A-Za-z]\w{0,7})")
@@ -43,7 +45,11 @@ class Command:
             if wants_script and _is_file(folder / word):
                 self.name, wants_script = Path(word).name, False
                 words.append(_digest(folder / word))
-            elif (number := _number(value)) is not None and len(self._numbers) < _MAX_NUMBERS:
+            elif (
+                (number := _number(value)) is not None
+                and len(self._numbers) < _MAX_NUMBERS
+                and not _SECRET.search(flag or argv[position - 1])
+            ):
                 self._numbers.append(number)
                 words.append(f"{flag}=#")
             elif argv[position - 1] not in ("-m", "-c") and (

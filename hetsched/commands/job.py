@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hetsched import titles
 from hetsched.broker import processes
 from hetsched.commands import blame
 from hetsched.commands.identity import Command
@@ -29,12 +30,17 @@ def title_of(argv: Sequence[str], prefix: str = "") -> str:
 
 
 class CommandJob(Job):
+    fill = False
+    """Whether placeholders in its arguments are filled in."""
+
     def __init__(
         self, command: Command, priority: int = 0, memory: int = 0, log: Path | None = None
     ) -> None:
         super().__init__(0, priority)
         self.command, self.memory, self.log = command, memory, log
-        self.title = title_of(command.argv)
+        self.label = ""
+        """What tells it from the program's other runs, apart from its text."""
+        self.text = title_of(command.argv)
         self.token = secrets.token_hex(8)
         self.allowed: list[str] = []
         self.outcomes: dict[str, Outcome] = {}
@@ -45,6 +51,11 @@ class CommandJob(Job):
         self.status: int | None = None
         """Negative for a signal."""
         self.launches_by_device: dict[str, int] | None = None
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        """For the daemon and the history, which get no argument's text."""
+        return titles.public(f"{self.label}{printable(self.command.name)[:100]}", self.text)
 
     @property
     def launches(self) -> int | None:

@@ -3,7 +3,6 @@
 import array
 import errno
 import functools
-import json
 import os
 import re
 import shutil
@@ -16,8 +15,12 @@ from typing import IO, Any, NamedTuple, NoReturn, TypeVar, cast
 from hetsched.errors import CommandError
 
 DEVICE_TYPES = {"cpu": 2, "gpu": 4, "accelerator": 8}
-_PLACEHOLDERS = "HETSCHED_PLACEHOLDERS"
-_NAMES = "device|platform|id|kind|cores|threads"
+VARIABLES = {
+    name: f"HETSCHED_{name.upper()}"
+    for name in ("device", "platform", "id", "kind", "cores", "threads")
+}
+"""By the placeholder that stands for each under `--fill`."""
+_NAMES = "|".join(VARIABLES)
 _PLACEHOLDER = re.compile(rf"\{{\{{({_NAMES})\}}\}}|(?<!\$)\{{({_NAMES})\}}")
 """`{{id}}` is a literal `{id}`, and `${id}` is a shell's own."""
 _T = TypeVar("_T")
@@ -34,16 +37,18 @@ class Setting(NamedTuple):
     devices: Sequence[str]
     """Empty if launches are not counted."""
 
-    def start(self, argv: Sequence[str], log: IO[bytes] | None) -> "subprocess.Popen[bytes]":
+    def start(
+        self, argv: Sequence[str], fill: bool, log: IO[bytes] | None
+    ) -> "subprocess.Popen[bytes]":
         """With a log the program is detached from the terminal; without, it has our stdio."""
-        words = _filled(argv, self.placeholders)
+        words = _filled(argv, self.placeholders) if fill else list(argv)
         # A child inherits the affinity of the thread that starts it.
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self.cores or allowed)
         try:
             spawn: Callable[[list[str]], Any] = functools.partial(
                 subprocess.Popen,
-                env=self.environment | {_PLACEHOLDERS: json.dumps(self.placeholders)},
+                env=self.environment | {VARIABLES[k]: v for k, v in self.placeholders.items()},
                 stdin=log and subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -60,11 +65,12 @@ class Setting(NamedTuple):
         return {id: count for id, count in counts if count} if self.devices else None
 
 
-def replace_this_process(argv: Sequence[str]) -> NoReturn:
+def replace_this_process(argv: Sequence[str], fill: bool) -> NoReturn:
     """For a command inside another's grant, which has confined this process already."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores them
-    words = _filled(argv, json.loads(os.environ.get(_PLACEHOLDERS, "{}")))
+    values = {name: os.environ.get(variable, "") for name, variable in VARIABLES.items()}
+    words = _filled(argv, values) if fill else list(argv)
     _as_a_shell_would(lambda words: os.execvp(words[0], words), words)
 
 
@@ -86,6 +92,6 @@ def _as_a_shell_would(start: Callable[[list[str]], _T], words: list[str]) -> _T:
 
 def _filled(argv: Sequence[str], values: dict[str, str]) -> list[str]:
     def fill(match: re.Match[str]) -> str:
-        return f"{{{match[1]}}}" if match[1] else values.get(match[2], match[0])
+        return f"{{{match[1]}}}" if match[1] else values[match[2]]
 
     return [_PLACEHOLDER.sub(fill, word) for word in argv]

@@ -47,7 +47,7 @@ class Starter(contextlib.ExitStack):
             log = resources.enter_context(job.log.open("wb")) if job.log else None
             missed = self._missed = []
             try:
-                job.process = process = setting.start(job.command.argv, log)
+                job.process = process = setting.start(job.command.argv, job.fill, log)
             finally:
                 self._missed = None
             for number in missed:

@@ -50,7 +50,7 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     why: str = ""
     """The scheduler's reason for the device."""
     title: str = ""
-    """A command's arguments."""
+    """A command's program, and a digest of its text."""
     error: str = ""
     """Why it failed, if it did."""
 

@@ -6,7 +6,7 @@ than frozen dataclasses. All times are in seconds.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 Z90 = 1.645
 """Nine in ten of a normal distribution lie within so many sigmas of its mean."""
@@ -140,8 +140,3 @@ def format_seconds(seconds: float) -> str:
         if seconds >= 0.9995 * scale:
             return f"{seconds / scale:.3g} {unit}"
     return f"{seconds * 1e6:.3g} us"
-
-
-def with_units(fields: dict[str, Any], *times: str) -> dict[str, Any]:
-    """These keys were released without their unit, so each gets a twin that has it."""
-    return fields | {f"{key}_seconds": fields[key] for key in times}

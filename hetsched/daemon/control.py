@@ -7,14 +7,16 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from hetsched import titles
 from hetsched.broker import protocol
 from hetsched.broker.address import SUPPORTED, Address
 from hetsched.broker.connection import Connection
 from hetsched.child import module_command
 from hetsched.errors import DaemonError
+from hetsched.home import host_folder
 
 START_SECONDS = 120.0
 """A first start runs each device's smoke test."""
@@ -32,7 +34,7 @@ def status(address: Address, timeline: bool = False) -> dict[str, Any] | None:
                 if isinstance(state := connection.receive(), protocol.State):
                     clients = state.status["clients"]
                     clients[:] = [c for c in clients if c["name"] or c["pid"] != os.getpid()]
-                    return state.status
+                    return _with_texts(state.status, titles.reader(host_folder()))  # type: ignore[no-any-return]
                 raise DaemonError("it does not answer")
         except DaemonError as error:
             starting = isinstance(error.__cause__, FileNotFoundError | ConnectionRefusedError)
@@ -42,6 +44,14 @@ def status(address: Address, timeline: bool = False) -> dict[str, Any] | None:
                 ) from None
         time.sleep(0.05)
     return None
+
+
+def _with_texts(value: Any, text_of: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {
+            k: text_of(v) if k == "title" else _with_texts(v, text_of) for k, v in value.items()
+        }
+    return [_with_texts(item, text_of) for item in value] if isinstance(value, list) else value
 
 
 def start(address: Address, options: Sequence[str]) -> bool:

@@ -129,7 +129,7 @@ class Coordinator:
                 ticket.client.send(protocol.Expired(ticket.request.id, why))
 
     def _lapse(self, ticket: Ticket, now: float) -> str:
-        if ticket.orphaned or processes.state_of(ticket.client.pid) != "T":
+        if ticket.orphaned or not processes.is_stopped(ticket.client.pid):
             ticket.stopped_since = None
         elif now - (since := ticket.stopped_since or now) >= STOPPED_SECONDS:
             return "the process is stopped"

@@ -129,7 +129,11 @@ class Server:
                 self._drop(peer, f"it left over {MAX_UNREAD_BYTES >> 20} MiB unread")
             elif (peer.incoming or not peer.greeted) and now - peer.heard > SILENT_SECONDS:
                 self._read(peer, last_chance=True)
-            elif peer.watch is None and processes.state_of(peer.client.pid) in ("Z", "X"):
+            elif (
+                peer.watch is None
+                and peer.client.pid
+                and processes.start_tick(peer.client.pid) is None
+            ):
                 self._drop(peer)
         self._coordinator.patrol()
         if self._peers or self._coordinator.scheduler.running:

@@ -15,6 +15,7 @@ from hetsched.history.store import Record, Store
 from hetsched.history.tunings import Trial
 from hetsched.predict.correction import SKETCH_METHOD
 from hetsched.textfile import json_lines, read_lines
+from hetsched.titles import without_text
 
 FORMAT = "hetsched-history"
 VERSION = 1
@@ -61,6 +62,7 @@ def write_batches(
         for run in (one for equal in runs for one in equal.each()):
             fields = msgspec.structs.asdict(run) | {"work": run.work._asdict()}
             del fields["repeats"]
+            fields["title"] = without_text(run.title)
             line({"run": fields})
             count += 1
     for shape in shapes:

@@ -28,7 +28,8 @@ _MIGRATIONS = [
         "CREATE INDEX jobs_by_revision ON jobs (revision)",
         "CREATE INDEX jobs_by_state ON jobs (state)",
         "CREATE TABLE clock AS SELECT 0 AS revision",
-    ]
+    ],
+    ["ALTER TABLE jobs ADD COLUMN reported INTEGER DEFAULT 0"],
 ]
 """Step n takes a file from version n to n + 1. Append; never edit one that was released."""
 
@@ -52,6 +53,8 @@ class Request(NamedTuple):
     pretend: str | None = None
     per_launch: bool = False
     umask: int = 0o022
+    fill: bool = True
+    """Jobs that were stored without this field were submitted to be filled in."""
 
 
 class Entry(NamedTuple):
@@ -75,6 +78,8 @@ class Entry(NamedTuple):
     cancelling: int
     revision: int
     """Of the queue, when this entry last changed."""
+    reported: int
+    """The attempt whose failure `wait` has told of."""
 
 
 class JobStore:
@@ -146,6 +151,10 @@ class JobStore:
                 for job in jobs
                 if db.execute(update, (*values, revision, *job, json.dumps(states))).rowcount
             ]
+
+    def mark_reported(self, jobs: Iterable[tuple[int, int]]) -> None:
+        with self._writing() as (db, _):
+            db.executemany("UPDATE jobs SET reported = ?2 WHERE id = ?1", jobs)
 
     def requeue(self, ids: Iterable[int]) -> list[int]:
         update = """UPDATE jobs SET state = 'waiting', attempt = attempt + 1, started = NULL,

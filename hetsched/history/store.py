@@ -21,6 +21,7 @@ from hetsched.errors import HistoryError
 from hetsched.history import outcomes, recording, schema, sketches, tunings
 from hetsched.history.outcomes import Outcome, ProgramOutcome
 from hetsched.history.records import Batch, Copies, Moment, Session, Shape, Sketched
+from hetsched.titles import without_text
 
 FILE_NAME = "history.sqlite"
 MAX_RUNS = 1_000_000
@@ -249,6 +250,21 @@ class Store:
         with self._open() as db:
             db.vacuum()
         return count
+
+    def forget_texts(self) -> None:
+        """Replace by its digest each command's text that an older hetsched has stored here."""
+        if not self.path.exists():
+            return
+        with self._open(write=True) as db:
+            db.conn.create_function("without_text", 1, without_text)
+            title = "json_extract(context, '$[5]')"
+            changed = db.execute(
+                f"""UPDATE runs SET context = json_set(context, '$[5]', without_text({title}))
+                    WHERE {title} != '' AND {title} != without_text({title})"""
+            ).rowcount
+        if changed:
+            with self._open() as db:
+                db.vacuum()
 
     def set_aside_if_corrupt(self) -> Path | None:
         """Rename a damaged file. Another process may have replaced it already, so look again."""

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hetsched.errors import BuildError
-from hetsched.textfile import read_text
+from hetsched.textfile import read_bytes, read_text
 
 MAX_SOURCE_BYTES = 4 << 20
 MAX_INCLUDE_DEPTH = 32
@@ -102,7 +102,9 @@ class Gatherer:
             return self._include(kind, rest, origin, folder, parents)
         if kind == "embed" and (path := self._find(rest, folder)):
             # The compiler reads this file itself, so the text only vouches for its contents.
-            self._emit(f"#define HETSCHED_EMBED_{_digest(path.read_bytes())}", origin)
+            self._emit(
+                f"#define HETSCHED_EMBED_{_digest(read_bytes(path, MAX_SOURCE_BYTES))}", origin
+            )
             parts = [f'#embed "{path}"{_HEADER_NAME.sub("", rest, count=1)}']
         elif "__has_include" in line:
             parts = [_HAS_INCLUDE.sub(lambda m: "1" if self._has(m, folder) else m[0], line)]
@@ -182,7 +184,9 @@ class Gatherer:
         return self._find(f'"{question[1] or question[2]}"', folder) is not None
 
     def _find(self, header: str, folder: Path, skip: Sequence[Path] = ()) -> Path | None:
-        candidates = (base / _bare(header) for base in (folder, *self._folders))
+        candidates = [base / _bare(header) for base in (folder, *self._folders)]
+        if any(path.exists() and not path.is_file() and not path.is_dir() for path in candidates):
+            raise BuildError(f"The header {header} is a device or a pipe. Include a plain file.")
         found = (path.resolve() for path in candidates if path.is_file())
         return next((path for path in found if path not in skip), None)
 

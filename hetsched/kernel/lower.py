@@ -14,6 +14,7 @@ from typing import Any
 from hetsched.errors import BuildError
 from hetsched.kernel import ir, libclang
 from hetsched.kernel.loops import uncast
+from hetsched.kernel.nesting import without_deep_nests
 from hetsched.kernel.preprocess import Expanded
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import (
@@ -87,15 +88,14 @@ _NAME = re.compile(rb"""["](?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)\s*\w+|\w
 
 def lower(source: Source, expanded: Expanded) -> ir.Module:
     """Parse preprocessed text. Errors are returned in the module, with file and line."""
-    unit = libclang.parse(
-        expanded.text, source.options, any(map(_ENABLES_HALF.match, source.lines))
-    )
-    errors = [
+    text, deep = without_deep_nests(expanded.text)
+    unit = libclang.parse(text, source.options, any(map(_ENABLES_HALF.match, source.lines)))
+    errors = [too_deep(source, deep)] * bool(deep) + [
         f"{source.where(d.location.line)}: error: {d.spelling}"
         for d in unit.diagnostics
         if d.severity >= _ERROR
     ]
-    lowering = Lowering(source, expanded.text.encode(), whole=not errors)
+    lowering = Lowering(source, text.encode(), whole=not errors)
     if expanded.unread:
         lowering.unread.append(ir.Unknown(_VOID, expanded.unread, ()))
     functions: dict[str, ir.Function] = {}
@@ -110,6 +110,13 @@ def lower(source: Source, expanded: Expanded) -> ir.Module:
             elif cursor.is_definition():
                 functions[cursor.get_usr()] = lowering.function(cursor)
     return ir.Module(functions, tuple(constants), (*expanded.errors, *errors, *lowering.errors))
+
+
+def too_deep(source: Source, line: int) -> str:
+    return (
+        f"{source.where(line)}: the source nests deeper than the limit of {MAX_NESTING} levels, "
+        "of which each operator in a sum is one. Split it into several statements."
+    )
 
 
 @contextlib.contextmanager
@@ -260,11 +267,7 @@ class Lowering:
 
     def _nested(self, lower: Callable[[Any], Any], cursor: Any) -> Any:
         if self._depth >= MAX_NESTING:
-            self.errors = self.errors or [
-                f"{self._source.where(cursor.location.line)}: the source nests deeper than the "
-                f"limit of {MAX_NESTING} levels, of which each operator in a sum is one. Split it "
-                "into several statements."
-            ]
+            self.errors = self.errors or [too_deep(self._source, cursor.location.line)]
             return ir.Unknown(_VOID, "deep nesting", ())
         self._depth += 1
         node = lower(cursor)

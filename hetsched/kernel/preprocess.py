@@ -135,6 +135,9 @@ class _Expander(Preprocessor):  # type: ignore[misc]
             )
         return super().expand_macros(tokens, list(expanding_from))
 
+    def on_file_open(self, is_system_include: bool, includepath: str) -> None:
+        raise FileNotFoundError  # whatever exists has been gathered, within the limits
+
     def on_error(self, file: str, line: int, msg: str) -> None:
         self.errors.append(f"{self._source.where(line)}: error: {msg}")
 

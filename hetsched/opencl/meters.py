@@ -1,14 +1,12 @@
 """Counters of the energy that devices have used: NVML's for NVIDIA's cards, powercap's for CPUs."""
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from hetsched.core.values import Device
 
-NVML = "libnvidia-ml.so.1"
 POWERCAP = Path("/sys/class/powercap")
 
 Meter = Callable[[], float]
@@ -17,7 +15,7 @@ Meter = Callable[[], float]
 
 def meter_of(device: Device) -> tuple[str, Meter] | None:
     """Its source's name and its meter, if this user may read one."""
-    with contextlib.suppress(OSError, AttributeError, ValueError):
+    with contextlib.suppress(OSError, ValueError):
         if device.kind == "cpu":
             found = "powercap", _packages(device)
         elif device.vendor == "nvidia" and device.chip:
@@ -43,16 +41,22 @@ def _packages(device: Device) -> Meter:
 
 
 def _card(chip: str) -> Meter:
-    nvml, card, millijoules = ctypes.CDLL(NVML), ctypes.c_void_p(), ctypes.c_ulonglong()
-    by_bus = ":" in chip
-    find = nvml.nvmlDeviceGetHandleByPciBusId_v2 if by_bus else nvml.nvmlDeviceGetHandleByUUID
-    name = f"{chip}.0" if by_bus else f"GPU-{chip}"
-    if nvml.nvmlInit_v2() or find(name.encode(), ctypes.byref(card)):
-        raise OSError
+    import pynvml
 
     def read() -> float:
-        if nvml.nvmlDeviceGetTotalEnergyConsumption(card, ctypes.byref(millijoules)):
-            raise OSError
-        return millijoules.value / 1e3
+        try:
+            if not cards:
+                pynvml.nvmlInit()
+                by_bus = ":" in chip
+                find = (
+                    pynvml.nvmlDeviceGetHandleByPciBusId
+                    if by_bus
+                    else pynvml.nvmlDeviceGetHandleByUUID
+                )
+                cards.append(find(f"{chip}.0" if by_bus else f"GPU-{chip}"))
+            return float(pynvml.nvmlDeviceGetTotalEnergyConsumption(cards[0])) / 1e3
+        except pynvml.NVMLError as error:
+            raise OSError(str(error)) from None
 
+    cards: list[object] = []
     return read

@@ -1,5 +1,6 @@
 """Descriptions of images and samplers that belong to no context, and PyOpenCL's own types."""
 
+import contextlib
 import functools
 import sys
 from dataclasses import dataclass
@@ -70,13 +71,11 @@ def is_pyopencl_array(value: object) -> bool:
 
 def context_of(value: Any) -> cl.Context | None:
     """The context that a PyOpenCL object belongs to; None for any other value."""
-    if isinstance(value, cl.Context):
-        return value
     bound = (cl.MemoryObjectHolder, cl.CommandQueue, cl.Program, cl.Kernel, cl.Sampler)
-    context: cl.Context | None = (
-        value.context if isinstance(value, bound) or is_pyopencl_array(value) else None
-    )
-    return context
+    if isinstance(value, bound) or is_pyopencl_array(value):
+        with contextlib.suppress(cl.Error):  # on Intel's runtime its context may have died
+            return cast("cl.Context", value.context)
+    return None
 
 
 def is_queue(value: Any) -> bool:

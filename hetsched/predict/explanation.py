@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from hetsched.core.values import with_units
 from hetsched.errors import DeviceError, UsageError
 from hetsched.kernel.counts import SECTOR, Counts
 from hetsched.kernel.footprint import footprint, whole_launch
@@ -77,9 +76,7 @@ class Explanation:
         rest = {
             name: getattr(counts, name) for name in ("ilp", "mlp", "divergence", "data_dependent")
         }
-        return with_units(asdict(self), "low", "high", "limits", "split") | {
-            "counts": summary | rest
-        }
+        return asdict(self) | {"counts": summary | rest}
 
     def __str__(self) -> str:
         head = (

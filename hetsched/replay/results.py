@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, fields
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
-from hetsched.core.values import with_units
 from hetsched.replay.placed import Placed
 
 
@@ -64,11 +63,7 @@ class ReplayResult:
         def plain(value: Any) -> dict[str, Any]:
             return {f.name: getattr(value, f.name) for f in fields(value) if f.name != "schedule"}
 
-        times = ("makespan", "mean_turnaround", "p95_turnaround", "batch_makespans")
-        policies = [with_units(plain(result), *times) for result in self.policies]
-        return with_units(plain(self), "bound", "batch_bounds", "recorded_makespan") | {
-            "policies": policies
-        }
+        return plain(self) | {"policies": [plain(result) for result in self.policies]}
 
 
 def summarise(

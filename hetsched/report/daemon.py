@@ -31,7 +31,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
             devices.append(
                 [
                     name,
-                    job_label(job) + " (pieces)" * job.get("in_pieces", False),
+                    job_label(job) + " (pieces)" * job["in_pieces"],
                     _client(job),
                     *times,
                     f"{device['booked_bytes'] / 2**20:,.0f} MiB",
@@ -48,7 +48,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
         *reasons,
     ]
     parts += [Text(note) for note in device_notes(state)]
-    if state.get("group") is not None:
+    if state["group"] is not None:
         parts += ["", table(*use_by_user(state))]
     if waiting := state["waiting"][:most]:
         rows = [
@@ -71,7 +71,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
 
 def job_label(job: dict[str, Any]) -> str:
     """A command is shown whole, and a kernel with the command that launched it."""
-    name, title = str(job["name"]), job.get("title")
+    name, title = str(job["name"]), job["title"]
     return name if not title else title if name in title else f"{name} in {title}"
 
 
@@ -82,12 +82,12 @@ def idle_state(device: dict[str, Any]) -> str:
 def device_notes(state: dict[str, Any]) -> list[str]:
     notes = []
     for device in state["devices"]:
-        if device.get("slowdown", 1) > 1:
+        if device["slowdown"] > 1:
             notes.append(
                 f"{device['id']} runs {device['slowdown']:.2g} times slower than usual. Other "
                 "work may be using it."
             )
-        if device.get("watts"):
+        if device["watts"]:
             source = device["watts_source"]
             how = "an estimate" if source == "estimate" else f"measured by {source}"
             notes.append(f"{device['id']} draws {device['watts']:.0f} W when busy ({how}).")
@@ -110,4 +110,4 @@ def use_by_user(state: dict[str, Any]) -> tuple[list[str], list[list[object]]]:
 
 
 def _client(job: dict[str, Any]) -> str:
-    return f"{job['client'] or job.get('user', '')}[{job['pid']}]"
+    return f"{job['client'] or job['user']}[{job['pid']}]"

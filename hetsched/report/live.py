@@ -51,7 +51,7 @@ def _devices(state: dict[str, Any]) -> html.Markup:
         [
             d["id"],
             daemon.job_label(job),
-            job.get("user", ""),
+            job["user"],
             *(format_seconds(job[key]) for key in ("elapsed_seconds", "ends_in_seconds")),
         ]
         if (job := d["job"])
@@ -63,7 +63,7 @@ def _devices(state: dict[str, Any]) -> html.Markup:
 
 def _timeline(state: dict[str, Any], jobs: Sequence[dict[str, Any]]) -> list[html.Markup]:
     now, ids = time.time(), [device["id"] for device in state["devices"]]
-    spells = [spell for spell in state.get("timeline", []) if spell["end"] > now - _PAST_SECONDS]
+    spells = [spell for spell in state["timeline"] if spell["end"] > now - _PAST_SECONDS]
     coming = [job for job in jobs if job["expected_device"] in ids and job["expected_end"] > now]
     coming = sorted(coming, key=lambda job: job["expected_end"])[:_DRAWN_JOBS]
     past = min(max([now - spell["start"] for spell in spells] + [_LEAST_SECONDS]), _PAST_SECONDS)

@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
 _OF_DAEMON = [
     ("uptime_seconds", "uptime_seconds", "gauge", "Since the daemon started."),
     ("waiting_jobs", "waiting_jobs", "gauge", "Jobs that wait for a device."),
@@ -22,36 +26,29 @@ _OF_USERS = [
 ]
 
 
-def prometheus_text(state: dict[str, Any] | None) -> str:
-    lines = list(
-        _family(("up", "up", "gauge", "Whether a daemon runs."), [{"up": state is not None}], {})
-    )
-    if state is not None:
+class _Collector(Collector):
+    def __init__(self, state: dict[str, Any] | None) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[Metric]:
+        state = self._state
+        yield GaugeMetricFamily("hetsched_up", "Whether a daemon runs.", state is not None)
+        if state is None:
+            return
         devices = [device | {"busy": device["job"] is not None} for device in state["devices"]]
         for families, subjects, labels in (
             (_OF_DAEMON, [state], {}),
             (_OF_DEVICES, devices, {"device": "id"}),
-            (_OF_USERS, state.get("users", []), {"user": "user"}),
+            (_OF_USERS, state["users"], {"user": "user"}),
         ):
-            for family in families:
-                lines += _family(
-                    family,
-                    subjects,
-                    labels | ({"source": "watts_source"} if family[1] == "watts" else {}),
-                )
-    return "".join(f"{line}\n" for line in lines)
+            for name, key, kind, meaning in families:
+                own = labels | ({"source": "watts_source"} if key == "watts" else {})
+                make = GaugeMetricFamily if kind == "gauge" else CounterMetricFamily
+                family = make(f"hetsched_{name}", meaning, labels=list(own))
+                for subject in (subject for subject in subjects if subject[key] is not None):
+                    family.add_metric([subject[field] for field in own.values()], subject[key])
+                yield family
 
 
-def _family(
-    family: tuple[str, str, str, str], subjects: list[dict[str, Any]], labels: dict[str, str]
-) -> Iterator[str]:
-    name, key, kind, meaning = family
-    yield from (f"# HELP hetsched_{name} {meaning}", f"# TYPE hetsched_{name} {kind}")
-    for subject in subjects:
-        if subject.get(key) is not None:
-            pairs = ",".join(f'{label}="{_escaped(subject[own])}"' for label, own in labels.items())
-            yield f"hetsched_{name}{f'{{{pairs}}}' if pairs else ''} {float(subject[key])!r}"
-
-
-def _escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+def prometheus_text(state: dict[str, Any] | None) -> str:
+    return generate_latest(_Collector(state)).decode()

@@ -13,12 +13,15 @@ def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+        return (
+            f"'{cell}"
+            if isinstance(cell, str) and cell.lstrip(" \n").startswith(tuple("=+-@\t\r"))
+            else cell
+        )
 
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(headings)
-    writer.writerows(map(inert, row) for row in rows)
+    # With any other line end than its own, the writer would leave a carriage return unquoted.
+    csv.writer(out).writerows(map(inert, row) for row in (headings, *rows))
     return out.getvalue()
 
 

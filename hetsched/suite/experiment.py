@@ -17,7 +17,6 @@ from hetsched.broker.address import Address
 from hetsched.core.bound import lower_bound
 from hetsched.core.policies import find_policy
 from hetsched.daemon.survey import survey
-from hetsched.errors import HetschedError
 from hetsched.history.recorder import FLUSH_SECONDS
 from hetsched.home import host_folder
 from hetsched.opencl.cores import CAN_PIN, allowed_cores

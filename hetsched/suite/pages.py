@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import median
 from typing import Any
 
-from hetsched.core.values import format_seconds, with_units
+from hetsched.core.values import format_seconds
 from hetsched.report import html
 from hetsched.report.plot import Axis, Plot
 from hetsched.report.schedules import csv_text
@@ -103,8 +103,7 @@ def to_json(e: Experiment) -> dict[str, Any]:
     return about | {
         "applications": [asdict(s) for s in e.solos],
         "batch_bounds": e.bounds,
-        "batch_bounds_seconds": e.bounds,
-        "policies": [with_units(run, "makespan", "batch_makespans") for run in runs],
+        "policies": runs,
     }
 
 

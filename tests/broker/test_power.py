@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import subprocess
 
@@ -9,7 +10,7 @@ from hetsched.opencl import meters
 
 FAKE_NVML = """
 #include <string.h>
-int nvmlInit_v2(void) { return 0; }
+int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **card) {
     return strcmp(id, "0000:01:00.0");
 }
@@ -30,12 +31,21 @@ def watts(of, spells, before_each=lambda now: None):
 
 def test_a_simulated_card_is_measured_while_it_is_busy_and_else_estimated(tmp_path, monkeypatch):
     subprocess.run(
-        [tool("cc"), "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "nvml.so"],
+        [
+            tool("cc"),
+            "-shared",
+            "-fPIC",
+            "-Wl,-soname,libnvidia-ml.so.1",
+            "-xc",
+            "-",
+            "-o",
+            tmp_path / "nvml.so",
+        ],
         input=FAKE_NVML,
         text=True,
         check=True,
     )
-    monkeypatch.setattr(meters, "NVML", str(tmp_path / "nvml.so"))
+    ctypes.CDLL(tmp_path / "nvml.so")
     card = dataclasses.replace(
         device("a", "gpu"), name="GeForce GTX 1080", vendor="nvidia", chip="0000:01:00"
     )

@@ -55,7 +55,7 @@ def test_a_program_that_wants_a_gpu_gets_the_granted_device_and_no_other(daemon,
 
 def test_stdio_arguments_and_the_status_pass_through_and_children_inherit(daemon, spawn):
     inner = f'read x; echo "$x|$1|$2"; {sys.executable} -m hetsched run -- echo nested; exit 7'
-    process = spawn(RUN, "run", "sh", "-c", inner, "sh", "a b; $(x) {0}", "{kind}")
+    process = spawn(RUN, "run", "--fill", "sh", "-c", inner, "sh", "a b; $(x) {0}", "{kind}")
     kinds = {device["kind"] for device in daemon.status()["devices"]}
     output = process.communicate("typed\n", PATIENCE)[0]
     assert output in {f"typed|a b; $(x) {{0}}|{kind}\nnested\n" for kind in kinds}
@@ -89,7 +89,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
         f"# comment\r\n\r\n{line}\r\n--size 1 -- {line} # too\r\n", "utf-8-sig"
     )
     env = {"HETSCHED_DEVICES": idle_daemon.selection}
-    batch = ["batch", tmp_path / "jobs", "--logs", tmp_path / "logs", "--json"]
+    batch = ["batch", tmp_path / "jobs", "--logs", tmp_path / "logs", "--json", "--fill"]
     try:
         first = json.loads(cli(*batch, "--devices", bad, env=env, status=1).stdout)
         assert [(job["line"], job["exit_status"]) for job in first["jobs"]] == [(3, 1), (4, 1)]
@@ -138,7 +138,9 @@ def test_commands_are_filed_by_script_and_words_and_sized_by_their_inputs(tmp_pa
 
 def test_a_shells_own_braces_and_doubled_ones_are_left_alone(daemon, tmp_path):
     script = "id=7; threads=4; echo out_${id}_${threads}.dat {{id}} {platform}"
-    assert cli("run", "--", "sh", "-c", script).stdout == "out_7_4.dat {id} 0\n"
+    assert cli("run", "--fill", "--", "sh", "-c", script).stdout == "out_7_4.dat {id} 0\n"
+    as_typed = cli("run", "--", "sh", "-c", f"{script} $HETSCHED_PLATFORM").stdout
+    assert as_typed == "out_7_4.dat {{id}} {platform} 0\n"
     (plain := tmp_path / "no-first-line").write_text('echo "ran $1"\n')
     plain.chmod(0o755)
     assert cli("run", "--", plain, "a b").stdout == "ran a b\n"
@@ -164,7 +166,7 @@ def test_a_device_is_blamed_only_on_evidence_and_not_for_ever(daemon, wants_gpu,
     def run(seed, *options, status=0, later=0):
         code = f"import time; now = time.time; time.time = lambda: now() + {later}; {RUN}"
         result = python(
-            code, "run", "-v", *options, "sh", script, "--seed", seed, "{id}", check=False
+            code, "run", "-v", "--fill", *options, "sh", script, "--seed", seed, "{id}", check=False
         )
         assert result.returncode == status, result.stderr
         return result.stderr

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import signal
 import sqlite3
 import stat
@@ -269,3 +270,28 @@ def test_a_runner_started_inside_a_job_sees_every_device(files, daemon):
     submit = [sys.executable, "-c", RUN, "submit", "--devices", second, "true"]
     id = int(cli("run", "--devices", first, "--", *submit).stdout)
     assert [(e.state, e.device) for e in jobs.wait(files, [id])] == [("done", second)]
+
+
+def test_a_bare_wait_tells_once_of_a_job_that_had_failed_before_it(daemon):
+    cli("submit", "--", "false")
+    until(lambda: '"failed"' in cli("queue", "--json").stdout)
+    assert "#1" in cli("wait", status=1).stderr
+    cli("wait")
+    cli("retry", 1)
+    cli("wait", status=1)
+
+
+def test_a_commands_text_stays_in_private_files_until_clean(daemon, home):
+    cli("submit", "--", "KEY=s3cr3t", "sh", "-c", "true", "--token=s3cr3t", "--pin", "8675309")
+    cli("run", "--per-launch", "--", "sh", "-c", "true", "s3cr3t")
+    cli("wait")
+
+    def holders():
+        files = (path for path in home.rglob("*") if path.is_file())
+        return [path for path in files if re.search(rb"s3cr3t|8675309", path.read_bytes())]
+
+    assert holders() and not any(path.stat().st_mode & 0o077 for path in holders())
+    daemon.stop()
+    assert not re.search("s3cr3t|8675309", cli("history", "export").stdout)
+    cli("clean")
+    assert not holders()

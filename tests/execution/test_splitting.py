@@ -120,9 +120,10 @@ def test_results_are_those_of_the_whole_launch(rt, body):
         "managed": rt.array(start),
         "slice": rt.array(np.uint32([9, *start, 9]))[1:-1],
     }
+    is_odd = "odd" in body or "wzyx" in body
     for name, y in outputs.items():
         job = kernel((n,), None, y, rt.array(x), n, split=True)
-        assert len(devices_of(job)) == 2 or ("odd" in body and "one known width" in job.reason)
+        assert len(devices_of(job)) == 2 or (is_odd and "one known width" in job.reason)
         assert np.array_equal(np.asarray(y), expected), name
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from daemon_support import until
-from support import PATIENCE, cli, python, tool
+from support import PATIENCE, c_program, cli, python, tool
 
 import hetsched
 from hetsched.commands import per_launch
@@ -102,9 +102,7 @@ def test_a_c_program_that_wants_a_gpu_sees_one_device(daemon, wants_gpu):
 
 
 def test_an_exit_handler_sees_the_work_that_was_enqueued(daemon, tmp_path):
-    source, program = Path(__file__).with_name("at_exit.c"), tmp_path / "at_exit"
-    flags = ["-std=gnu11", "-Wall", "-Werror", "-l:libOpenCL.so.1"]
-    subprocess.run([tool("cc"), source, "-o", program, *flags], check=True)
+    program = c_program(Path(__file__).with_name("at_exit.c"), tmp_path)
     assert cli("run", "--per-launch", "--", program).stdout == "0 20\n"
 
 

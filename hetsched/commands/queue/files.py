@@ -4,9 +4,10 @@ import contextlib
 import fcntl
 import os
 import subprocess
-import sys
 from pathlib import Path
 
+from hetsched.broker.processes import start_tick
+from hetsched.child import module_command
 from hetsched.environment import unconfined
 from hetsched.errors import UsageError
 from hetsched.history.jobs import JobStore
@@ -64,7 +65,7 @@ class QueueFiles:
         """Start one if need be. It is handed the lock, so that no second is started meanwhile."""
         if (lock := self.take_lock()) is None:
             return self.ring()
-        command = [sys.executable, "-P", "-m", "hetsched.commands.queue.runner", str(lock)]
+        command = module_command("hetsched.commands.queue.runner", str(lock))
         environment = unconfined() | {"HETSCHED_HOME": str(self.host_folder.parent)}
         with self.runner_log.open("ab") as log:
             subprocess.Popen(
@@ -82,10 +83,7 @@ class QueueFiles:
 
 def process_mark(pid: int) -> str:
     """Unlike a process id, this is never used again. Empty if the process has ended."""
-    with contextlib.suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return "" if fields[0] in b"ZX" else f"{boot_id()} {pid} {int(fields[19])}"
-    return ""
+    return "" if (tick := start_tick(pid)) is None else f"{boot_id()} {pid} {tick}"
 
 
 def living_pid(mark: str) -> int | None:

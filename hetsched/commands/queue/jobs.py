@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hetsched import titles
 from hetsched.broker import processes
 from hetsched.commands.batch_file import assignments
 from hetsched.commands.job import title_of
@@ -163,10 +165,15 @@ def described(
 
 
 def wait(files: QueueFiles, ids: Sequence[int]) -> list[Entry]:
-    """For those, or else for all that are unfinished now. Returns them as they ended."""
-    entries = {
-        e.id: e for e in (chosen(files, ids) if ids else files.store.entries(states=UNFINISHED))
-    }
+    """For those; or else for all that are unfinished now, with the failures that no wait has seen.
+
+    Returns them as they ended.
+    """
+    if ids:
+        entries = {entry.id: entry for entry in chosen(files, ids)}
+    else:
+        found = files.store.entries(states=[*UNFINISHED, FAILED])
+        entries = {entry.id: entry for entry in found if entry.reported < entry.attempt}
     revision = min((entry.revision for entry in entries.values()), default=0)
     left = {id for id, entry in entries.items() if entry.state in UNFINISHED}
     polls = _polls(files)
@@ -242,6 +249,8 @@ def retry(files: QueueFiles, entries: Sequence[Entry]) -> list[int]:
 
 def clean(files: QueueFiles, older_than: float, failed_too: bool) -> list[int]:
     """Remove ended jobs and their logs. A failed one stays while a job that follows it does."""
+    from hetsched.history.store import Store
+
     entries, before = files.store.entries(), time.time() - older_than
     old = {
         e.id: e
@@ -256,4 +265,11 @@ def clean(files: QueueFiles, older_than: float, failed_too: bool) -> list[int]:
     for id in removed:
         for attempt in range(1, old[id].attempt + 1):
             files.log(id, attempt).unlink(missing_ok=True)
+    kept = {str(entry.id) for entry in entries} - set(map(str, removed))
+
+    def is_stale(when: float, text: str) -> bool:
+        return job[1] not in kept if (job := re.match(r"#(\d+)", text)) else when <= before + 1
+
+    titles.forget(files.host_folder, is_stale)
+    Store(files.host_folder).forget_texts()
     return removed

@@ -95,7 +95,7 @@ def _run(files: QueueFiles, entry: Entry, setting: Setting) -> tuple[int | None,
             return None, "It was cancelled."
         os.chdir(request.folder)
         os.umask(request.umask)
-        process = setting.start(request.argv, log)
+        process = setting.start(request.argv, request.fill, log)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     limit = time.monotonic() + (request.timeout or float("inf"))
     # A cancellation that came before the mask was set has left only its mark in the file.

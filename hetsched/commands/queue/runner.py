@@ -18,7 +18,9 @@ from functools import lru_cache
 from pathlib import Path
 from time import perf_counter
 
+from hetsched import titles
 from hetsched.broker.address import Address
+from hetsched.child import module_command
 from hetsched.commands import per_launch
 from hetsched.commands.broker import CommandBroker
 from hetsched.commands.confinement import confined
@@ -190,7 +192,13 @@ class Runner:
             request.priority,
             request.memory,
         )
-        job.id, job.entry, job.title = entry.id, entry, jobs.title(entry)
+        job.id, job.entry, job.label, job.text = (
+            entry.id,
+            entry,
+            f"#{entry.id}: ",
+            jobs.title(entry),
+        )
+        titles.keep(self._files.host_folder, [job.text])
         if request.deadline is not None:
             job.deadline = request.deadline - time.time() + perf_counter()
         if entry.state == RUNNING:
@@ -314,7 +322,7 @@ class Runner:
 
 
 def _start_forker() -> "subprocess.Popen[str]":
-    command = [sys.executable, "-P", "-m", "hetsched.commands.queue.keeper"]
+    command = module_command("hetsched.commands.queue.keeper")
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     )

@@ -10,7 +10,8 @@ from hetsched.kernel.cuda import device_code
 from hetsched.kernel.cuda.builtins import MACROS, PRELUDE
 from hetsched.kernel.cuda.lower import CudaLowering, is_kernel
 from hetsched.kernel.cuda.spaces import with_spaces
-from hetsched.kernel.lower import in_program, refusing_deep_nests
+from hetsched.kernel.lower import in_program, refusing_deep_nests, too_deep
+from hetsched.kernel.nesting import without_deep_nests
 from hetsched.kernel.preprocess import Expanded, expand
 from hetsched.kernel.source import Source
 
@@ -25,6 +26,7 @@ def read_cuda(source: Source) -> tuple[ir.Module, Expanded]:
     lines = tuple("" if _INCLUDE.match(line) else line for line in source.lines)
     expanded = expand(replace(source, lines=lines), MACROS)
     text = expanded.text.encode("ascii", "replace").decode()  # so that offsets count characters
+    text, deep = without_deep_nests(text)
     found = list(device_code.declarations(text))
     templates = device_code.template_uses(text, found)
     named = [*source.instances, *(use for uses in templates.values() for use in uses)]
@@ -57,7 +59,12 @@ def read_cuda(source: Source) -> tuple[ir.Module, Expanded]:
             if source.instances and holder == f"{_INSTANCE}0":  # it keeps the user's spelling
                 function = lowering.functions[kernel.get_usr()]
                 lowering.functions[kernel.get_usr()] = replace(function, name=source.instances[0])
-        errors = [*expanded.errors, *errors, *lowering.errors]
+        errors = [
+            *expanded.errors,
+            *[too_deep(source, deep)] * bool(deep),
+            *errors,
+            *lowering.errors,
+        ]
         module = with_spaces(ir.Module(lowering.functions, tuple(lowering.globals.values()), ()))
     if templates and not module.kernels and not errors:
         errors = [f"{min(templates)} is a template. Name an instance, as in {min(templates)}<...>."]
