@@ -11,11 +11,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 LIBRARIES = {
     "hetsched/opencl/layer.so": "native/layer.c",
-    "hetsched/opencl/platform.so": "native/platform/*.c",
+    "hetsched/opencl/platform.so": "native/platform/*/*.c",
 }
 FLAGS = [
     "-std=gnu11",
     "-O2",
+    "-DNDEBUG",
     "-Wall",
     "-Wextra",
     "-Werror",

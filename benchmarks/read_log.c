@@ -7,7 +7,7 @@
 // Before the first launch a program can only read what it wrote, or memory that nobody has set.
 static int launched;
 
-static cl_int launch(handle queue, handle kernel, cl_uint rank, const size_t *offset,
+static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
                      const size_t *global, const size_t *local, EVENTS) {
     launched = 1;
     return below->EnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, EVENT_ARGS);
@@ -22,7 +22,7 @@ static void note(const void *data, size_t size) {
     fclose(log);
 }
 
-static cl_int read_buffer(handle queue, handle buffer, cl_uint blocking, size_t offset, size_t size,
+static cl_int read_buffer(cl_command_queue queue, cl_mem buffer, cl_uint blocking, size_t offset, size_t size,
                           void *host, EVENTS) {
     (void)blocking;
     cl_int status = below->EnqueueReadBuffer(queue, buffer, 1, offset, size, host, EVENT_ARGS);
@@ -30,7 +30,7 @@ static cl_int read_buffer(handle queue, handle buffer, cl_uint blocking, size_t 
     return status;
 }
 
-static handle map_buffer(handle queue, handle buffer, cl_uint blocking, cl_bits flags,
+static void *map_buffer(cl_command_queue queue, cl_mem buffer, cl_uint blocking, cl_bitfield flags,
                          size_t offset, size_t size, EVENTS, cl_int *error) {
     (void)blocking;
     void *host = below->EnqueueMapBuffer(queue, buffer, 1, flags, offset, size, EVENT_ARGS, error);

@@ -14,6 +14,11 @@ undone: Changes = {}
 """What `leave_platform` has changed."""
 
 
+def drivers_in(folder: os.PathLike[str]) -> dict[str, str]:
+    """Shows every loader these .icd files alone. The CUDA toolkit's adds no slash of its own."""
+    return dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], f"{folder}/")
+
+
 def reversible(changes: Changes, outer: Mapping[str, str] = os.environ) -> Changes:
     return {**changes, _OUTER: json.dumps({name: outer.get(name) for name in changes})}
 

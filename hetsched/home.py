@@ -55,6 +55,12 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def prune(folder: Path, kept: int) -> None:
+    """Delete all but the files that were written last."""
+    for old in sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime)[:-kept]:
+        old.unlink()
+
+
 class FileCache:
     """Bytes by key, a file each, for any number of processes. A fault is only ever a miss."""
 
@@ -72,9 +78,7 @@ class FileCache:
     def put(self, key: str, data: bytes) -> None:
         with contextlib.suppress(OSError):
             write_atomically(self._path(key), hashlib.sha256(data).digest() + data)
-            cached = sorted(self.folder.iterdir(), key=lambda file: file.stat().st_mtime)
-            for old in cached[:-MAX_CACHED_FILES]:
-                old.unlink()
+            prune(self.folder, MAX_CACHED_FILES)
 
     def _path(self, key: str) -> Path:
         return self.folder / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()

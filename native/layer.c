@@ -5,7 +5,7 @@
 //   HETSCHED_LAYER_NAMESAKE  how many platforms of that name come before it
 //   HETSCHED_LAYER_DEVICE    the device's index in it
 //   HETSCHED_LAYER_TYPE      if set, the cl_device_type that the device reports
-//   HETSCHED_LAYER_COUNT     a file of eight bytes, to which launches are added
+//   HETSCHED_LAYER_COUNT     a file of two 64-bit numbers: the launches, and the bits below
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,22 +14,23 @@
 
 #include "layering.h"
 
-enum { MOST = 256 };  // platforms, devices of one platform, and bytes of a name
+enum { MOST = 256 }; // platforms, devices of one platform, and bytes of a name
 
-static uint64_t unreported, *launches = &unreported;
+enum { IS_LOADED = 1, IS_LAYERED = 2 };
+static uint64_t unreported[2], *counts = unreported;
 
 static unsigned long long setting(const char *name) {
     const char *text = getenv(name);
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-static cl_int get_device_info(handle device, QUERY) {
-    cl_bits type = name == CL_DEVICE_TYPE ? setting("HETSCHED_LAYER_TYPE") : 0;
-    return type ? ANSWER(cl_bits, type) : below->GetDeviceInfo(device, QUERY_ARGS);
+static cl_int get_device_info(cl_device_id device, QUERY) {
+    cl_bitfield type = name == CL_DEVICE_TYPE ? setting("HETSCHED_LAYER_TYPE") : 0;
+    return type ? ANSWER(cl_bitfield, type) : below->GetDeviceInfo(device, QUERY_ARGS);
 }
 
-static cl_int get_platform_ids(cl_uint room, handle *platforms, cl_uint *count) {
-    handle all[MOST];
+static cl_int get_platform_ids(cl_uint room, cl_platform_id *platforms, cl_uint *count) {
+    cl_platform_id all[MOST];
     cl_uint found = 0, chosen = 0, namesakes = 0;
     if ((!platforms && !count) || (platforms && !room)) return CL_INVALID_VALUE;
     cl_int status = below->GetPlatformIDs(MOST, all, &found);
@@ -44,9 +45,9 @@ static cl_int get_platform_ids(cl_uint room, handle *platforms, cl_uint *count) 
     return status;
 }
 
-static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle *devices,
-                             cl_uint *count) {
-    handle all[MOST];
+static cl_int get_device_ids(cl_platform_id platform, cl_bitfield type, cl_uint room,
+                             cl_device_id *devices, cl_uint *count) {
+    cl_device_id all[MOST];
     cl_uint found = 0;
     (void)type;
     if ((!devices && !count) || (devices && !room)) return CL_INVALID_VALUE;
@@ -60,9 +61,9 @@ static cl_int get_device_ids(handle platform, cl_bits type, cl_uint room, handle
     return 0;
 }
 
-static handle context_from_type(const intptr_t *properties, cl_bits type, callback notify,
-                                void *data, cl_int *error) {
-    handle device;
+static cl_context context_from_type(const intptr_t *properties, cl_bitfield type,
+                                    context_callback notify, void *data, cl_int *error) {
+    cl_device_id device;
     cl_int status = get_device_ids(NULL, type, 1, &device, NULL);
     if (!status) return below->CreateContext(properties, 1, &device, notify, data, error);
     if (error) *error = status;
@@ -70,18 +71,18 @@ static handle context_from_type(const intptr_t *properties, cl_bits type, callba
 }
 
 static cl_int counted(cl_int status) {
-    if (!status) __atomic_add_fetch(launches, 1, __ATOMIC_RELAXED);
+    if (!status) __atomic_add_fetch(counts, 1, __ATOMIC_RELAXED);
     return status;
 }
 
-static cl_int enqueue_nd_range(handle queue, handle kernel, cl_uint dimensions,
+static cl_int enqueue_nd_range(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
                                const size_t *offset, const size_t *global, const size_t *local,
                                EVENTS) {
     return counted(
         below->EnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, EVENT_ARGS));
 }
 
-static cl_int enqueue_task(handle queue, handle kernel, EVENTS) {
+static cl_int enqueue_task(cl_command_queue queue, cl_kernel kernel, EVENTS) {
     return counted(below->EnqueueTask(queue, kernel, EVENT_ARGS));
 }
 
@@ -92,12 +93,17 @@ static void start(void) {
     table.CreateContextFromType = context_from_type;
     table.EnqueueNDRangeKernel = enqueue_nd_range;
     table.EnqueueTask = enqueue_task;
-    // A shared mapping keeps the count when the program crashes, and adds up its children's.
+    __atomic_or_fetch(&counts[1], IS_LAYERED, __ATOMIC_RELAXED);
+}
+
+// An .icd file names this library too, so that a loader without layers also loads it. Launches are
+// then known to be uncounted. A shared mapping outlasts a crash, and adds up the children's counts.
+__attribute__((constructor)) static void witness(void) {
     const char *path = getenv("HETSCHED_LAYER_COUNT");
     int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-    if (file >= 0) {
-        void *shared = mmap(NULL, sizeof *launches, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-        if (shared != MAP_FAILED) launches = shared;
-        close(file);
-    }
+    if (file < 0) return;
+    void *shared = mmap(NULL, sizeof unreported, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (shared != MAP_FAILED) counts = shared;
+    close(file);
+    __atomic_or_fetch(&counts[1], IS_LOADED, __ATOMIC_RELAXED);
 }

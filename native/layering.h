@@ -15,15 +15,15 @@ EXPORTED cl_int clGetLayerInfo(QUERY) {
 
 EXPORTED cl_int clInitLayer(cl_uint entries, const struct dispatch *target, cl_uint *own_entries,
                             const struct dispatch **own) {
-    const size_t known = sizeof table / sizeof(callback);
-    const size_t needed = offsetof(struct dispatch, EnqueueTask) / sizeof(callback);
+    const size_t known = sizeof table / sizeof(void *);
+    const size_t needed = offsetof(struct dispatch, EnqueueTask) / sizeof(void *);
     if (!target || !own_entries || !own || entries <= needed) return CL_INVALID_VALUE;
     *own_entries = entries < known ? entries : known;
     *own = &table;
     // A process with two loaders would otherwise send one's calls down the other.
     if (below) return CL_INVALID_VALUE;
     below = target;
-    memcpy(&table, target, *own_entries * sizeof(callback));
+    memcpy(&table, target, *own_entries * sizeof(void *));
     start();
     return 0;
 }

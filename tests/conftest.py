@@ -41,7 +41,7 @@ def home(tmp_path, monkeypatch, machine):
     """An empty history for each test. Smoke tests and binaries are shared, to save time."""
     folder = host_folder(tmp_path / "home")
     folder.mkdir(parents=True)
-    shutil.copy(machine[1] / "verdicts.json", folder)
+    shutil.copy(machine[1] / "probes.json", folder)
     (folder / "builds").symlink_to(machine[1] / "builds")
     monkeypatch.setenv("HETSCHED_HOME", str(folder.parent))
     # Training at `close` would add seconds to each long test.

@@ -1,4 +1,4 @@
-"""Simulated discrete GPUs: see fake_gpu.c. A loader reads its layers once, so tests that use them
+"""Simulated discrete GPUs: see fake_gpu.c. A loader finds its drivers once, so tests that use them
 run in a process of their own.
 """
 
@@ -13,22 +13,24 @@ import sys
 import tempfile
 from pathlib import Path
 
+from hetsched.opencl import icd
+
 SOURCE = Path(__file__).with_suffix(".c")
 
 
 class Card(ctypes.Structure):
     """`taken` is memory that others hold. `broken` fails every command, `wrong` skips every kernel,
-    and `rejected` names a kernel that cannot be launched. The last four numbers only count.
+    `exclusive` refuses contexts, `deaf` fails every wait, and `rejected` names a kernel that cannot
+    be launched. The numbers from `used` on only count.
     """
 
     _fields_ = (
-        *(
-            (n, ctypes.c_int64)
-            for n in ("memory", "taken", "broken", "wrong", "platform", "anonymous")
-        ),
+        *((n, ctypes.c_int64) for n in ("memory", "taken", "broken", "wrong", "platform")),
+        *((n, ctypes.c_int64) for n in ("anonymous", "exclusive", "group_limit", "deaf")),
         *((f"{n}_seconds", ctypes.c_double) for n in ("launch", "item", "byte", "jitter")),
         ("clock_rate", ctypes.c_double),
         *((n, ctypes.c_int64) for n in ("used", "launches", "uploaded", "downloaded")),
+        *((n, ctypes.c_int64) for n in ("pinned", "overlapped", "contexts", "waits")),
         ("rejected", ctypes.c_char * 64),
     )
 
@@ -39,6 +41,7 @@ class Settings(ctypes.Structure):
     _fields_ = (
         *((n, ctypes.c_int64) for n in ("count", "calls", "fail_call", "commands", "fail_command")),
         ("platform_name", ctypes.c_char * 64),
+        ("real_library", ctypes.c_char * 1024),
         ("cards", Card * 4),
     )
 
@@ -52,6 +55,7 @@ def install(folder, cards=1, compiler="cc", **each):
         library.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread"]
+            flags += ["-Wl,-z,nodelete"]
             subprocess.run(
                 [compiler, *flags, SOURCE, "-o", built := Path(scratch, "so")], check=True
             )
@@ -65,7 +69,14 @@ def install(folder, cards=1, compiler="cc", **each):
             {"memory": 1 << 28, "clock_rate": 1, "launch_seconds": 2e-5} | each
         ).items():
             setattr(card, name, value)
-    os.environ |= {"OPENCL_LAYERS": str(library), "FAKE_GPU_SETTINGS": str(path)}
+    drivers = [name for names in icd.driver_libraries() for name in names if "fake" not in name]
+    # PoCL, if it is there: it builds faster, and starts a launch sooner after a user event.
+    cpus = (name for word in ("pocl", "intelocl") for name in drivers if word in Path(name).name)
+    settings.real_library = os.fsencode(next(cpus))
+    (vendors := Path(folder, "fake-gpu-vendors")).mkdir(exist_ok=True)
+    for number, name in enumerate([*drivers, library]):
+        (vendors / f"{number}.icd").write_text(f"{name}\n")
+    os.environ |= {"OCL_ICD_VENDORS": f"{vendors}/", "FAKE_GPU_SETTINGS": str(path)}
     for name in ("CUDA_VISIBLE_DEVICES", "RUSTICL_ENABLE"):
         os.environ.pop(name, None)
     return settings

@@ -6,7 +6,7 @@ from pathlib import Path
 from hetsched.broker.processes import GRANT_VARIABLE
 from hetsched.broker.protocol import Access
 from hetsched.core.values import Device
-from hetsched.environment import confining
+from hetsched.environment import confining, drivers_in
 from hetsched.opencl.libraries import LAYER
 
 _THREAD_LIMITS = (
@@ -27,12 +27,14 @@ def device_environment(
     cores: Collection[int],
 ) -> tuple[dict[str, str], str]:
     """Also gives the device's index there. Launches are counted in the file `folder/launches`."""
-    (count := folder / "launches").write_bytes(bytes(8))
+    (count := folder / "launches").write_bytes(bytes(16))
     threads = str(len(cores) or 1)
     env = {name: value for name, value in environment.items() if name not in _UNDONE}
     if access.library:
         (folder / "granted.icd").write_text(access.library + "\n")
-        env |= dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], str(folder))
+        env |= drivers_in(folder)
+    if access.library and LAYER.exists():
+        (folder / "witness.icd").write_text(f"{LAYER}\n")  # see native/layer.c
     if device.cores:
         env |= {name: threads for name in _THREAD_LIMITS if not _lower(env.get(name, ""), threads)}
     hidden = _hide_other_gpus(device, access, env)

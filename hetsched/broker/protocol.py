@@ -1,11 +1,12 @@
 """The daemon's messages: one JSON object a line. docs/protocol.md describes them."""
 
 import hashlib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from hetsched.broker import records
 from hetsched.core.records import Use
 from hetsched.core.values import Device, Prediction, Work
 
@@ -110,9 +111,16 @@ class Access(_Part):
     uuid: str = ""
     namesake: int = 0
     """How many of the library's platforms with the same name come before this one."""
-    in_place: bool = False
     largest_group: int = 0
     """Of a trivial kernel, which may be far below the device's own figure."""
+    timer_scale: float = 0.0
+    extensions: str = ""
+    preludes: list[tuple[str, str]] = []
+    """As `opencl.preludes` gives them."""
+    in_place_alignment: int = 0
+    has_images_in_place: bool = False
+    image_formats: tuple[int, ...] = ()
+    """These three are as in `opencl.sharing`."""
 
 
 # From a client
@@ -158,56 +166,106 @@ class Status(Message):
     timeline: bool = False
 
 
-# From hetsched's OpenCL platform. It numbers devices as its `Attach` lists them, gives sets of them
-# as bits, and times as whole nanoseconds, which no locale writes with a comma.
+# From hetsched's OpenCL platform, which the daemon answers with `records`. It numbers devices as
+# its `Attach` lists them, and gives sets of them as bits. Its texts have a character for each byte,
+# and its times are whole nanoseconds, which no locale writes with a comma.
 
 _Bits = Annotated[int, Meta(ge=0)]
 _Nanoseconds = Annotated[int, Meta(ge=0, le=10**18)]
+Role = Literal["loop", "branch"]
+_Dtype = Annotated[str, Meta(pattern=r"\A([iu][1248]|f[248]|b1)\Z")]
+_Position = Annotated[int, Meta(ge=0, lt=records.MAX_DEVICES)]
+
+
+class Seat(_Part):
+    key: str
+    """Empty if the program's process does not see the device."""
+    threads: _Count
 
 
 class Attach(Message):
-    devices: Annotated[list[str], Meta(max_length=MAX_DEVICES)]
-    """Their keys."""
+    """In place of a hello."""
+
+    seats: Annotated[list[Seat], Meta(max_length=records.MAX_DEVICES)]
+    name: str = ""
     title: str = ""
     deadline_ns: _Count = 0
     """On the monotonic clock."""
     priority: Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)] = 0
 
 
-class Program(Message):
-    """Its texts have a character for each byte. One that is linked or huge has only a digest."""
+class Kernel(_Part):
+    key: _Name
+    steering: list[tuple[int, Role, _Dtype]] = []
+    """The position, role and NumPy type of each scalar that bears on its time."""
+    splits: bool = False
 
+
+class Described(Message):
+    """A program's analysis. The planner sends it too, since the program may have ended by then."""
+
+    digest: _Name
+    kernels: dict[str, Kernel] = {}
+
+
+class Program(Message):
     id: _Count
-    source: str = ""
-    options: str = ""
-    folder: str = "/"
-    digest: _Name = ""
+    digest: _Name
+
+
+class Need(Message):
+    """One of these devices is needed to build the program on, or for no program if that is 0."""
+
+    program: _Count
+    devices: _Bits
+    latest: int
 
 
 class Built(Message):
     program: _Count
-    device: Annotated[int, Meta(ge=0, lt=MAX_DEVICES)]
+    device: _Position
+    ns: _Nanoseconds
+    succeeded: bool
+
+
+class LeftOut(Message):
+    program: _Count
+    device: _Position
+    name: str
+    """The kernel's, or empty for all."""
+    why: str
 
 
 class Launched(_Part):
-    """Some launches of one kernel. The fields from `ns` on are for those that have run."""
+    """Some launches of one kernel. The fields from `device` on are for those that have run."""
 
     program: _Count
     kernel: _Count
+    shape: _Count
     name: str
-    count: Annotated[int, Meta(ge=1, le=10**6)]
+    count: Annotated[int, Meta(ge=1, le=10**9)]
     global_size: _Sizes
     local_size: _Sizes = ()
     nbytes: _Count = 0
-    scalars: dict[int, _Bits] = {}
-    """The bits of scalar arguments, by position."""
+    positions: tuple[int, ...] = ()
+    scalars: tuple[_Bits, ...] = ()
+    """The bits of the arguments at `positions`."""
     built: _Bits = 0
     untried: _Bits = 0
-    build_ns: _Nanoseconds = 0
+    is_tuned: bool = False
+    device: _Position = 0
     ns: _Nanoseconds = 0
+    """What one of them would have taken whole."""
+    share_ppm: Annotated[int, Meta(ge=0, le=10**6)] = 10**6
+    is_probe: bool = False
     began_ns_ago: _Nanoseconds = 0
     moved_bytes: _Count = 0
     moving_ns: _Nanoseconds = 0
+
+    @property
+    def seconds(self) -> float:
+        """For which they kept their device busy."""
+        return self.count * self.ns * self.share_ppm / 1e15
 
 
 class Launches(Message):
@@ -221,6 +279,7 @@ class Launches(Message):
     able: _Bits
     missing: list[_Count]
     """The bytes that the first would have to bring to each device."""
+    may_split: bool = False
 
 
 class Ran(Message):
@@ -230,7 +289,13 @@ class Ran(Message):
     runs: list[Launched] = []
 
 
-FromPlatform = Attach | Program | Built | Launches | Ran
+FromPlatform = Attach | Described | Program | Need | Built | LeftOut | Launches | Ran
+
+
+def from_bytes(text: str) -> str:
+    """For one of the platform's texts."""
+    return text.encode("latin-1", "replace").decode(errors="replace")
+
 
 # From the daemon
 
@@ -278,45 +343,6 @@ class Pong(Message):
 
 class State(Message):
     status: dict[str, Any]
-
-
-# To the platform
-
-
-class Lease(Message):
-    id: int
-    device: int
-    ns: int
-    idle_ns: int
-    spare_ns: int
-    """For kernels that it does not cover."""
-    stands_ns: int
-    """For so long the queue and its kernels may also use other queues' leases of the device."""
-    kernels: list[int]
-    """Pairs of a kernel's number and its predicted time, which is 0 if it is not covered."""
-
-
-class Recall(Message):
-    """New terms for a lease, since others are waiting."""
-
-    id: int
-    ns: int
-    idle_ns: int
-
-
-class Analysis(Message):
-    program: int
-    name: str
-    arguments: int
-    read_only: int
-    steering: int
-
-
-class Prepare(Message):
-    """The program is worth building for this device too."""
-
-    program: int
-    device: int
 
 
 FromClient = Hello | Devices | Request | Release | Ping | Status | FromPlatform

@@ -2,12 +2,21 @@
 
 import itertools
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hetsched.cli import launches
-from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, print_json, save
+from hetsched.cli import commands, launches
+from hetsched.cli.output import (
+    HtmlOption,
+    JsonFlag,
+    check_outputs,
+    print_json,
+    print_sections,
+    save,
+)
+from hetsched.cli.run import PretendOption
 from hetsched.errors import HetschedError, UsageError
 
 
@@ -18,7 +27,10 @@ def _targets(given: list[str]) -> list[str]:
 
 
 def explain(
-    file: launches.AnySourceArgument,
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE | -- COMMAND...", help="OpenCL C, CUDA or HIP; or a program."),
+    ],
     global_size: Annotated[
         str, typer.Option("--global", metavar="SIZES", help="As in 1024,1024 or 1024x1024.")
     ] = "",
@@ -41,16 +53,25 @@ def explain(
     include: launches.IncludeOption = None,
     options: launches.BuildOption = "",
     model: Annotated[str, typer.Option(help="default, hong-kim or gpuperf.")] = "default",
+    pretend: PretendOption = None,
     html: HtmlOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Predict a kernel's time from its source, and say where it goes. Nothing is run."""
-    from hetsched.report import explanation as report
-    from hetsched.report.terminal import table
-    from hetsched.runtime import explaining, ranking
-    from hetsched.textfile import printable
+    """Predict a kernel's time from its source, and say where it goes.
 
-    check_outputs([html], [file])
+    A file is not run. A command runs once, and its costliest kernel is explained.
+    """
+    own = {"--global": global_size, "--grid": grid, "--local": local, "--arg": arg, "-D": define}
+    if commands.is_command(words, own | {"-I": include, "--options": options}):
+        check_outputs([html], [])
+        if len(targets := _targets(device or [""])) > 1:
+            raise UsageError("A command is explained for one --device at a time.")
+        return commands.explain(words, kernel, targets[0], model, pretend, html, json)
+
+    from hetsched.report import explanation as report
+    from hetsched.runtime import explaining, ranking
+
+    check_outputs([html], [file := Path(words[0])])
     args, values = launches.parse_arguments(arg or []), launches.macro_values(define or [])
     sizes, targets = list(dict.fromkeys(local or [""])), _targets(device or [""])
     if bool(global_size) == bool(grid) or (grid and not local):
@@ -89,10 +110,4 @@ def explain(
         return print_json(
             best.to_json() | ({"choices": ranked, "left_out": left_out} if len(parts) > 4 else {})
         )
-    out = console()
-    for i, part in enumerate(parts if str(html) != "-" else ()):
-        out.print("\n" * bool(i) + printable(part.title), style="bold")
-        if part.rows:
-            out.print(table(part.headings, part.rows, part.text_columns))
-        for line in part.lines:
-            out.print(printable(line))
+    print_sections(parts if str(html) != "-" else ())

@@ -14,6 +14,8 @@ from hetsched.errors import UsageError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from hetsched.report.explanation import Section
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
 HtmlOption = Annotated[Path | None, typer.Option(help="Write a self-contained page with charts.")]
 
@@ -25,6 +27,19 @@ def console() -> "Console":
     return Console(
         markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120
     )
+
+
+def print_sections(parts: Iterable["Section"]) -> None:
+    from hetsched.report.terminal import table
+    from hetsched.textfile import printable
+
+    out = console()
+    for i, part in enumerate(parts):
+        out.print("\n" * bool(i) + printable(part.title), style="bold")
+        if part.rows:
+            out.print(table(part.headings, part.rows, part.text_columns))
+        for line in part.lines:
+            out.print(printable(line))
 
 
 def print_json(value: object, indent: int | None = 2) -> None:

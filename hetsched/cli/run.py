@@ -1,5 +1,6 @@
 """`hetsched run`, `batch` and `env`."""
 
+import contextlib
 import enum
 import os
 import re
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hetsched import titles
+from hetsched.cli import commands
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import CommandError, UsageError
 from hetsched.home import host_folder
@@ -54,11 +56,18 @@ PerLaunchOption = Annotated[
 ]
 
 
-def _starter(name: str, selection: str | None, pretend: Kind | None, per_launch: bool) -> "Starter":
+NoSplitOption = Annotated[
+    bool, typer.Option("--no-split", help="On the platform, keep each launch on one device.")
+]
+
+
+def _starter(
+    name: str, selection: str | None, pretend: Kind | None, per_launch: bool, **settings: str
+) -> "Starter":
     if per_launch:
         from hetsched.commands.per_launch import PerLaunch
 
-        return PerLaunch(name, selection, pretend)
+        return PerLaunch(name, selection, pretend, {k: v for k, v in settings.items() if v})
     from hetsched.commands.placer import Placer
 
     return Placer(name, selection, pretend)
@@ -72,7 +81,11 @@ def run(
     memory: MemoryOption = 0,
     pretend: PretendOption = None,
     per_launch: PerLaunchOption = False,
+    no_split: NoSplitOption = False,
     fill: FillOption = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check a sample of its launches on one device.")
+    ] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
     ] = False,
@@ -92,7 +105,17 @@ def run(
         replace_this_process(command, fill)
     job.fill = fill
     received = []
-    with _starter(job.command.name, selection, pretend, per_launch) as placer:
+    if verify and not per_launch:
+        raise UsageError("--verify checks the platform's launches. Add --per-launch.")
+    with contextlib.ExitStack() as stack:
+        settings = {"SPLIT": "0" * no_split}
+        if verify:
+            from hetsched.commands.profile import capture_folder
+
+            settings |= {"CAPTURE": str(stack.enter_context(capture_folder())), "VERIFY": "1"}
+        placer = stack.enter_context(
+            _starter(job.command.name, selection, pretend, per_launch, **settings)
+        )
         titles.keep(host_folder(), [job.text])
 
         def forward(number: int, _: object) -> None:
@@ -108,12 +131,19 @@ def run(
             if job.error:
                 raise CommandError(job.error, 126)
             if verbose:
-                note(f"hetsched: {job.seconds:.3g} s, {job.launches} kernels on {job.reason}.")
+                for line in job.notes:
+                    note(f"hetsched: {line}.")
+                count = "an unknown number of" if job.launches is None else job.launches
+                note(f"hetsched: {job.seconds:.3g} s, {count} kernels on {job.reason}.")
             if job.status == 0 and job.launches == 0 and not per_launch:
                 note(
                     f"hetsched: {job.command.name} launched no kernel on {job.device}, so its "
                     "time is not learned."
                 )
+        if verify and not received:
+            _handle_signals(signal.default_int_handler)
+            is_same = commands.verify(placer.folder, Path(settings["CAPTURE"]))
+            job.status = job.status or int(not is_same)
     _exit_like(-received[-1] if job.status is None else job.status)
 
 
@@ -125,6 +155,7 @@ def batch(
     selection: AllowedOption = None,
     pretend: PretendOption = None,
     per_launch: PerLaunchOption = False,
+    no_split: NoSplitOption = False,
     fill: FillOption = False,
     json: JsonFlag = False,
 ) -> None:
@@ -139,7 +170,9 @@ def batch(
     jobs = read_batch(file)
     received: list[int] = []
     with (
-        _starter(f"batch {file.name}", selection, pretend, per_launch) as placer,
+        _starter(
+            f"batch {file.name}", selection, pretend, per_launch, SPLIT="0" * no_split
+        ) as placer,
         progress(len(jobs) + 1) as step,
     ):
         logs = _log_folder(logs, file)
@@ -201,6 +234,7 @@ def batch(
 def env(
     selection: AllowedOption = None,
     pretend: PretendOption = None,
+    no_split: NoSplitOption = False,
     undo: Annotated[bool, typer.Option("--undo", help="Go back to the real devices.")] = False,
 ) -> None:
     """Print the shell commands that put every later program on hetsched's OpenCL platform.
@@ -209,7 +243,8 @@ def env(
     """
     from hetsched.commands import per_launch
     from hetsched.commands.membership import Membership
-    from hetsched.environment import reversible, undone
+    from hetsched.commands.platform_setup import platform_variables
+    from hetsched.environment import PREFIX, reversible, undone
 
     changes = dict(undone)
     if not undo:
@@ -217,7 +252,10 @@ def env(
         member = Membership("env", lasting=True)
         member.link.close()
         devices = per_launch.platform_devices(member, selection)
-        changes |= reversible(per_launch.platform_variables(member, devices, pretend))
+        variables = platform_variables(member.address, devices, member.access, pretend)
+        # A library that finds a GPU may take a path that is far slower on a CPU.
+        own = {f"{PREFIX}REAL_TYPES": "1", f"{PREFIX}SPLIT": "0" if no_split else None}
+        changes |= reversible(variables | own)
     for name, value in changes.items():
         print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
 

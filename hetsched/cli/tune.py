@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hetsched.cli import launches
+from hetsched.cli import commands, launches
 from hetsched.cli.devices import DevicesOption
 from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, save
+from hetsched.cli.run import PretendOption
+from hetsched.errors import UsageError
 
 if TYPE_CHECKING:
     from hetsched.routines.tuning import DeviceTuning
 
 
 def tune(
-    file: launches.SourceArgument,
-    global_size: launches.GlobalOption,
+    words: Annotated[
+        list[str], typer.Argument(metavar="FILE | -- COMMAND...", help="OpenCL C, or a program.")
+    ],
+    global_size: launches.GlobalOption = "",
     kernel: launches.KernelOption = None,
     local: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Numbers, or formulas of macros.")
@@ -37,9 +41,20 @@ def tune(
         float, typer.Option(metavar="SECONDS", help="For all devices together.")
     ] = 30.0,
     emit: Annotated[Path | None, typer.Option(help="Write the winner as a .cl file.")] = None,
+    pretend: PretendOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Search for a faster form of a kernel. Later launches use it. Run it again to go on."""
+    """Search for a faster form of a kernel. Later launches use it. Run it again to go on.
+
+    A command runs once, and its costliest kernels are tuned on their own data.
+    """
+    own = {"--global": global_size, "--kernel": kernel, "--local": local, "--arg": arg}
+    own |= {"-D": define, "--constraint": constraint, "--options": options}
+    if commands.is_command(words, {**own, "-I": include, "--emit": emit}):
+        return commands.tune(words, selection, budget, pretend, json)
+    if not global_size:
+        raise UsageError("Give the launch's size as --global SIZES, or a command after --.")
+
     from hetsched.core.values import format_seconds
     from hetsched.kernel.analysis import read_valid_program
     from hetsched.kernel.info import choose_kernel
@@ -47,7 +62,7 @@ def tune(
     from hetsched.runtime.runtime import Runtime
     from hetsched.runtime.sample_arguments import sample_arguments
 
-    check_outputs([emit], [file])
+    check_outputs([emit], [file := Path(words[0])])
     values = launches.macro_values(define or [])
     firsts = {name: own[0] for name, own in values.items()}
     params = {name: own for name, own in values.items() if len(own) > 1}

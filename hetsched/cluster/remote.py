@@ -170,7 +170,7 @@ def _submit(runtime: Runtime, call: FunctionCall, work: Work, shared: Sequence[A
 
 
 def _launch(runtime: Runtime, call: KernelCall) -> tuple[JobFuture, Any]:
-    kernel = runtime._program(call.source)[call.kernel]
+    kernel = runtime.program(call.source)[call.kernel]
     pairs = zip(kernel._info.params, call.args, strict=True)
     written = {
         id(arg): arg for param, arg in pairs if param.written and isinstance(arg, np.ndarray)

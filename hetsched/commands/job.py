@@ -51,6 +51,7 @@ class CommandJob(Job):
         self.status: int | None = None
         """Negative for a signal."""
         self.launches_by_device: dict[str, int] | None = None
+        self.notes: list[str] = []
 
     @property
     def title(self) -> str:  # type: ignore[override]

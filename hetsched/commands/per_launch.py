@@ -1,30 +1,25 @@
 """Running commands on hetsched's OpenCL platform, where the daemon places each launch."""
 
-import hashlib
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from hetsched.broker.records import MAX_DEVICES
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
-from hetsched.commands.setting import DEVICE_TYPES, Setting
+from hetsched.commands.platform_setup import platform_variables
+from hetsched.commands.setting import Setting
 from hetsched.commands.starter import Starter
 from hetsched.core.values import Device
 from hetsched.environment import PREFIX, Changes, reversible
 from hetsched.errors import DeviceError, UsageError
-from hetsched.home import write_atomically
 from hetsched.opencl import cores
 from hetsched.opencl.libraries import PLATFORM
 
-MAX_DEVICES = 16
-"""As MAX_DRIVERS in native/platform/platform.h."""
 _PROGRAMS_PER_DEVICE = 3
 """Of a batch, at once. Enough to fill a device with programs that use it for a third of their time;
 more would hold more memory."""
-_CACHING_VENDORS = ("pocl", "nvidia")
-"""Their drivers keep built programs on disk."""
 
 
 def check_installed() -> None:
@@ -46,40 +41,6 @@ def platform_devices(member: Membership, selection: str | None) -> list[Device]:
     return devices
 
 
-def platform_variables(
-    member: Membership, devices: Sequence[Device], pretend: str | None
-) -> Changes:
-    """native/platform/drivers.c and link.c read them."""
-    library = os.fsencode(PLATFORM)
-    folder = member.address.host_folder / "platform" / hashlib.sha256(library).hexdigest()[:8]
-    try:
-        write_atomically(folder / "hetsched.icd", library + b"\n")
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write in {folder}: {error.strerror}. Set HETSCHED_HOME to a folder of "
-            "your own."
-        ) from None
-    changes: Changes = dict.fromkeys(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"], str(folder))
-    changes |= {"OCL_ICD_FILENAMES": None, "PYOPENCL_TEST": None, "PYOPENCL_CTX": "0:0"}
-    lines = []
-    for device in devices:
-        access, own = member.access[device.id], set(device.cores) & set(cores.allowed_cores())
-        confined = sorted(own) if own != set(cores.allowed_cores()) else []
-        threads = min(cores.user_thread_limit(device.vendor) or cores.quota() or len(own), len(own))
-        if own and threads != os.cpu_count():
-            changes |= dict.fromkeys(cores.THREAD_LIMITS.get(device.vendor, ()), str(threads))
-        where = access.library, access.platform, access.namesake, access.index
-        traits = access.largest_group, int(access.in_place), int(device.vendor in _CACHING_VENDORS)
-        lines.append(
-            "\t".join(
-                map(str, [device.id, device.key, *where, *traits, ",".join(map(str, confined))])
-            )
-        )
-    settings = {"DEVICES": "\n".join(lines), "DAEMON": str(member.address.folder)}
-    changes |= {PREFIX + name: value for name, value in settings.items()}
-    return changes | {f"{PREFIX}TYPE": pretend and str(DEVICE_TYPES[pretend])}
-
-
 def on_platform(
     job: CommandJob, variables: Changes, devices: Sequence[Device], folder: Path
 ) -> Setting:
@@ -88,7 +49,7 @@ def on_platform(
         raise DeviceError(
             f"{small[0]} has less than {job.memory:,} bytes of memory. Leave it out with --devices."
         )
-    (count := folder / "launches").write_bytes(bytes(8 * MAX_DEVICES))
+    (count := folder / "launches").write_bytes(bytes(2 * 8 * MAX_DEVICES))
     own = {
         "COUNT": str(count),
         "NAME": job.command.name,
@@ -115,22 +76,31 @@ def programs_at_once(devices: Sequence[Device]) -> int:
 class PerLaunch(Starter):
     """Holds no device. It starts the programs, by priority and then in order, a few at a time."""
 
-    def __init__(self, name: str, selection: str | None, pretend: str | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        selection: str | None,
+        pretend: str | None,
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        """`settings` are further variables of the platform's, without their prefix."""
         super().__init__()
         check_installed()
         member = Membership(name)
         self.callback(member.link.close)
-        self._devices = platform_devices(member, selection)
-        self._variables = platform_variables(member, self._devices, pretend)
+        self.devices = platform_devices(member, selection)
+        self._variables = platform_variables(member.address, self.devices, member.access, pretend)
+        self._variables |= {PREFIX + name: value for name, value in (settings or {}).items()}
+        self.folder = Path(self._variables[f"{PREFIX}SETUP"] or "")
 
     def run(self, jobs: Sequence[CommandJob]) -> Iterator[CommandJob]:
         self._jobs = list(jobs)
         waiting, running = sorted(jobs, key=lambda job: -job.priority)[::-1], 0
-        most = programs_at_once(self._devices)
+        most = programs_at_once(self.devices)
         while running or (waiting and not self._stopping):
             if waiting and running < most and not self._stopping:
                 job = waiting.pop()
-                self._start_program(job, partial(on_platform, job, self._variables, self._devices))
+                self._start_program(job, partial(on_platform, job, self._variables, self.devices))
                 running += 1
             elif (ended := self._events.get()) is not None:
                 running -= 1

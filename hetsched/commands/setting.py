@@ -8,10 +8,15 @@ import re
 import shutil
 import signal
 import subprocess
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn, TypeVar, cast
 
+import msgspec
+
+from hetsched.broker.protocol import LeftOut, from_bytes
+from hetsched.broker.records import MAX_DEVICES
 from hetsched.errors import CommandError
 
 DEVICE_TYPES = {"cpu": 2, "gpu": 4, "accelerator": 8}
@@ -23,6 +28,8 @@ VARIABLES = {
 _NAMES = "|".join(VARIABLES)
 _PLACEHOLDER = re.compile(rf"\{{\{{({_NAMES})\}}\}}|(?<!\$)\{{({_NAMES})\}}")
 """`{{id}}` is a literal `{id}`, and `${id}` is a shell's own."""
+_COUNTED_BYTES = 2 * 8 * MAX_DEVICES
+_LOADER_WITHOUT_LAYERS = 1
 _T = TypeVar("_T")
 
 
@@ -33,7 +40,7 @@ class Setting(NamedTuple):
     placeholders: dict[str, str]
     cores: Sequence[int]
     counts: str
-    """A file with a 64-bit number for each of `devices`, to which launches are added."""
+    """The file in which launches are counted, by native/layer.c or by the platform's account.c."""
     devices: Sequence[str]
     """Empty if launches are not counted."""
 
@@ -61,8 +68,27 @@ class Setting(NamedTuple):
 
     def launches(self) -> dict[str, int] | None:
         """The kernels that it has launched, by device. None if they are not counted."""
-        counts = zip(self.devices, array.array("Q", Path(self.counts).read_bytes()), strict=False)
-        return {id: count for id, count in counts if count} if self.devices else None
+        numbers = self._numbers()
+        if not self.devices or numbers[1:] == [_LOADER_WITHOUT_LAYERS]:
+            return None
+        return {id: count for id, count in zip(self.devices, numbers, strict=False) if count}
+
+    def notes(self) -> list[str]:
+        """After a run on the platform: what was split, and why any device was left out."""
+        pieces = zip(self.devices, self._numbers()[MAX_DEVICES:], strict=False)
+        notes = [f"{id} ran pieces of {count:,} split launches" for id, count in pieces if count]
+        kernels: dict[tuple[int, str], dict[str, None]] = {}
+        for line in Path(self.counts).read_bytes()[_COUNTED_BYTES:].splitlines():
+            entry = msgspec.json.decode(line, type=LeftOut)
+            names = kernels.setdefault((entry.device, from_bytes(entry.why)), {})
+            names[from_bytes(entry.name) or "a program"] = None
+        for (device, why), names in kernels.items():
+            some = textwrap.shorten(", ".join(names), 200, placeholder=" and others")
+            notes.append(f"{self.devices[device]} was left out for {some}, since {why}")
+        return notes
+
+    def _numbers(self) -> list[int]:
+        return list(array.array("Q", Path(self.counts).read_bytes()[:_COUNTED_BYTES]))
 
 
 def replace_this_process(argv: Sequence[str], fill: bool) -> NoReturn:

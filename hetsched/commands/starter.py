@@ -14,6 +14,9 @@ from hetsched.errors import CommandError
 
 
 class Starter(contextlib.ExitStack):
+    folder: Path
+    """The platform's set-up, if its programs are on the platform."""
+
     def __init__(self) -> None:
         super().__init__()
         self._events: SimpleQueue[CommandJob | None] = SimpleQueue()
@@ -62,7 +65,7 @@ class Starter(contextlib.ExitStack):
                 job.status = process.wait()
                 job.seconds = perf_counter() - began
                 with contextlib.suppress(OSError):
-                    job.launches_by_device = setting.launches()
+                    job.launches_by_device, job.notes = setting.launches(), setting.notes()
             self._events.put(job)
 
         threading.Thread(target=wait, daemon=True).start()

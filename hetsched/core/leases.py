@@ -22,10 +22,22 @@ SPARE_SECONDS = 2e-3
 """Of a lease, for kernels that it does not name. Asking about each would cost as much."""
 SWITCH_SECONDS = 1e-3
 """What a change of device costs, copies aside: the queue drains, and asks."""
-_TRIAL_PATIENCE = 2.0
-"""A program is built for a device that never ran it once it has taken so many builds' time."""
-_PROMISING_PATIENCE = 0.25
-"""The same where earlier runs gained by that device. A program that ends at once still loses."""
+WORTH_SHARING_SECONDS = 300e-6
+"""As WORTH_SHARING in native/platform/queue/queue.h."""
+PATIENCE = 1.0
+"""A program is built for a further device once that would have saved so many builds' time. The
+build runs beside the program, but an exit must wait for it."""
+_COPIED_BYTES_A_SECOND = 1e9
+"""Into fresh pages, which is what a probe's copies cost the program."""
+_PROBE_PATIENCE = 10.0
+"""A shape has run for so many times that cost before it is probed."""
+_WHOLE_PATIENCE = 50.0
+"""The program has run for so many launches' time before one is probed whole, since an exit must
+wait for that too. A time that is known is checked as rarely."""
+_DARING_SECONDS = 2.0
+"""A launch so long can wait while another device compiles for a real piece of it."""
+_KNOWN_SPREAD = 2.0
+"""A time that is fitted from other sizes counts as known if its interval is within this factor."""
 
 
 class Launches(NamedTuple):
@@ -36,6 +48,7 @@ class Launches(NamedTuple):
     repeats: float
     devices: Sequence[str]
     """Those that can run it."""
+    splits: bool = False
 
 
 class Terms(NamedTuple):
@@ -105,7 +118,15 @@ class Outlook:
             return launches.repeats * times.get(device, away)
         return launches.repeats * min(times.get(device, away), away)
 
-    def terms(self, grant: Grant, device: str, contended: bool) -> Terms:
+    def could_use_help(self, may_split: bool, waiting: int) -> bool:
+        """Whether a further device could take pieces of a launch, or one of several that wait."""
+        return any(
+            max(self._times[kernel].values(), default=0.0) >= WORTH_SHARING_SECONDS
+            and ((may_split and each.splits) or waiting > 1 or len(self._known) > 1)
+            for kernel, each in self._known.items()
+        )
+
+    def terms(self, grant: Grant, device: str, contended: bool, is_helped: bool) -> Terms:
         """Also notes the lease in the tenancy."""
         tenancy, first = self._tenancy, self._times[self._first.kernel]
         kernels = frozenset(self._known)
@@ -117,11 +138,13 @@ class Outlook:
         tenancy.device, tenancy.seconds, tenancy.kernels = device, seconds, kernels
         # If the first launch was sent to a slow device, others that lose no more may follow it.
         tolerated = 0.0 if grant.why == TRIAL else first[device] / min(first.values())
+        if is_helped and grant.why != TRIAL:
+            tolerated = math.inf  # the client gives each launch to the device that ends it first
         covered = {
             kernel: times[device]
             for kernel, times in self._times.items()
-            if times.get(device, math.inf)
-            <= tolerated * (min(times.values(), default=0.0) + 2 * self._switch)
+            if device in times
+            and times[device] <= tolerated * (min(times.values()) + 2 * self._switch)
         }
         return Terms(seconds, SHARED_IDLE_SECONDS if contended else SHARED_SECONDS, covered)
 
@@ -130,21 +153,52 @@ class Outlook:
         return list(self._known)
 
 
+def is_known(cost: Cost) -> bool:
+    low, high = cost.prediction.low, cost.prediction.high
+    return bool(cost.samples or (cost.kernel_samples and high < _KNOWN_SPREAD * low))
+
+
+def gain(here: float, there: float | None, shares: bool) -> float:
+    """What a second device saves of a launch. One that was never timed is hoped to be as fast."""
+    if shares and here >= WORTH_SHARING_SECONDS:
+        return here - 1 / (1 / here + 1 / (there or here))
+    return here / 2 if there is None else max(here - there, 0.0)
+
+
 def is_worth_building(
     build_seconds: float,
     busy_seconds: float,
     waiting_seconds: float,
     here: Cost,
     there: Cost,
-    earlier_gain: float,
+    shares: bool,
 ) -> bool:
-    """Whether to build a program for one more device.
+    """Whether to build a program for one more device, with which it `shares` a launch or not.
 
     The program has run, or is about to, for `busy_seconds`, and waits for other programs for
-    `waiting_seconds`. In the history, that device would have saved it `earlier_gain`.
+    `waiting_seconds`.
     """
-    if earlier_gain > build_seconds and busy_seconds > _PROMISING_PATIENCE * build_seconds:
-        return True
-    saved = 1 - there.prediction.seconds / here.prediction.seconds
-    gain = busy_seconds * (saved if there.kernel_samples else 1 / _TRIAL_PATIENCE)
-    return max(gain, waiting_seconds) > build_seconds
+    own, other = here.prediction.seconds, there.prediction.seconds
+    saved = busy_seconds * gain(own, other if there.kernel_samples else None, shares) / own
+    return max(saved, waiting_seconds) > PATIENCE * build_seconds
+
+
+def probe(
+    best: float, there: float | None, splits: bool, nbytes: int, stake: float, busy: float
+) -> tuple[bool, bool] | None:
+    """Whether to time a shape on an idle device: if so, whether on copies, and if need be whole.
+
+    It takes `best` where it runs, and has run for `stake` since its last probe. Its whole program
+    has run for `busy`.
+    """
+    if (
+        best < WORTH_SHARING_SECONDS
+        or (there and stake < _WHOLE_PATIENCE * there)
+        or (there and splits)
+    ):
+        return None
+    if splits and best >= _DARING_SECONDS:
+        return False, False
+    may_be_whole = not splits and busy >= _WHOLE_PATIENCE * best
+    is_repaid = stake >= _PROBE_PATIENCE * nbytes / _COPIED_BYTES_A_SECOND
+    return (True, may_be_whole) if is_repaid and (splits or may_be_whole) else None

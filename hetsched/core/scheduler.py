@@ -226,6 +226,13 @@ class Scheduler:
             self._consider_splitting(job, device, None)
         return self._begin(Choice(job, self.view.devices[device], why), costs, budget)
 
+    def seat(self, job: Job, why: str, now: float) -> Grant:
+        """Start a job that has one option, whose device is idle, without asking the policy."""
+        self.view.now, demand = now, job.demand()
+        assert demand is not None
+        device = self.view.devices[demand.options[0].device]
+        return self._occupy(job, device, why, self.prices(demand))
+
     # Decisions
 
     def decide(self, now: float) -> list[Grant]:

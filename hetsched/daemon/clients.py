@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cachetools import FIFOCache
+from cachetools import FIFOCache, LRUCache
 
-from hetsched.broker import protocol
+from hetsched.broker import protocol, records
 from hetsched.broker.local import LocalBroker
 from hetsched.core import shares
 from hetsched.core.jobs import Grant, Job
@@ -30,6 +30,10 @@ class User:
     """Only the first user's scheduler is used."""
     arities: dict[str, tuple[int, int]] = field(default_factory=dict)
     """How many trips and scalars each kernel has."""
+    descriptions: LRUCache[str, protocol.Described] = field(
+        default_factory=lambda: LRUCache(_REMEMBERED_JOBS)
+    )
+    """Of programs on the platform, by digest."""
     device_seconds: float = 0.0
     credit: float | None = None
     """What is added to `device_seconds` when users are ranked."""
@@ -40,7 +44,7 @@ class Client:
     number: int
     pid: int
     user: User
-    send: Callable[[protocol.Message], None]
+    send: Callable[[protocol.Message | records.Record], None]
     name: str = ""
     devices: dict[str, str] = field(default_factory=dict)
     """The daemon's id for each of the client's."""
@@ -77,7 +81,7 @@ class Ticket(Job):
         """The client's id for each of the daemon's."""
         self.device = ""
         self.predicted = self.started = 0.0
-        self.variant = ""
+        self.variant = self.reason = ""
         self.stopped_since: float | None = None
         self.orphaned = False
         """Its client is gone, but processes that inherited the grant may live."""
@@ -88,7 +92,12 @@ class Ticket(Job):
         known = self.grant is not None and self.grant.costs[self.device].kernel_samples
         return self.predicted if known else 0.0
 
-    def answer(self, grant: Grant, contended: bool) -> protocol.Message:
+    def take(self, grant: Grant, device: str) -> None:
+        cost = grant.costs[device]
+        self.device, self.started, self.reason = device, grant.time, grant.why
+        self.predicted, self.variant = cost.prediction.seconds, cost.option.variant
+
+    def answer(self, grant: Grant, contended: bool) -> protocol.Message | records.Record:
         predictions = {self.names[id]: cost.prediction for id, cost in grant.costs.items()}
         device = self.names[self.device]
         return protocol.Grant(

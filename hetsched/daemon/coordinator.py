@@ -85,7 +85,7 @@ class Coordinator:
                 self._release(ticket, message.runs)
         elif isinstance(message, protocol.Devices):
             for device in message.devices:
-                client.devices[device.id] = self._known(
+                client.devices[device.id] = self.known(
                     device, client, device.id in message.in_place
                 ).id
         elif isinstance(message, protocol.Ping):
@@ -151,7 +151,7 @@ class Coordinator:
 
     # Requests
 
-    def _known(self, device: Device, client: Client, in_place: bool) -> Device:
+    def known(self, device: Device, client: Client, in_place: bool) -> Device:
         """Clients that see the same device on the same cores share one entry for it."""
         device = self._as_filed(device)
         if device.key not in self._by_key:
@@ -226,6 +226,11 @@ class Coordinator:
         self.scheduler.submit(ticket, (), now)
         self._lend(ticket)
 
+    def seat(self, ticket: Ticket, why: str) -> None:
+        """Give an idle device to a client that has not asked for it."""
+        ticket.client.tickets[ticket.request.id] = ticket
+        ticket.take(self.scheduler.seat(ticket, why, perf_counter()), ticket.options[0].device)
+
     def _lend(self, ticket: Ticket) -> None:
         """A process that was started inside a lease must not wait for that very lease."""
         for id, held in self.scheduler.running.items():
@@ -266,9 +271,8 @@ class Coordinator:
             raise DaemonError(f"the kernel {work.kernel!r} had another number of trips or scalars")
 
     def _announce(self, ticket: Ticket, grant: Grant, device: str) -> None:
-        client, cost = ticket.client, grant.costs[device]
-        ticket.device, ticket.started = device, grant.time
-        ticket.predicted, ticket.variant = cost.prediction.seconds, cost.option.variant
+        client = ticket.client
+        ticket.take(grant, device)
         del client.waiting[ticket]
         self._note_competing(client)
         if not ticket.request.running:
@@ -354,9 +358,12 @@ class Coordinator:
         if variant == PIECES:  # a helper's request is not its launch's
             priority, allowed = priority * (priority != HELPING), ()
         rest = (priority, after, uses, allowed, ticket.owner, r.repeats)
-        why = ticket.grant.why if ticket.grant else ""
         is_ours = client.user.uid == os.getuid()  # the others' histories are in our folder
-        notes = why, ticket.title * is_ours, r.error if is_ours else "it failed" * bool(r.error)
+        notes = (
+            ticket.reason,
+            ticket.title * is_ours,
+            r.error if is_ours else "it failed" * bool(r.error),
+        )
         return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest, *notes)
 
     def end(self, ticket: Ticket) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 import os
 import selectors
 import signal
@@ -12,7 +13,7 @@ from time import perf_counter
 
 import msgspec
 
-from hetsched.broker import processes, protocol
+from hetsched.broker import processes, protocol, records
 from hetsched.broker.address import Address, is_in_group, peer_of
 from hetsched.daemon.clients import Client, User
 from hetsched.daemon.coordinator import Coordinator
@@ -31,6 +32,8 @@ SILENT_SECONDS = 5.0
 """For the hello, and for the rest of a message that has begun."""
 _RUNS_AT_ONCE = 16
 _PATROL_SECONDS = 0.25
+_CLOSING_SECONDS = 5.0
+"""For planners that have yet to describe the programs whose runs wait to be filed."""
 _READ_BYTES = 1 << 14
 
 log = logging.getLogger("hetsched.daemon")
@@ -40,15 +43,21 @@ class _Peer:
     def __init__(self, connection: socket.socket, pid: int, number: int, user: User) -> None:
         self.socket = connection
         self.client = Client(number, pid, user, self.send)
-        self.greeted = self.blocked = False
+        self.greeted = self.blocked = self.is_platform = False
         self.watch: int | None = None
         """Readable once the process has ended, whoever else holds its socket."""
         self.incoming, self.outgoing = bytearray(), bytearray()
         self.allowance = float(BURST)
         self.heard = perf_counter()
 
-    def send(self, message: protocol.Message) -> None:
-        self.outgoing += protocol.line(message)
+    def send(self, message: protocol.Message | records.Record) -> None:
+        if isinstance(message, protocol.Expired) and self.is_platform:
+            message = records.Recall(message.id, 0, 0)
+        elif isinstance(message, protocol.Message) and self.is_platform:
+            message = records.Notice(getattr(message, "message", ""))
+        self.outgoing += (
+            records.pack(message) if isinstance(message, tuple) else protocol.line(message)
+        )
         if not self.blocked:
             self.flush()
 
@@ -74,12 +83,12 @@ class Server:
         group: int | None,
     ) -> None:
         self._address, self._coordinator, self._welcome = address, coordinator, welcome
-        self._platforms = Platforms(coordinator, address.host_folder)
+        self._platforms = Platforms(coordinator)
         self._idle_exit, self._group = idle_exit, group
         self._selector = selectors.DefaultSelector()
         self._peers: dict[_Peer, None] = {}
         self._numbers = itertools.count(1)
-        self._stopping = False
+        self._stop_time = math.inf
         self._began = self._last_busy = perf_counter()
 
     def serve(self) -> None:
@@ -102,21 +111,23 @@ class Server:
                 self._address.socket.unlink(missing_ok=True)
                 for peer in list(self._peers):
                     self._drop(peer)
-                self._platforms.close()
+                self._platforms.filing.file(patience=0.0)
 
     def _stop(self, *_: object) -> None:
-        self._stopping = True
+        self._stop_time = min(self._stop_time, perf_counter())
 
     def _loop(self) -> None:
         coordinator, patrol_at = self._coordinator, 0.0
-        while not self._stopping:
-            now = perf_counter()
+        filing = self._platforms.filing
+        while (now := perf_counter()) < self._stop_time + _CLOSING_SECONDS * filing.is_behind:
             if now >= patrol_at:
                 self._patrol(now)
                 patrol_at = now + _PATROL_SECONDS
             coordinator.decide()
-            wait = min(coordinator.scheduler.wake_at or patrol_at, patrol_at) - now
             behind = coordinator.record(_RUNS_AT_ONCE) | self._platforms.tend(_RUNS_AT_ONCE)
+            coordinator.decide()  # for the requests that were weighed again
+            times = coordinator.scheduler.wake_at, self._platforms.wake_at, patrol_at
+            wait = min(time for time in times if time is not None) - now
             for key, _ in self._selector.select(0 if behind else wait):
                 key.data()
         coordinator.record()
@@ -139,7 +150,7 @@ class Server:
         if self._peers or self._coordinator.scheduler.running:
             self._last_busy = now
         if now - self._last_busy > self._idle_exit or not self._address.socket.exists():
-            self._stopping = True
+            self._stop()
 
     def _accept(self, listener: socket.socket) -> None:
         try:
@@ -211,7 +222,11 @@ class Server:
         if peer.blocked:
             peer.flush()
         message = protocol.read_from_client(line)
-        if not peer.greeted:
+        if isinstance(message, protocol.Attach) and not peer.greeted:
+            peer.greeted = peer.is_platform = True
+            peer.client.name = protocol.from_bytes(message.name)[:256]
+            self._coordinator.join(peer.client)
+        if not peer.greeted and not isinstance(message, protocol.Described):
             self._greet(peer, message)
         elif isinstance(message, protocol.Status):
             peer.allowance -= STATUS_COST

@@ -22,13 +22,23 @@ def survey(address: Address, selection: str) -> list[tuple[Device, Access]]:
 
 
 def _list_devices(folder: Path, selection: str) -> tuple[list[tuple[Device, Access]], list[str]]:
-    from hetsched.opencl import discovery, icd
+    from hetsched.opencl import discovery, icd, preludes
 
     with warnings.catch_warnings(record=True) as told:
         usable = discovery.usable_devices(selection, folder)
-    listing = [
-        (f.device, Access(*icd.way_to(f.handle, f.facts.uuid), verdict.in_place, verdict.max_group))
-        for f in usable
-        if (verdict := f.verdict)
-    ]
+    verdicts = [(found, found.verdict) for found in usable if found.verdict]
+    listing = []
+    for found, verdict in verdicts:
+        precise = preludes.precise_forms(verdict.errors, (other.errors for _, other in verdicts))
+        access = Access(
+            *icd.way_to(found.handle, found.facts.uuid),
+            largest_group=verdict.max_group,
+            timer_scale=verdict.timer_scale,
+            extensions=" ".join(found.handle.extensions.split()),
+            preludes=preludes.preludes_of(found.device.vendor, precise),
+            in_place_alignment=verdict.sharing.alignment,
+            has_images_in_place=verdict.sharing.has_images,
+            image_formats=verdict.sharing.image_formats,
+        )
+        listing.append((found.device, access))
     return listing, [str(warning.message) for warning in told]

@@ -12,7 +12,7 @@ from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
 from hetsched.execution.context import Context
 from hetsched.execution.grid import Grid
-from hetsched.execution.sizes import Sizes, largest_divisor, usual_local_size
+from hetsched.execution.sizes import Sizes, cut_order, row_of, usual_local_size
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.kernel.splitting import piece_source
 from hetsched.memory.operands import Operand
@@ -20,8 +20,6 @@ from hetsched.memory.operands import Operand
 if TYPE_CHECKING:
     from hetsched.kernel.reach import Reach
 
-_ENOUGH_SLABS = 32
-"""A dimension with so many groups along it can be cut finely enough."""
 _TOLERATED_LOSS = 1.25
 """Less may be noise, or two devices at one memory, and is not worth another build."""
 _KEPT_BUILDS, _KEPT_LOSSES = 16, 256
@@ -62,11 +60,8 @@ class Cutter:
     def cut(self, grid: Grid, bound: Bound, local_size: Sizes, copies: bool) -> Cut:
         """Addresses matter only where some device `copies` its data."""
         counts = [size // width for size, width in zip(grid.global_size, local_size, strict=True)]
-        # Of equal ones the last, which is usually the rows.
-        order = sorted(range(len(counts)), key=lambda d: (-min(counts[d], _ENOUGH_SLABS), -d))
-        fine = [d for d in order if counts[d] >= min(counts[order[0]], _ENOUGH_SLABS) / 4 > 0.25]
         first = None
-        for dimension in fine or order[:1]:
+        for dimension in cut_order(counts):
             reaches = self._reaches(grid, bound, local_size, dimension if copies else None)
             first = first or (dimension, reaches)
             if not copies or all(reach.is_separate for *_, reach in reaches):
@@ -91,9 +86,7 @@ class Cutter:
         """
         if self._info.sees_groups or grid.local_sizes[device] is not None or not cut.dimension:
             return cut.local_size
-        width = largest_divisor(grid.global_size[0], math.prod(cut.local_size))
-        row = (width, *[1] * (len(cut.local_size) - 1))
-        shapes = (row, cut.local_size) if width > cut.local_size[0] else (cut.local_size,)
+        shapes = list(dict.fromkeys([row_of(grid.global_size, cut.local_size), cut.local_size]))
         with self._context.lock:
             losses = [self.losses.get((device, grid.global_size, shape), 0.0) for shape in shapes]
         return shapes[0 if losses[0] < _TOLERATED_LOSS else losses.index(min(losses))]

@@ -72,7 +72,10 @@ class Grid:
                     f"the kernel's required local size {required} does not divide the global size"
                 )
             local = self.local_sizes[target.id] = required
-        if local is not None and math.prod(local) > kernel.max_group:
+        elif why := _over_the_limits(target, local):
+            return why
+        # NVIDIA's kernels report less than they run, so a required size is left to the driver.
+        elif local is not None and math.prod(local) > kernel.max_group:
             return (
                 f"the local size {local} is over this kernel's work-group limit of "
                 f"{kernel.max_group} there"
@@ -112,9 +115,14 @@ def _local_memory_short(needed: int, target: OpenDevice) -> str:
 
 
 def _misfit(info: KernelInfo, target: OpenDevice, local: Sizes | None) -> str:
-    facts = target.driver.facts
-    if info.needs_doubles and not facts.doubles:
+    if info.needs_doubles and not target.driver.facts.doubles:
         return "it has no double precision"
+    # On ROCm a required size raises the limit.
+    return "" if info.requires_size else _over_the_limits(target, local)
+
+
+def _over_the_limits(target: OpenDevice, local: Sizes | None) -> str:
+    facts = target.driver.facts
     if local is not None and math.prod(local) > facts.max_group:
         return f"the local size {local} is over its work-group limit of {facts.max_group}"
     if local is not None and any(n > m for n, m in zip(local, facts.max_item_sizes, strict=False)):

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from hetsched.errors import ArgumentError
@@ -10,6 +11,8 @@ from hetsched.memory.scalars import shown
 from hetsched.opencl.advice import advice
 
 Sizes = tuple[int, ...]
+_ENOUGH_SLABS = 32
+"""A dimension with so many groups along it can be cut finely enough."""
 
 
 def checked_global(name: str, value: Any, least: int = 0) -> Sizes:
@@ -83,3 +86,17 @@ def largest_divisor(size: int, limit: int) -> int:
     """One that fills vector units, if there is any."""
     divisors = (n for n in range(1, min(size, limit) + 1) if not size % n)
     return max(divisors, key=lambda n: (not n % 16, n), default=1)
+
+
+def cut_order(counts: Sequence[int]) -> list[int]:
+    """The dimensions in which a launch with so many groups along each is worth cutting."""
+    # Of equal ones the last comes first, which is usually the rows.
+    order = sorted(range(len(counts)), key=lambda d: (-min(counts[d], _ENOUGH_SLABS), -d))
+    fine = [d for d in order if counts[d] >= min(counts[order[0]], _ENOUGH_SLABS) / 4 > 0.25]
+    return fine or order[:1]
+
+
+def row_of(global_size: Sizes, local_size: Sizes) -> Sizes:
+    """A group of about that size in a single row, unless it would be no wider."""
+    width = largest_divisor(global_size[0], math.prod(local_size))
+    return (width, *[1] * (len(local_size) - 1)) if width > local_size[0] else local_size

@@ -25,7 +25,7 @@ MAX_DEVICE_MACROS = 4
 """Up to so many, each combination is read. Beyond, any buffer not `const` counts as written."""
 _UNREAD = "hetsched cannot read all of its source"
 _DIFFERS = "the devices compile different branches of its #if"
-_MAY_BE_IN_STEP = re.compile(r"\b(__)?(local|volatile)\b|sub_group")
+MAY_BE_IN_STEP = re.compile(r"\b(__)?(local|volatile)\b|sub_group")
 _POINTER_CAST = re.compile(r"\((?![^()]*\bconst\b)[\w\s]+\*\s*\)")
 
 
@@ -186,7 +186,7 @@ def _describe(
     effects = effects_of(module, kernel)
     casts_away_const = not trusted and any(map(_POINTER_CAST.search, source.lines))
     why_fixed = "" if source.cuda else why_in_step(module, kernel)
-    if not trusted and any(map(_MAY_BE_IN_STEP.search, source.lines)):
+    if not trusted and any(map(MAY_BE_IN_STEP.search, source.lines)):
         why_fixed = why_fixed or _UNREAD
     params = []
     for position, variable in enumerate(kernel.params):
@@ -227,6 +227,7 @@ def _describe(
         sees_groups=not trusted or sees_groups(module, kernel),
         why_fixed=why_fixed,
         is_one_tree=trusted,
+        requires_size=bool(kernel.required_size),
     )
 
 

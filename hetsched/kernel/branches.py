@@ -6,13 +6,17 @@ kernels, which can be read without a launch and without knowing any vendor's mac
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from hetsched.errors import HetschedError
 from hetsched.kernel.source import Source
 
 Taken = frozenset[int]
 """The indices of the lines that open the branches taken."""
+
+Compiler = Callable[[str, Sequence[str]], Iterable[str]]
+"""Gives the names of the kernels in a text, built with some options."""
 
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)")
 _CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
@@ -50,6 +54,20 @@ def answer(source: Source, kernels: Iterable[str]) -> Taken | None:
     if len(bits) < len(conditions):
         return None
     return frozenset(itertools.compress(conditions, map(int, bits)))
+
+
+def taken_by(source: Source, compilers: Iterable[Compiler]) -> tuple[Taken, ...] | None:
+    """The branches that each takes. None if some cannot be asked."""
+    text, found = question(source), []
+    for kernel_names in compilers:
+        try:
+            taken = answer(source, kernel_names(text, source.options))
+        except HetschedError:
+            return None
+        if taken is None:
+            return None
+        found.append(taken)
+    return tuple(found)
 
 
 def decided(source: Source, taken: Taken) -> Source:

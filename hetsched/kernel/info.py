@@ -52,6 +52,8 @@ class KernelInfo:
     """Why all its launches must run on one device; empty if they need not."""
     is_one_tree: bool = False
     """Every device compiles the very code that was analysed."""
+    requires_size: bool = False
+    """It has a `reqd_work_group_size`."""
 
     @property
     def splittable(self) -> bool:

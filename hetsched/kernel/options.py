@@ -35,6 +35,17 @@ def split_options(options: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(words)
 
 
+def without_headers(options: str) -> str:
+    """A driver's options as they are written, less those that name headers or their folders."""
+    kept, words = [], iter(_WORD.findall(options))
+    for word in words:
+        if word in ("-I", "-include"):
+            next(words, "")
+        elif not word.lstrip('"').startswith(("-I", "-include")):
+            kept.append(word)
+    return " ".join(kept)
+
+
 def definitions(options: Iterable[str]) -> dict[str, str]:
     """The macros that `-D` and `-U` leave defined."""
     macros = {}

@@ -57,9 +57,11 @@ class Source:
         return "\n".join(out) + "\n"
 
 
-def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Source:
-    """Read OpenCL C from text or from a path."""
-    words = split_options(options)
+def load_source(
+    source: str | os.PathLike[str], options: str | Sequence[str] = "", cwd: Path | None = None
+) -> Source:
+    """Read OpenCL C from text or from a path. Headers are looked for as from the folder `cwd`."""
+    words, cwd = split_options(options), cwd or Path.cwd()
     if isinstance(source, os.PathLike):
         path = Path(source)
         text, name, folder = read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
@@ -68,13 +70,13 @@ def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "
     elif re.fullmatch(r"[^\n;{}]+\.(cl?|cuh?|hip)", source.strip()):
         raise UsageError(f"{source!r} looks like a file's name. Pass Path({source!r}) instead.")
     else:
-        text, name, folder = source.removeprefix("\ufeff"), "<source>", Path.cwd()
-    folders = [Path(word[2:]).absolute() for word in words if word.startswith("-I")]
-    folders += [folder, *_pyopencl_headers(), Path.cwd()]
+        text, name, folder = source.removeprefix("\ufeff"), "<source>", cwd
+    folders = [cwd / word[2:] for word in words if word.startswith("-I")]
+    folders += [folder, *_pyopencl_headers(), cwd]
     gatherer = Gatherer(folders, definitions(words))
     for word in words:
         if word.startswith("-include"):
-            gatherer.add(f'#include "{word.removeprefix("-include")}"', "<options>", Path.cwd())
+            gatherer.add(f'#include "{word.removeprefix("-include")}"', "<options>", cwd)
     gatherer.add(text, name, folder)
     lines, origins = gatherer.result()
     kept = tuple(word for word in words if not word.startswith("-include"))

@@ -4,7 +4,7 @@ OpenCL lets groups run in any order. So it can, unless they talk to each other o
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hetsched.kernel import ir
@@ -27,28 +27,48 @@ _QUERIES = {
 """Those that a global offset does not put right, with their answers in the dimension of the cut."""
 
 
-def why_whole(module: ir.Module, kernel: ir.Function, text: bytes) -> str:
-    """Why its launches cannot be split; empty if they can."""
-    return next(_obstacles(module, kernel, text), "")
+def why_whole(module: ir.Module, kernel: ir.Function, text: bytes, merges: bool = True) -> str:
+    """Why its launches cannot be split; empty if they can.
+
+    An engine that never `merges` runs pieces that may touch the same bytes in one memory, or in
+    turn. There they can also write images, and count with atomics whose results they ignore.
+    """
+    return next(_obstacles(module, kernel, text, merges), "")
 
 
-def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes) -> Iterator[str]:
+def own_variable(module: ir.Module, kernel: ir.Function) -> str:
+    """The name of a variable of the program's that it uses, of which each device has its own."""
+    used = (node.variable for node in module.nodes(kernel) if isinstance(node, ir.Ref))
+    return next((variable.name for variable in used if variable.space == "global"), "")
+
+
+def is_pure(module: ir.Module, kernel: ir.Function) -> bool:
+    """Whether its arguments are all that it reads and writes."""
+    return not own_variable(module, kernel) and not any(
+        isinstance(node, ir.Unknown)
+        or (isinstance(node, ir.Call) and _OUTSIDE.fullmatch(node.name))
+        for node in module.nodes(kernel)
+    )
+
+
+def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes, merges: bool) -> Iterator[str]:
     functions = module.reachable(kernel)
     for param in kernel.params:
-        if isinstance(param.type, Image) and param.type.access != "read_only":
+        if isinstance(param.type, Image) and param.type.access != "read_only" and merges:
             yield f"it writes the image '{param.name}'"
+    if name := own_variable(module, kernel):
+        yield f"it uses '{name}', of which each device has its own"
+    ignored = set() if merges else {s for n in module.nodes(kernel) for s in _statements(n)}
     for node in module.nodes(kernel):
         if isinstance(node, ir.Unknown):
             yield f"it has {node.what}, which hetsched cannot read"
-        elif isinstance(node, ir.Ref) and node.variable.space == "global":
-            yield f"it uses '{node.variable.name}', of which each device has its own"
         elif isinstance(node, ir.Call) and not node.function:
             if _FENCE.fullmatch(node.name):
                 if not node.args or _flags(node.args[0]) != _LOCAL_FENCE:
                     yield f"it calls {node.name} on global memory, as groups that communicate do"
             elif _ATOMIC.fullmatch(node.name):
                 spaces = {arg.type.space for arg in node.args[:1] if isinstance(arg.type, Pointer)}
-                if spaces != {"local"}:
+                if spaces != {"local"} and node not in ignored:
                     yield f"it calls {node.name} on global memory"
             elif _OUTSIDE.fullmatch(node.name):
                 yield f"it calls {node.name}"
@@ -58,6 +78,15 @@ def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes) -> Iterator[
         is_used = not any(start <= found.end() - 1 < end for start, _, end in unused)
         if is_used and not re.search(rb"\b(__)?local\b", found[0]):
             yield "it has volatile data outside local memory, as groups that communicate do"
+
+
+def _statements(node: ir.Node) -> Sequence[ir.Node | None]:
+    match node:
+        case ir.Block():
+            return node.body
+        case ir.If():
+            return node.then, node.otherwise
+    return (node.body,) if isinstance(node, ir.Loop) else ()
 
 
 def _flags(expr: ir.Expr) -> object:

@@ -14,6 +14,22 @@ def scalar_dtype(type: Scalar) -> np.dtype:
     return np.dtype(f"{type.kind}{type.size}")
 
 
+def dtype_of(type: Type) -> np.dtype:
+    """With its layout. Vectors and arrays have their element's, and what has no parts is bytes."""
+    match type:
+        case Scalar():
+            return scalar_dtype(type)
+        case Vector(element) | ArrayOf(element):
+            return dtype_of(element)
+        case Struct(union=False) if type.fields:
+            parts = [(f, dtype_of(f.type)) for f in type.fields]
+            formats = [(part, f.type.size // part.itemsize) for f, part in parts]
+            names, offsets = [f.name for f in type.fields], [f.offset for f in type.fields]
+            layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": type.size}
+            return np.dtype(layout)  # type: ignore[call-overload, no-any-return]
+    return np.dtype(np.uint8)
+
+
 def describe(type: Type) -> str:
     """What to pass for `type`, in NumPy's terms."""
     if isinstance(type, Scalar):

@@ -18,12 +18,12 @@ from hetsched.errors import BuildError, DriverError
 from hetsched.home import FileCache
 from hetsched.opencl import cores, hardware, preludes, raw
 from hetsched.opencl.identity import Facts
+from hetsched.opencl.libraries import CACHING_VENDORS
 from hetsched.opencl.probe import Verdict
 from hetsched.opencl.values import ImageLayout, Memory, Sampler, sampler_modes
 
 _LONGEST_QUEUE = 256
 """Launches of a series between waits. Drivers slow down when thousands are queued."""
-_CACHES_ITS_OWN_BUILDS = ("pocl", "nvidia", "oclgrind")
 _READS_A_FILE = re.compile(r"#\s*(include|import|embed)|__has_include")
 _COUNTING = "kernel void k(global int *a) { for (int i = 0; i < 99; i++) atomic_inc(a); }"
 _JOB_SPECIFIC = frozenset(
@@ -305,7 +305,7 @@ class Driver:
         words = [w for w in options if w not in quoted and not re.match(r"-I.*\s", w)]
         flags = os.fsencode(" ".join(words))
         key = f"{self.device.key}\0{flags!r}\0{text}"
-        own_cache = self.device.vendor in _CACHES_ITS_OWN_BUILDS
+        own_cache = self.device.vendor in CACHING_VENDORS
         files = (
             None if cache is None or own_cache or _READS_A_FILE.search(text) else FileCache(cache)
         )
@@ -442,13 +442,16 @@ class Series:
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
         after: Sequence[Event] | None = None,
+        offset: tuple[int, ...] | None = None,
     ) -> Event:
         if len(self._events) >= _LONGEST_QUEUE:
             self.wait()
         if not self._events:
             self._began = perf_counter()
         after = None if self.started else after
-        self._events.append(self._driver.launch(kernel, args, global_size, local_size, None, after))
+        self._events.append(
+            self._driver.launch(kernel, args, global_size, local_size, offset, after)
+        )
         self.started = True
         return self._events[-1]
 

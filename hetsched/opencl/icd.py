@@ -64,7 +64,7 @@ def offered(system: list[str], extra: list[str]) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="hetsched-icd-") as folder:
         for number, library in enumerate([*system, *extra]):
             Path(folder, f"{number:02}.icd").write_text(library + "\n")
-        with environment({"OCL_ICD_VENDORS": folder}):
+        with environment({"OCL_ICD_VENDORS": f"{folder}/"}):
             yield
 
 

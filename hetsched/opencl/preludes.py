@@ -41,8 +41,9 @@ _LIKE = 1.5
 """Errors within this factor count as equal."""
 
 _DIMENSIONS = ("get_group_id", "get_num_groups", "get_global_offset")
-_ANY_DIMENSION = re.compile(rf"\b({'|'.join(_DIMENSIONS)})\b(?!\s*\(\s*[012]\s*\))")
+_ANY_DIMENSION = rf"({'|'.join(_DIMENSIONS)})([^(]|\([^012]|\([012][^)])"
 CONSTANT_DIMENSIONS = (
+    "__attribute__((weak)) "  # each part of a linked program may have it
     "size_t hetsched_pick(uint _d, size_t _x, size_t _y, size_t _z, size_t _none) "
     "{ return (_d == 0) * _x + (_d == 1) * _y + (_d == 2) * _z + (_d > 2) * _none; }\n"
 ) + "".join(
@@ -80,7 +81,13 @@ def precise_forms(own: Mapping[str, float], everyones: Iterable[Mapping[str, flo
     return "".join(lines)
 
 
+def preludes_of(vendor: str, precise: str) -> list[tuple[str, str]]:
+    """Each text, after a pattern for the sources that need it. Python and POSIX read it alike."""
+    found = [(_ANY_DIMENSION, CONSTANT_DIMENSIONS)] * (vendor == "pocl")
+    return found + [("native_|half_", precise)] * bool(precise)
+
+
 def with_prelude(text: str, vendor: str, precise: str) -> str:
     """Most programs need neither part, and stay as they are."""
-    dimensions = CONSTANT_DIMENSIONS if vendor == "pocl" and _ANY_DIMENSION.search(text) else ""
-    return dimensions + precise * ("native_" in text or "half_" in text) + text
+    parts = (part for pattern, part in preludes_of(vendor, precise) if re.search(pattern, text))
+    return "".join(parts) + text

@@ -20,11 +20,12 @@ from hetsched.home import write_atomically
 from hetsched.opencl import icd, preludes
 from hetsched.opencl.identity import Facts, name_devices, read_facts
 from hetsched.opencl.raw import CompileFailure, build_program, may_pass
+from hetsched.opencl.sharing import Sharing, sharing_of
 from hetsched.opencl.timers import timer_scale
 
 TIMEOUT_SECONDS = 120
 RETRY_FAILURE_SECONDS = 3600
-_FILE = "verdicts.json"
+_FILE = "probes.json"
 _SOURCE = "kernel void add_one(global int *a) { a[get_global_id(0)] += 1; }"
 
 
@@ -42,6 +43,7 @@ class Verdict(msgspec.Struct, frozen=True):
     """The largest work-group of a trivial kernel, which may be far below the device's figure."""
     passing: bool = False
     """The problem is a lack of memory or a device in use, which may be gone in a moment."""
+    sharing: Sharing = Sharing()
 
     @property
     def stands(self) -> bool:
@@ -134,7 +136,8 @@ def _try(device: cl.Device, facts: Facts) -> Verdict:
         scale = timer_scale(lambda: cl.enqueue_nd_range_kernel(queue, kernel, (count,), None))
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         errors = _errors(context, queue)
-        return Verdict(in_place=in_place, timer_scale=scale, max_group=most, errors=errors)
+        sharing = sharing_of(context, queue, kernel if in_place else None)
+        return Verdict("", in_place, 0.0, scale, errors, most, sharing=sharing)
     except (cl.Error, CompileFailure) as error:
         problem = "its test kernel failed: " + " ".join(str(error).split())[:400]
         return Verdict(problem, passing=may_pass(error))

@@ -26,6 +26,12 @@ class ImageLayout(NamedTuple):
     """A name in `pyopencl.channel_type`."""
 
 
+def named_layout(shape: tuple[int, ...], order: int, type: int) -> ImageLayout:
+    """From OpenCL's constants."""
+    orders, types = cast("tuple[Any, Any]", (cl.channel_order, cl.channel_type))
+    return ImageLayout(shape, orders.to_string(order), types.to_string(type))
+
+
 @dataclass(frozen=True, slots=True)
 class Sampler:
     """A `sampler_t` argument: `pyopencl.Sampler` without the context.

@@ -13,7 +13,7 @@ from hetsched.memory.operands import Borrowed, Operand, aligned_copy, as_bytes
 from hetsched.opencl.values import LocalMemory
 from hetsched.tuning.orders import Buffer, Real
 
-_POISON = 0x5B
+POISON = 0x5B
 
 
 def copies_of(launch: Launch, contents: Callable[[int, Operand], np.ndarray]) -> list[Any]:
@@ -37,7 +37,7 @@ def copies_of(launch: Launch, contents: Callable[[int, Operand], np.ndarray]) ->
             ]
             data = as_bytes(aligned_copy(contents(i, use)))
             if not (is_read := any(alias.read for alias in aliases)):
-                data[:] = _POISON
+                data[:] = POISON
             target = param.type.target if isinstance(param.type, Pointer) else None
             padded = isinstance(target, Vector) and target.count == 3
             dtype = (

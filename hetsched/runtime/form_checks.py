@@ -24,7 +24,6 @@ from hetsched.routines.copies import copies_of
 from hetsched.tuning.bench import Bench
 from hetsched.tuning.orders import Setup
 from hetsched.tuning.space import Candidate
-from hetsched.tuning.tuner import patience_for
 from hetsched.variants.forms import Form, Shape
 
 _KEPT = 1024
@@ -33,8 +32,6 @@ _MOST_UNREPAID = 8
 number of a step. Beyond so many of those, new arguments must be seen twice first."""
 _IDLE_SECONDS = 20.0
 """Then the child ends, and with it its memory on the device."""
-_PATIENCE_SECONDS = 600.0
-"""For the original, whose time at a new size is not known."""
 _PASSED = b"passed"
 
 
@@ -100,13 +97,7 @@ class FormChecks:
         with contextlib.suppress(HetschedError):
             args = copies_of(launch, lambda _, use: use.contents())
             setup = Setup(device_label(target.device.key), str(self._folder), args)
-            bench = Bench(setup, self._children[id])
-            if (first := bench.measure(original, _PATIENCE_SECONDS, timed=False)).status == "ok":
-                result = bench.measure(check.candidate, patience_for(first.seconds), timed=False)
-                if result.status == "ok":
-                    result = bench.on_random_data(
-                        original, check.candidate, patience_for(first.seconds)
-                    )
+            if result := Bench(setup, self._children[id]).check(original, check.candidate):
                 check.verdict = result.status == "ok"
                 if result.status in ("ok", "wrong", "crashed"):
                     self._files.put(check.key, _PASSED if check.verdict else result.note.encode())

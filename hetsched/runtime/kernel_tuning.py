@@ -59,7 +59,7 @@ def kernel_tuner(
             name: c for name, other in tuned.alternatives.items() if (c := other.candidate(shape))
         }
         space = KernelSpace(
-            Subject(analysis.program, launch.name, *shape, tuple(map(_described, args))),
+            Subject(analysis.program, launch.name, *shape, tuple(map(described, args))),
             replace(request, alternatives=others),
             launch.context.devices[id].device,
             analysis.analyst.profile(id),
@@ -83,7 +83,7 @@ def kernel_tuner(
     )
 
 
-def _described(arg: Any) -> bytes | Memory | None:
+def described(arg: Any) -> bytes | Memory | None:
     if isinstance(arg, Buffer):
         return Memory(arg.data.nbytes, arg.data, arg.layout.shape if arg.layout else ())
     return Memory(arg) if isinstance(arg, int) else arg if isinstance(arg, bytes) else None

@@ -18,7 +18,7 @@ from hetsched.broker.processes import GRANT_VARIABLE
 from hetsched.broker.shared import SharedBroker
 from hetsched.core.policy import Policy
 from hetsched.core.values import Cost, Device, Option, Work
-from hetsched.errors import ArgumentError, DeviceError, HetschedError, UsageError
+from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.execution.call import Call
 from hetsched.execution.continuation import Continuation
 from hetsched.execution.engine import Engine
@@ -130,11 +130,11 @@ class Runtime:
                 return discovery.open_drivers(link.connection.welcome.selection, self._folder, True)
         return discovery.open_drivers(devices, self._folder, True)
 
-    def program(self, source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Program:
+    def program(
+        self, source: str | os.PathLike[str] | Source, options: str | Sequence[str] = ""
+    ) -> Program:
         """Read OpenCL C from text or a `Path`. Each device builds it at the first launch."""
-        return self._program(load_source(source, options or ""))
-
-    def _program(self, loaded: Source) -> Program:
+        loaded = source if isinstance(source, Source) else load_source(source, options or "")
         self._check_open()
         with self._reading:
             if (program := self._programs.get(loaded)) is None:
@@ -149,17 +149,9 @@ class Runtime:
             return program
 
     def _branches(self, source: Source) -> tuple[branches.Taken, ...] | None:
-        """The `#if` branches that each device takes. None if some device cannot be asked."""
-        question, found = branches.question(source), []
-        for driver in self._drivers:
-            try:
-                names = driver.kernel_names(question, source.options) if driver.is_open else []
-            except HetschedError:
-                return None
-            if (taken := branches.answer(source, names)) is None:
-                return None
-            found.append(taken)
-        return tuple(found)
+        if not all(driver.is_open for driver in self._drivers):
+            return None
+        return branches.taken_by(source, (driver.kernel_names for driver in self._drivers))
 
     def loops(
         self,

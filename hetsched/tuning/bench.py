@@ -9,10 +9,13 @@ from hetsched.tuning import runner
 from hetsched.tuning.orders import Measurement, Order, Setup
 from hetsched.tuning.samples import LOWEST
 from hetsched.tuning.space import Candidate
+from hetsched.tuning.tuner import patience_for
 from hetsched.variants.plans import Plan, Step
 
 START_SECONDS = 120.0
 BUILD_SECONDS = 30.0
+ORIGINAL_SECONDS = 600.0
+"""For a kernel as written, whose time at a new size is not known."""
 
 
 class Bench:
@@ -42,6 +45,15 @@ class Bench:
             return Measurement(status, seconds, extra[:500])
         self._setup = self._setup._replace(expected=extra)
         return Measurement(status, seconds)
+
+    def check(self, original: Candidate, candidate: Candidate) -> Measurement | None:
+        """Whether a form matches on the given data and on random data; None if nothing runs."""
+        if (first := self.measure(original, ORIGINAL_SECONDS, timed=False)).status != "ok":
+            return None
+        result = self.measure(candidate, patience := patience_for(first.seconds), timed=False)
+        return (
+            self.on_random_data(original, candidate, patience) if result.status == "ok" else result
+        )
 
     def on_random_data(
         self, original: Candidate | Plan, candidate: Candidate | Plan, patience: float

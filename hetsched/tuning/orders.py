@@ -19,6 +19,11 @@ class Buffer(NamedTuple):
     """Every fourth element is the unused lane of a three-element vector."""
     read: bool = True
 
+    def values(self, data: np.ndarray) -> np.ndarray:
+        """Those that are compared, of some bytes of it."""
+        values = data.view(self.dtype)
+        return values.reshape(-1, 4)[:, :3] if self.padded else values
+
 
 class Real(bytes):
     """A floating-point scalar."""
@@ -30,6 +35,7 @@ class Setup(NamedTuple):
     args: Sequence[Any]
     """A `Buffer`, a scalar's bytes, the size of local memory, a sampler, or None."""
     expected: list[np.ndarray] | None = None
+    offset: tuple[int, ...] = ()
 
 
 class Order(NamedTuple):

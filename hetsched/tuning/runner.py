@@ -40,7 +40,7 @@ class Runner:
         self._folder, self._expected = Path(setup.folder), setup.expected
         (self._driver,) = discovery.open_drivers(setup.selection, self._folder)
         cores.pin(self._driver.pinned)
-        self._given = setup.args
+        self._given, self._offset = setup.args, setup.offset if any(setup.offset) else None
         first = {id(arg): at for at, arg in reversed(list(enumerate(setup.args)))}
         self._places = [first[id(arg)] for arg in setup.args]
         """For each argument, where it is first passed."""
@@ -142,7 +142,9 @@ class Runner:
             if any(required := kernels[name].required_group):
                 local_size = local_size or required[: len(global_size)]
             values = [slots[arg] if isinstance(arg, int) else arg for arg in own]
-            last = series.launch(kernels[name], values, global_size, local_size or None)
+            last = series.launch(
+                kernels[name], values, global_size, local_size or None, offset=self._offset
+            )
         if limit < math.inf and len(order.steps) == 1:
             self._watch(last, limit)
         seconds = series.wait()
@@ -165,8 +167,7 @@ class Runner:
         for at, memory in self._memory.items():
             if (buffer := self._given[at]).written:
                 self._driver.download(data := np.empty_like(buffer.data), memory, buffer.layout)
-                values = data.view(buffer.dtype)
-                found.append(values.reshape(-1, 4)[:, :3] if buffer.padded else values)
+                found.append(buffer.values(data))
         return found
 
 

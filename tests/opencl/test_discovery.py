@@ -96,7 +96,7 @@ def test_no_driver_gives_one_line_that_says_what_to_install(tmp_path, command):
 
 
 def test_a_failed_smoke_test_is_cached_and_shown_until_rechecked(home):
-    path = home / "verdicts.json"
+    path = home / "probes.json"
     verdicts = json.loads(path.read_text())
     path.write_text(
         json.dumps({k: v | {"problem": "unknown target CPU"} for k, v in verdicts.items()})

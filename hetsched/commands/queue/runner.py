@@ -27,6 +27,7 @@ from hetsched.commands.confinement import confined
 from hetsched.commands.identity import Command
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
+from hetsched.commands.platform_setup import platform_variables
 from hetsched.commands.queue import jobs
 from hetsched.commands.queue.files import QueueFiles, living_pid
 from hetsched.commands.queue.forecast import Pending, forecast, pinned
@@ -257,7 +258,9 @@ class Runner:
                 )
             else:
                 devices = per_launch.platform_devices(member, request.devices or "all")
-                variables = per_launch.platform_variables(member, devices, request.pretend)
+                variables = platform_variables(
+                    member.address, devices, member.access, request.pretend
+                )
                 setting, job.reason = (
                     per_launch.on_platform(job, variables, devices, scratch),
                     "Each launch is placed.",

@@ -117,6 +117,12 @@ class Trials:
     ) -> bool:
         if group.demand.deadline < math.inf and group.costs[group.best].samples and loss > 0:
             return False
+        devices = self._view.devices
+        if (
+            group.first.preemptible
+            and not devices[device].resources & devices[group.best].resources
+        ):
+            return False  # a probe beside its queue costs it nothing
         cost = group.costs[device]
         spent = self._spent.get(group.demand.work.kernel)
         stake = spent.get(device, 0.0) if spent else 0.0
