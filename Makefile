@@ -17,7 +17,7 @@ test: setup .venv/tools
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-# Needs the system's PoCL, its loader and Oclgrind.
+# Needs the system's PoCL, its loader, Khronos's headers, Clang and Oclgrind.
 test-system: setup .venv/tools
 	$(BIN)/pytest -q -n 2 -m system
 	$(BIN)/pytest -q -n 2 --dist loadgroup tests/execution/test_splitting.py tests/opencl_platform \

@@ -101,7 +101,13 @@ def compare(name, command, folder=None, summary=None):
         else:
             verdict = agreement(own, reads)
         failed = f", BUT EXITS WITH {result.returncode}" * (result.returncode != real.returncode)
+        devices = re.findall(r"[\w-]+ \([\d,]+\)", result.stderr.splitlines()[-1])
+        if how == "moved" and int(launches) > 1 and len(devices) < 2:
+            why = re.findall(r"was left out for .*, since (.*)\.", result.stderr)
+            is_meant = why and all("in step" in own or "#if" in own for own in why)
+            failed += f", kept on one device: {why[0]}" if is_meant else ", BUT NOTHING MOVED"
         print(f"{name:<22} {how:<7} {launches:>6} launches: {verdict}{failed}", flush=True)
+        faults.extend([name] * ("DIFFERENT" in verdict or "BUT" in failed))
 
 
 def inputs():
@@ -116,6 +122,7 @@ def inputs():
     return {name: Path(home, name) for name in texts}
 
 
+faults = []
 with scratch_home() as home, daemon(home):
     os.environ["HETSCHED_HOME"] = home
     shared = ["cc", "-shared", "-fPIC", "-o"]
@@ -154,3 +161,4 @@ with scratch_home() as home, daemon(home):
             [f"LD_PRELOAD={home}/clock.so", f"./{program}", *words],
             Path(sys.argv[1], "opencl", name.partition("/")[0]),
         )
+sys.exit(f"Wrong, or not moved: {', '.join(faults)}" if faults else 0)

@@ -46,6 +46,12 @@ class Settings(ctypes.Structure):
     )
 
 
+def attach(path=None):
+    """The settings of the cards that this process has been given."""
+    with Path(path or os.environ["FAKE_GPU_SETTINGS"]).open("r+b") as file:
+        return Settings.from_buffer(mmap.mmap(file.fileno(), 0))
+
+
 def install(folder, cards=1, compiler="cc", **each):
     """Give the cards to this process, if it has not used OpenCL yet, and to its children."""
     sources = [SOURCE, *sorted((SOURCE.parents[1] / "native").glob("*.h"))]
@@ -61,8 +67,7 @@ def install(folder, cards=1, compiler="cc", **each):
             )
             built.replace(library)
     (path := Path(folder, "fake-gpu-settings")).write_bytes(bytes(ctypes.sizeof(Settings)))
-    with path.open("r+b") as file:
-        settings = Settings.from_buffer(mmap.mmap(file.fileno(), 0))
+    settings = attach(path)
     settings.count, settings.platform_name = cards, b"Fake"
     for card in settings.cards:
         for name, value in (

@@ -167,6 +167,7 @@ def test_a_loop_that_may_never_end_is_cut_off_with_a_note():
         ("tiled_columns", (64, 64), (16, 16)),
     ],
 )
+@pytest.mark.system
 def test_counts_agree_with_oclgrind(tmp_path, kernel, size, local):
     source, n = ROOT / "benchmarks/gpu_kernels.cl", size[0] - 500 * (kernel == "vector_add")
     shapes = [" ".join(map(str, (*sizes, 1, 1)[:3])) for sizes in (size, local)]

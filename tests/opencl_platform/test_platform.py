@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -9,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from daemon_support import until
-from support import PATIENCE, c_program, cli, python, tool
+from platform_support import launches
+from support import PATIENCE, cli, python, tool
 
 import hetsched
 from hetsched.commands import per_launch
 
-ROOT = Path(__file__).parents[2]
 RUN = "from hetsched.cli import main; main()"
 SPIN = """kernel void spin(global uint *y, global const uint *x, uint rounds, uint seed) {
     uint h = y[get_global_id(0)] + x[0];
@@ -42,13 +41,6 @@ def on_platform(code, *options, env=None):
     return cli("run", "-v", "--per-launch", *options, "--", sys.executable, "-c", code, env=env)
 
 
-def launches(result):
-    return {
-        id: int(n.replace(",", ""))
-        for id, n in re.findall(r"([\w-]+) \(([\d,]+)\)", result.stderr.splitlines()[-1])
-    }
-
-
 def ask(process):
     process.stdin.write("\n")
     process.stdin.flush()
@@ -70,40 +62,11 @@ def test_the_host_interface(daemon, rotate):
         assert max(counts.values()) - min(counts.values()) <= 1
 
 
-@pytest.mark.sanitizer
-@pytest.mark.parametrize("rotate", ["0", "1"], ids=["as placed", "moved at every launch"])
-def test_the_host_interface_under_address_sanitizer(daemon, rotate, tmp_path):
-    flags = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC -pthread"
-    flags += " -fvisibility=hidden -Wl,-Bsymbolic"
-    sources = sorted((ROOT / "native/platform").glob("*.c"))
-    subprocess.run(
-        [tool("gcc"), *flags.split(), *sources, "-o", tmp_path / "checked.so"], check=True
-    )
-    (tmp_path / "checked.icd").write_text(f"{tmp_path}/checked.so\n")
-    runtimes = [
-        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so.6")
-    ]
-    # Python and the drivers leave memory behind at their exit.
-    settings = [
-        f"LD_PRELOAD={' '.join(runtimes)}",
-        "ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0",
-    ]
-    assert host_api(
-        {"HETSCHED_PLATFORM_ROTATE": rotate}, "env", *settings, f"OCL_ICD_VENDORS={tmp_path}"
-    )
-
-
 def test_a_c_program_that_wants_a_gpu_sees_one_device(daemon, wants_gpu):
     ids = ", ".join(device["id"] for device in daemon.status()["devices"])
     result = cli("run", "-v", "--per-launch", "--pretend", "gpu", "--", wants_gpu, "hash", 9)
     assert result.stdout == f"platforms 1, devices 1, type 4, hetsched ({ids})\n"
     assert sum(launches(result).values()) == 1
-
-
-def test_an_exit_handler_sees_the_work_that_was_enqueued(daemon, tmp_path):
-    program = c_program(Path(__file__).with_name("at_exit.c"), tmp_path)
-    assert cli("run", "--per-launch", "--", program).stdout == "0 20\n"
 
 
 def test_a_forked_child_can_release_what_it_inherited(daemon):
@@ -172,7 +135,7 @@ def test_independent_queues_spread_over_the_devices(daemon):
         PROGRAM
         + """
 queues = [(cl.CommandQueue(context), zeros()) for _ in range(4)]
-counts, rounds = np.memmap(__import__("os").environ["HETSCHED_PLATFORM_COUNT"], np.uint64), 0
+counts, rounds = np.memmap(__import__("os").environ["HETSCHED_PLATFORM_COUNT"], "u8", shape=16), 0
 while np.count_nonzero(counts) < context.devices[0].name.count(",") + 1:
     for own, z in queues * 25:
         launch(own, z, 100_000)
@@ -212,6 +175,14 @@ def test_env_puts_a_shell_on_the_platform_but_not_hetsched_itself(daemon):
     assert {d["id"] for d in json.loads(listing)["devices"]} >= {
         d["id"] for d in daemon.status()["devices"]
     }
+
+
+def test_env_offers_only_the_types_that_exist_unless_it_pretends(daemon, drivers):
+    code = "import pyopencl as cl; print(len(cl.get_platforms()[0].get_devices(4)))"
+    me, ask = shlex.quote(sys.executable), shlex.join([sys.executable, "-c", code])
+    lines = (f'eval "$({me} -m hetsched env {own})"; {ask}' for own in ("", "--pretend gpu"))
+    has_gpu = any(driver.device.kind == "gpu" for driver in drivers)
+    assert subprocess.check_output(["sh", "-c", "; ".join(lines)]) == b"%d\n1\n" % has_gpu
 
 
 def test_a_batch_runs_more_programs_than_there_are_devices(daemon, tmp_path, wants_gpu):

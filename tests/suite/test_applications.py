@@ -21,6 +21,7 @@ def test_each_matches_its_reference_on_each_device_and_across_them(open_runtime,
     assert not case.matches(result * 0 + result.flat[0])
 
 
+@pytest.mark.system
 def test_all_are_clean_under_oclgrind_which_does_find_a_race():
     code = """
         import pyopencl as cl

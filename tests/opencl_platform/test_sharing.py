@@ -1,0 +1,92 @@
+"""One queue's work on several devices, and the kernels that must keep to one."""
+
+import pytest
+from platform_support import launches, on_platform, sharers
+
+HASH = """
+source = '''kernel void hash(global uint *y, uint rounds) {
+    uint h = get_global_id(0);
+    for (uint i = 0; i < rounds; i++) h = (h ^ h >> 15) * 2246822519u + get_global_size(0);
+    y[get_global_id(0)] += h;
+    EXTRA
+}'''
+def expected(n, rounds):
+    h = np.arange(n, dtype="u4")
+    for _ in range(rounds): h = (h ^ h >> 15) * np.uint32(2246822519) + np.uint32(n)
+    return h
+"""
+UNTIL_SPLIT = """
+hash, y, turns = kernel(source), buffer(np.zeros(1 << 14, "u4")), 0
+for _ in ever():
+    (event := hash(queue, (1 << 14,), None, y, np.uint32(2000))).wait()
+    times, turns = event.profile, turns + 1
+    assert times.queued <= times.submit <= times.start < times.end
+    if shared() >= 3 or turns == int(os.environ.get("MOST", 0)): break
+assert (read(y) == expected(1 << 14, 2000) * np.uint32(turns)).all()"""
+
+
+def test_a_long_launch_is_split_and_the_next_run_starts_with_its_plan(bed, tmp_path):
+    code = HASH.replace("EXTRA", "") + UNTIL_SPLIT
+    assert len(sharers(on_platform(code))) == 2
+    assert len(sharers(on_platform(code, HETSCHED_PLATFORM_LOG=str(log := tmp_path / "log")))) == 2
+    assert "ran slabs" in log.read_text() and "planner" not in log.read_text()
+    assert not sharers(on_platform(code, "--no-split", MOST="30"))
+
+
+def test_independent_launches_of_one_queue_run_side_by_side(bed):
+    code = """
+hash, turns = kernel(source), 0
+ys = [buffer(np.zeros(1 << 12, "u4")) for _ in range(30)]
+for _ in ever():
+    events = [hash(queue, (1 << 12,), None, y, np.uint32(1000)) for y in ys]
+    events[-1].wait()
+    assert not any(event.command_execution_status for event in events)
+    starts, turns = [event.profile.start for event in events], turns + 1
+    if starts != sorted(starts): break
+assert all((read(y) == expected(1 << 12, 1000) * np.uint32(turns)).all() for y in ys)"""
+    assert len(launches(on_platform(HASH.replace("EXTRA", "") + code, "--no-split"))) == 2
+
+
+@pytest.mark.parametrize(
+    "extra, why",
+    [
+        ("local volatile uint t[64]; t[get_local_id(0)] = h; y[0] |= 0 & t[0];", "in step"),
+        ("\n#ifdef POCL_DEVICE_ADDRESS_BITS\ny[0] += 0 * h;\n#endif\n", "different branches"),
+    ],
+    ids=["in step", "branches"],
+)
+def test_a_kernel_that_depends_on_its_device_stays_there(bed, extra, why):
+    code = """
+hash, y = kernel(source), buffer(np.zeros(256, "u4"))
+for _ in range(4): hash(queue, (256,), (64,), y, np.uint32(1)).wait()"""
+    result = on_platform(HASH.replace("EXTRA", extra) + code, mode="pieces")
+    assert len(launches(result)) == 1 and not sharers(result) and why in result.stderr
+
+
+def test_a_kernel_that_uses_an_atomics_result_stays_whole(bed):
+    code = """
+k = kernel("kernel void k(global uint *y) { y[1 + atomic_inc(y)] = 1; }")
+k(queue, (256,), (16,), y := buffer(np.zeros(257, "u4")))
+assert read(y).tolist() == [256] + [1] * 256"""
+    assert not sharers(on_platform(code, mode="pieces"))
+
+
+def test_an_open_local_size_is_the_librarys_on_every_device(bed):
+    code = """
+from hetsched.execution.sizes import fixed_local_size
+k = kernel("kernel void k(global int *y) { for (int d = 0; d < 3; d++) y[d] = get_local_size(d); }")
+y = buffer(np.zeros(3, "u4"))
+for size in [(7,), (1000,), (4096,), (30011,), (48, 100), (1, 5000), (4, 4, 128), (64, 64, 9)]:
+    for _ in range(2):
+        k(queue, size, None, y)
+        assert tuple(read(y)[: len(size)]) == fixed_local_size(size, 256), size"""
+    assert len(launches(on_platform(code, mode="1"))) == 2
+
+
+def test_pyopencls_own_kernels_are_split(bed):
+    code = """
+import pyopencl.array as arrays, pyopencl.clmath as clmath
+x = arrays.to_device(queue, values := np.arange(100_003, dtype="f"))
+assert np.allclose((clmath.sqrt(x) * 2 + x).get(), np.sqrt(values) * 2 + values)
+assert arrays.max(x).get() == values[-1]"""
+    assert len(sharers(on_platform(code, mode="pieces"))) == 2
