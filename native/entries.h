@@ -149,7 +149,7 @@ typedef void (*event_callback)(cl_event event, cl_int status, void *data);
     REFUSED(CreateSubDevicesEXT)                                                                   \
     STATUS(RetainDeviceEXT, cl_device_id device)                                                   \
     STATUS(ReleaseDeviceEXT, cl_device_id device)                                                  \
-    MAKES(cl_event, CreateEventFromGLsyncKHR, cl_context context, void *sync)                      \
+    MAKES(cl_event, CreateEventFromGLsyncKHR, cl_context context, cl_GLsync sync)                  \
     STATUS(CreateSubDevices, cl_device_id device, const intptr_t *properties, cl_uint room,        \
            cl_device_id *devices, cl_uint *count)                                                  \
     STATUS(RetainDevice, cl_device_id device)                                                      \

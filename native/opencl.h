@@ -20,6 +20,7 @@ typedef struct _cl_sampler *cl_sampler;
 typedef struct _cl_program *cl_program;
 typedef struct _cl_kernel *cl_kernel;
 typedef struct _cl_event *cl_event;
+typedef struct __GLsync *cl_GLsync;
 
 typedef struct {
     cl_uint image_channel_order, image_channel_data_type;

@@ -252,6 +252,9 @@ static cl_int build_info(cl_program program, cl_device_id device, QUERY) {
 }
 
 static cl_int program_info(cl_program program, QUERY) {
+    cl_context context;
+    below->GetProgramInfo(program, CL_PROGRAM_CONTEXT, sizeof context, &context, NULL);
+    if (name == CL_PROGRAM_DEVICES) return ANSWER(void *, &devices[card_of(context)]);
     return FAILING(GetProgramInfo(program, QUERY_ARGS));
 }
 

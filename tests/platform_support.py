@@ -23,7 +23,7 @@ def read(buffer, dtype="u4"):
 def shared():
     return np.fromfile(os.environ["HETSCHED_PLATFORM_COUNT"], "u8", 18)[16:].min()
 def ever():
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + float(os.environ.get("TEST_PATIENCE", 60))
     while time.monotonic() < deadline:
         yield
     sys.exit("it never happened")

@@ -187,6 +187,7 @@ class Attach(Message):
     """In place of a hello."""
 
     seats: Annotated[list[Seat], Meta(max_length=records.MAX_DEVICES)]
+    may_split: bool = False
     name: str = ""
     title: str = ""
     deadline_ns: _Count = 0
@@ -279,7 +280,6 @@ class Launches(Message):
     able: _Bits
     missing: list[_Count]
     """The bytes that the first would have to bring to each device."""
-    may_split: bool = False
 
 
 class Ran(Message):

@@ -118,15 +118,15 @@ class Outlook:
             return launches.repeats * times.get(device, away)
         return launches.repeats * min(times.get(device, away), away)
 
-    def could_use_help(self, may_split: bool, waiting: int) -> bool:
+    def could_use_help(self, waiting: int) -> bool:
         """Whether a further device could take pieces of a launch, or one of several that wait."""
         return any(
             max(self._times[kernel].values(), default=0.0) >= WORTH_SHARING_SECONDS
-            and ((may_split and each.splits) or waiting > 1 or len(self._known) > 1)
+            and (each.splits or waiting > 1 or len(self._known) > 1)
             for kernel, each in self._known.items()
         )
 
-    def terms(self, grant: Grant, device: str, contended: bool, is_helped: bool) -> Terms:
+    def terms(self, grant: Grant, device: str, contended: bool, is_helped: bool = False) -> Terms:
         """Also notes the lease in the tenancy."""
         tenancy, first = self._tenancy, self._times[self._first.kernel]
         kernels = frozenset(self._known)
@@ -199,6 +199,6 @@ def probe(
         return None
     if splits and best >= _DARING_SECONDS:
         return False, False
-    may_be_whole = not splits and busy >= _WHOLE_PATIENCE * best
+    may_be_whole = busy >= _WHOLE_PATIENCE * best
     is_repaid = stake >= _PROBE_PATIENCE * nbytes / _COPIED_BYTES_A_SECOND
     return (True, may_be_whole) if is_repaid and (splits or may_be_whole) else None

@@ -53,7 +53,7 @@ class Attachment:
         )
         """What all of its requests share."""
         self.deadline = message.deadline_ns / 1e9 or math.inf
-        self.busy_seconds = 0.0
+        self.busy_seconds, self.may_split = 0.0, message.may_split
         self.programs = LRUCache[int, Program](_REMEMBERED)
         self.queues = LRUCache[int, Queue](_REMEMBERED)
         self.shapes = LRUCache[int, Shape](_REMEMBERED)
@@ -63,6 +63,9 @@ class Attachment:
 
     def program(self, id: int) -> Program:
         return self.programs.get(id) or self.programs.setdefault(id, Program(id, "", {}))
+
+    def splits(self, launched: protocol.Launched) -> bool:
+        return self.may_split and self.program(launched.program).kernel(launched.name).splits
 
     def price(self, work: Work, option: Option) -> Cost:
         return self.user.broker.price(work, self.devices[option.device], option)

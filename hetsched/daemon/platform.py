@@ -137,7 +137,7 @@ class Platforms:
             self._coordinator.check(
                 attachment.user, work := attachment.program(each.program).work(each)
             )
-            splits = attachment.program(each.program).kernel(each.name).splits
+            splits = attachment.splits(each)
             found.append(
                 leases.Launches(kernel, work, counts[kernel], attachment.among(each.built), splits)
             )
@@ -189,7 +189,7 @@ class Platforms:
         helpers: list[str] = []
         for id in free:
             is_apart = all(attachment.are_apart(id, other) for other in helpers)
-            if is_apart and outlook.could_use_help(message.may_split, message.waiting):
+            if is_apart and outlook.could_use_help(message.waiting):
                 helpers.append(id)
                 self._offer_help(ticket, id)
         terms = outlook.terms(grant, ticket.device, contended, bool(helpers))

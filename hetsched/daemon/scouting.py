@@ -62,7 +62,7 @@ def consider_builds(
                 (program.waited_seconds + waited) * apart,
                 here,
                 attachment.price(work, Option(id)),
-                apart and program.kernel(launched.name).splits,
+                apart and attachment.splits(launched),
             ):
                 attachment.client.send(records.Prepare(program.id, attachment.ids.index(id)))
                 launched.untried &= ~(1 << attachment.ids.index(id))
@@ -84,7 +84,7 @@ def advise(attachment: Attachment, launched: protocol.Launched, free: Sequence[s
         return
     best = min(known, key=known.__getitem__)
     for id in (id for id in free if id in built and attachment.are_apart(id, best)):
-        splits = program.kernel(launched.name).splits
+        splits = attachment.splits(launched)
         stake = shape.busy_seconds - shape.probed_at
         how = leases.probe(
             known[best], known.get(id), splits, work.nbytes, stake, attachment.busy_seconds
@@ -101,7 +101,7 @@ def _earlier_gain(
     if not program.kernels:
         return 0.0
     splits = {
-        k: own.splits for own in program.kernels.values() for k in (own.key, tuned_key(own.key))
+        k: own.splits and attachment.may_split for own in program.kernels.values() for k in (own.key, tuned_key(own.key))
     }
     if program.earlier is None:
         program.earlier = {}

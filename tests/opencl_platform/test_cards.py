@@ -114,7 +114,7 @@ assert event.profile.end - event.profile.start > 0.01e9"""
     with_card.daemon.stop()
     records = map(json.loads, cli("history", "export").stdout.splitlines())
     (shape,) = (record["shape"] for record in records if "shape" in record)
-    assert min(shape[4]) > 0.01
+    assert min(shape["recent"]) > 0.01
 
 
 def test_a_required_group_may_be_over_the_devices_limit(with_card):
@@ -175,7 +175,7 @@ def test_an_iterated_stencil_moves_only_its_halos(with_card):
     code = """
 import fake_gpu
 card, n = fake_gpu.attach().cards[0], 1024
-step = kernel('''kernel void step(global uint *to, global const uint *from, int n, uint turn) {
+step = kernel('''kernel void relax(global uint *to, global const uint *from, int n, uint turn) {
     int x = get_global_id(0), y = get_global_id(1);
     uint h = from[max(y - 1, 0) * n + x] + 3 * from[min(y + 1, n - 1) * n + x] + turn;
     for (int i = 0; i < 8; i++) h = (h ^ h >> 15) * 2246822519u;

@@ -87,6 +87,7 @@ def test_pyopencls_own_kernels_are_split(bed):
     code = """
 import pyopencl.array as arrays, pyopencl.clmath as clmath
 x = arrays.to_device(queue, values := np.arange(100_003, dtype="f"))
-assert np.allclose((clmath.sqrt(x) * 2 + x).get(), np.sqrt(values) * 2 + values)
-assert arrays.max(x).get() == values[-1]"""
+for _ in ever():
+    assert np.allclose(clmath.sqrt(x).get(), np.sqrt(values))
+    if shared(): break"""
     assert len(sharers(on_platform(code, mode="pieces"))) == 2

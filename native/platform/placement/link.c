@@ -100,7 +100,7 @@ LOCKED static void attach(void) {
         number_in("HETSCHED_PLATFORM_DEADLINE"), number_in("HETSCHED_PLATFORM_PRIORITY"));
     put_string(out, "name", getenv("HETSCHED_PLATFORM_NAME") ?: program_invocation_short_name);
     put_string(out, "title", getenv("HETSCHED_PLATFORM_TITLE") ?: "");
-    SAY(",\"seats\":[");
+    SAY(",\"may_split\":%s,\"seats\":[", may_split_launches ? "true" : "false");
     for (int d = 0; d < driver_count; d++) {
         // The program's own variables may have changed these, and with them its times.
         const struct driver *driver = &drivers[d];

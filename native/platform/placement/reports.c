@@ -121,7 +121,7 @@ void say_request(const struct command *head, uint64_t able) {
         ",\"waiting\":%u,\"able\":%" PRIu64,
         queue->request, queue->object.serial, queue->launches_waiting, able);
     put_numbers(&daemon_link.outbox, "missing", missing, driver_count);
-    SAY(",\"may_split\":%s,\"next\":[", may_split_launches ? "true" : "false");
+    SAY(",\"next\":[");
     for (size_t i = 0; i < found; i++) {
         struct run run = run_of(kinds[i]);
         const struct launch *launch = &kinds[i]->launch;

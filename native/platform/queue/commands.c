@@ -98,7 +98,12 @@ void set_status(struct command *command, cl_int status) {
     }
 }
 
+// What is read may lack the work of a command that failed. That stays so until clFinish has told of
+// it, since PyOpenCL repeats a read that fails, and would hide an error that came only once.
 LOCKED static void complete(struct command *command) {
+    bool reads = command->type == CL_COMMAND_MAP_BUFFER || command->type == CL_COMMAND_MAP_IMAGE ||
+                 (command->action == &TRANSFER && !command->transfer.to.memory);
+    if (reads && !command->outcome) command->outcome = command->queue->error;
     detach(&command->node);
     set_status(command, command->outcome);
     drop(command);
@@ -138,8 +143,6 @@ cl_int submit(struct command *command, bool blocking, cl_event *event) {
     blocking ? await(command) : pump();
     cl_int status = MIN(command->status, 0);
     if (!blocking && status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) status = 0;
-    // What was read may lack the work of a command that failed, which nobody has been told of.
-    if (blocking) status = status ?: queue->error, queue->error = 0;
     if (event && !status)
         *event = (cl_event)command;
     else

@@ -175,6 +175,10 @@ LOCKED static uint64_t stay_whole(struct command *command, const char *why) {
 uint64_t team_for(struct command *command, int lead, uint64_t helpers) {
     struct launch *launch = &command->launch;
     struct shape *shape = launch->shape;
+    const struct function_record *facts = facts_of(launch->function);
+    if (facts && facts->why_whole.length) return stay_whole(command, TEXT_OF(facts, why_whole));
+    if (launch->plan && launch->plan->record->why_whole.length)
+        return stay_whole(command, TEXT_OF(launch->plan->record, why_whole));
     if (!launch->plan || launch->stays_whole || !can_run_pieces(command, lead)) return 0;
     if (rotation ? rotation != IN_PIECES : shape->times[lead] < WORTH_SHARING) return 0;
     uint64_t team = BIT(lead) | ready_among(command, helpers);

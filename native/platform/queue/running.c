@@ -91,6 +91,7 @@ LOCKED static void take_back(struct command *command, cl_int status) {
         }
     }
     set_state(command, WAITING);
+    stall(command->queue);
     announce_change();
 }
 
