@@ -27,7 +27,8 @@ void matrix_vector(int n, int m, float a[n][m], float x[m], float y[n]) {
     }
 }
 
-void update_product(int n, int m, int p, double alpha, double c[n][m], double a[n][p], double b[m][p]) {
+void update_product(int n, int m, int p, double alpha, double c[n][m], double a[n][p],
+                    double b[m][p]) {
     int i, j, k;
     for (i = 0; i < n; i++) {
         for (j = 0; j < m; j++) c[i][j] *= 0.5;
@@ -143,7 +144,8 @@ void best_split(int n, int score[n][n]) {
     for (int i = n - 1; i >= 0; i--)
         for (int j = i + 1; j < n; j++)
             for (int k = i; k < j; k++)
-                if (score[i][k] + score[k + 1][j] > score[i][j]) score[i][j] = score[i][k] + score[k + 1][j];
+                if (score[i][k] + score[k + 1][j] > score[i][j])
+                    score[i][j] = score[i][k] + score[k + 1][j];
 }
 
 void shortest_paths(int n, float path[n][n]) {
@@ -195,13 +197,16 @@ void times_triangle(int n, int m, double a[n][m], double t[m][m], double c[n][m]
 void clip(int n, int m, float a[n][m], double b[n][m]) {
     for (int i = 0; i < n; i++)
         for (int j = 0; j < m; j++)
-            if (a[i][j] > 1 && b[i][j] < 1.25) b[i][j] = 0;
-            else a[i][j] *= 2;
+            if (a[i][j] > 1 && b[i][j] < 1.25)
+                b[i][j] = 0;
+            else
+                a[i][j] *= 2;
 }
 
 void classify(int n, float a[n], double b[n]) {
     for (int i = 0; i < n; i++)
-        b[i] = isnan(sqrtf(a[i] - 1)) ? lround(9 * b[i]) + ilogb(b[i]) : ldexp(b[i], labs(3 - i) % 4);
+        b[i] =
+            isnan(sqrtf(a[i] - 1)) ? lround(9 * b[i]) + ilogb(b[i]) : ldexp(b[i], labs(3 - i) % 4);
 }
 
 void running_sums(int n, int m, float a[n][m], float b[n][m]) {

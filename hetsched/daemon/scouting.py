@@ -101,7 +101,9 @@ def _earlier_gain(
     if not program.kernels:
         return 0.0
     splits = {
-        k: own.splits and attachment.may_split for own in program.kernels.values() for k in (own.key, tuned_key(own.key))
+        k: own.splits and attachment.may_split
+        for own in program.kernels.values()
+        for k in (own.key, tuned_key(own.key))
     }
     if program.earlier is None:
         program.earlier = {}

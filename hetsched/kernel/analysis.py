@@ -69,10 +69,10 @@ def read_program(source: Source, branches: tuple[Taken, ...] | None = None) -> P
     else:
         first, *others = _present_devices(source, usual, branches)
     module = lower(source, first)
-    kernels = _kernels(source, module, first, trusted=not module.errors and others is not None)
+    kernels = _kernels(source, module, trusted=not module.errors and others is not None)
     for expanded in others or ():
         other = lower(source, expanded)
-        for name, info in _kernels(source, other, expanded, trusted=not other.errors).items():
+        for name, info in _kernels(source, other, trusted=not other.errors).items():
             kernels[name] = _merge(kernels.get(name, info), info, sound=not other.errors)
             if _code(expanded) != _code(first) and not _same_kernel(module, other, name):
                 # What one device leaves in a buffer, another's code may read otherwise.
@@ -94,7 +94,7 @@ def read_for_counting(source: Source) -> ProgramInfo:
         module, expanded = read_cuda(source)
     else:
         module = lower(source, expanded := _usual(source))
-    kernels = _kernels(source, module, expanded, trusted=not module.errors)
+    kernels = _kernels(source, module, trusted=not module.errors)
     parsed = Parsed(module, expanded.text.encode())
     return ProgramInfo(source, kernels, "", module.errors, False, lambda: parsed)
 
@@ -167,21 +167,14 @@ def _possible_values(macro: str) -> tuple[str, ...]:
     return ("", USUAL_DEVICE.get(macro, "9999"))
 
 
-def _kernels(
-    source: Source, module: ir.Module, expanded: Expanded, trusted: bool
-) -> dict[str, KernelInfo]:
-    text = expanded.text.encode()
+def _kernels(source: Source, module: ir.Module, trusted: bool) -> dict[str, KernelInfo]:
     try:
-        return {
-            name: _describe(source, module, f, text, trusted) for name, f in module.kernels.items()
-        }
+        return {name: _describe(source, module, f, trusted) for name, f in module.kernels.items()}
     except RecursionError:
         raise BuildError("The source nests calls too deeply to be read. Flatten it.") from None
 
 
-def _describe(
-    source: Source, module: ir.Module, kernel: ir.Function, text: bytes, trusted: bool
-) -> KernelInfo:
+def _describe(source: Source, module: ir.Module, kernel: ir.Function, trusted: bool) -> KernelInfo:
     """Where the tree is not `trusted` to be whole, all that could be written is."""
     effects = effects_of(module, kernel)
     casts_away_const = not trusted and any(map(_POINTER_CAST.search, source.lines))
@@ -222,7 +215,7 @@ def _describe(
         doubles,
         LOADED in effects.loops,
         registers,
-        why_whole=(why_whole(module, kernel, text) or why_fixed) if trusted else _UNREAD,
+        why_whole=(why_whole(module, kernel) or why_fixed) if trusted else _UNREAD,
         queries=launch_queries(module, kernel),
         sees_groups=not trusted or sees_groups(module, kernel),
         why_fixed=why_fixed,

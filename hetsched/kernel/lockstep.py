@@ -72,6 +72,15 @@ def why_in_step(module: ir.Module, kernel: ir.Function) -> str:
     return ""
 
 
+def volatile_spaces(module: ir.Module, kernel: ir.Function) -> set[str]:
+    """Where it reads or writes something volatile. An atomic's address is neither."""
+    nodes = list(module.nodes(kernel))
+    volatile = {place for function in module.reachable(kernel) for place in function.volatile}
+    atomics = (n for n in nodes if isinstance(n, ir.Call) and _ATOMIC.fullmatch(n.name) and n.args)
+    addressed = {getattr(uncast(call.args[0]), "place", None) for call in atomics}
+    return {_space(place) for place in (volatile - addressed).intersection(nodes)}
+
+
 def _space(node: ir.Node) -> str:
     """Of a place, or of what a pointer variable points to."""
     while isinstance(node, ir.Member | ir.Swizzle):

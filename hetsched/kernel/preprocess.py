@@ -38,7 +38,7 @@ _KEPT_PRAGMA = re.compile(r"pack|OPENCL|STDC|clang fp|float_control")
 _HINT = re.compile(
     r"((no_?)?unroll(_and_jam)?|(no)?vector|ivdep|simd|loop\w*|(clang|GCC) (diagnostic|loop|unroll"
     r"|ivdep|system_header)|nv_\w+|hd_warning_disable|diag_\w+|message|warning|mark|once|comment"
-    r"|(end)?(region|scop)|omp|acc)\b|$"
+    r"|(end)?(region|scop)|omp|acc|promote_to_registers)\b|$"
 )
 """These change no result of a sequential reading."""
 _DEVICE_MACRO = re.compile(r"cl_[a-z]+_\w+|__(?!CUDA|HIP|LINE|FILE)\w+|POCL_\w+|FP_FAST_\w+")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hetsched.kernel import ir
+from hetsched.kernel.lockstep import volatile_spaces
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import Image, Pointer
 
@@ -16,7 +17,7 @@ _FENCE = re.compile(r"(read_|write_)?mem_fence|atomic_work_item_fence")
 _OUTSIDE = re.compile(r"printf|enqueue_\w+|\w*(read|write)_pipe\w*")
 _OF_GROUPS = re.compile(r"local|group|barrier")
 _LOCAL_FENCE = 1
-_VOLATILE = re.compile(rb"(?<![\w\s*])[\w\s*]*\b(__)?volatile(__)?\b[\w\s*]*")
+
 _QUERIES = {
     "get_global_offset": "{origin}",
     "get_global_size": "{size}",
@@ -27,13 +28,13 @@ _QUERIES = {
 """Those that a global offset does not put right, with their answers in the dimension of the cut."""
 
 
-def why_whole(module: ir.Module, kernel: ir.Function, text: bytes, merges: bool = True) -> str:
+def why_whole(module: ir.Module, kernel: ir.Function, merges: bool = True) -> str:
     """Why its launches cannot be split; empty if they can.
 
     An engine that never `merges` runs pieces that may touch the same bytes in one memory, or in
     turn. There they can also write images, and count with atomics whose results they ignore.
     """
-    return next(_obstacles(module, kernel, text, merges), "")
+    return next(_obstacles(module, kernel, merges), "")
 
 
 def own_variable(module: ir.Module, kernel: ir.Function) -> str:
@@ -51,8 +52,7 @@ def is_pure(module: ir.Module, kernel: ir.Function) -> bool:
     )
 
 
-def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes, merges: bool) -> Iterator[str]:
-    functions = module.reachable(kernel)
+def _obstacles(module: ir.Module, kernel: ir.Function, merges: bool) -> Iterator[str]:
     for param in kernel.params:
         if isinstance(param.type, Image) and param.type.access != "read_only" and merges:
             yield f"it writes the image '{param.name}'"
@@ -72,12 +72,8 @@ def _obstacles(module: ir.Module, kernel: ir.Function, text: bytes, merges: bool
                     yield f"it calls {node.name} on global memory"
             elif _OUTSIDE.fullmatch(node.name):
                 yield f"it calls {node.name}"
-    # The tree has no qualifiers, and this one may stand in a typedef or a struct.
-    unused = [f.extent for f in module.functions.values() if f not in functions]
-    for found in _VOLATILE.finditer(text) if b"volatile" in text else ():
-        is_used = not any(start <= found.end() - 1 < end for start, _, end in unused)
-        if is_used and not re.search(rb"\b(__)?local\b", found[0]):
-            yield "it has volatile data outside local memory, as groups that communicate do"
+    if volatile_spaces(module, kernel) & {"global", "generic"}:
+        yield "it has volatile data outside local memory, as groups that communicate do"
 
 
 def _statements(node: ir.Node) -> Sequence[ir.Node | None]:

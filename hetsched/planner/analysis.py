@@ -121,7 +121,7 @@ def _function(program: ProgramInfo, info: KernelInfo, is_tuned: bool) -> records
     alignment, is_pure = _WIDEST_TYPE, False
     if info.is_one_tree:
         module, kernel = program.module, program.module.kernels[info.name]
-        why_whole = splitting.why_whole(module, kernel, program.text, merges=False)
+        why_whole = splitting.why_whole(module, kernel, merges=False)
         is_pure = splitting.is_pure(module, kernel)
         if name := splitting.own_variable(module, kernel):
             why_fixed = f"it uses '{name}', of which each device has its own"

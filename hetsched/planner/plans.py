@@ -151,7 +151,7 @@ class _Planning:
         for form in (form for form in forms if form.saved_ns):
             module, info = form.program.module, form.program.kernels[self.info.name]
             kernel = module.kernels[info.name]
-            if not info.is_one_tree or why_whole(module, kernel, form.program.text, merges=False):
+            if not info.is_one_tree or why_whole(module, kernel, merges=False):
                 return "its tuned form cannot be split"
         return ""
 

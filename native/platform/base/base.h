@@ -141,7 +141,6 @@ static inline bool is(const void *object, enum kind kind) {
 struct worker {
     struct node tasks;
     pthread_cond_t offered;
-    const cpu_set_t *cores;
     bool has_started;
     bool runs_foreign_code; // which the exit cannot wait for, since it may be what exits
     unsigned unfinished;

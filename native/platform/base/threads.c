@@ -41,7 +41,6 @@ bool run_posted(struct worker *worker) {
 
 static void *work(void *address) {
     struct worker *worker = address;
-    if (worker->cores) sched_setaffinity(0, sizeof *worker->cores, worker->cores);
     for (lock(); !exiting;) {
         if (is_empty(&worker->tasks)) {
             wait_on(&worker->offered);

@@ -45,6 +45,7 @@ extern struct driver drivers[MAX_DEVICES];
 extern int driver_count;
 extern uint64_t loaded, gpus; // sets of devices
 extern enum rotation rotation;
+extern cpu_set_t allowed_cores;
 extern struct text setup_file;
 extern const struct setup_record *setup;
 extern const char *setup_folder;
@@ -74,7 +75,7 @@ UNLOCKED static inline const struct dispatch *cl(int d) {
 extern context_callback on_driver_error;
 
 void confine(int d, cpu_set_t *before);
-void unconfine(int d, const cpu_set_t *before);
+void unconfine(const cpu_set_t *before);
 YIELDS cl_int open_driver(int d);
 LOCKED uint64_t working_devices(void);
 LOCKED uint64_t open_devices(void);

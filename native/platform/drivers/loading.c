@@ -13,6 +13,7 @@ struct driver drivers[MAX_DEVICES];
 int driver_count;
 uint64_t loaded, gpus;
 enum rotation rotation;
+cpu_set_t allowed_cores;
 struct text setup_file;
 const struct setup_record *setup;
 const char *setup_folder;
@@ -79,13 +80,12 @@ static bool load(int d) {
 
 // Of its cores, those that the program may use. If there are none, it gets the program's.
 static void choose_cores(struct driver *driver) {
-    cpu_set_t allowed;
-    if (!driver->record->cores.length || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    if (!driver->record->cores.length) return;
     for (uint64_t i = 0; i < driver->record->cores.length; i++)
         CPU_SET(LIST_OF(driver->record, cores)[i], &driver->cores);
-    CPU_AND(&driver->cores, &driver->cores, &allowed);
-    if (!CPU_COUNT(&driver->cores)) driver->cores = allowed;
-    driver->is_confined = !CPU_EQUAL(&driver->cores, &allowed);
+    CPU_AND(&driver->cores, &driver->cores, &allowed_cores);
+    if (!CPU_COUNT(&driver->cores)) driver->cores = allowed_cores;
+    driver->is_confined = !CPU_EQUAL(&driver->cores, &allowed_cores);
 }
 
 void load_drivers(void) {
@@ -100,6 +100,7 @@ void load_drivers(void) {
         return;
     }
     setup = (const void *)record;
+    sched_getaffinity(0, sizeof allowed_cores, &allowed_cores);
     while ((record = next_record(setup_file, &at)) && driver_count < MAX_DEVICES) {
         if (record->kind != DRIVER_RECORD) continue;
         int d = driver_count++;
@@ -117,6 +118,6 @@ void load_drivers(void) {
                 stderr,
                 "hetsched: %s is left out, since %s does not offer it. Try `hetsched doctor`.\n",
                 driver->id, TEXT_OF(driver->record, library));
-        unconfine(d, &before);
+        unconfine(&before);
     }
 }

@@ -10,15 +10,14 @@ context_callback on_driver_error;
 
 static uint64_t opened GUARDED, failed GUARDED;
 
+// A driver's threads take over the cores of the one that starts them.
 void confine(int d, cpu_set_t *before) {
-    if (!drivers[d].is_confined) return;
     sched_getaffinity(0, sizeof *before, before);
-    sched_setaffinity(0, sizeof *before, &drivers[d].cores);
+    sched_setaffinity(0, sizeof *before,
+                      drivers[d].record->cores.length ? &drivers[d].cores : &allowed_cores);
 }
 
-void unconfine(int d, const cpu_set_t *before) {
-    if (drivers[d].is_confined) sched_setaffinity(0, sizeof *before, before);
-}
+void unconfine(const cpu_set_t *before) { sched_setaffinity(0, sizeof *before, before); }
 
 // Also compares the clocks.
 UNLOCKED static cl_int warm_up(int d, cl_context context, cl_command_queue queue) {
@@ -68,7 +67,7 @@ cl_int open_driver(int d) {
     cpu_set_t before;
     confine(d, &before);
     cl_context context = new_context(d, &status);
-    unconfine(d, &before);
+    unconfine(&before);
     lock();
     LOG("%s is opened, with the status %d", driver->id, status);
     driver->is_opening = false, driver->context = context, driver->failed_until = now() + RETRY;

@@ -190,8 +190,12 @@ struct preparation {
     int device;
 };
 
+// The compiler keeps off the cores of the device that is at work.
 YIELDS static void run_preparation(void *address) {
     struct preparation *preparation = address;
+    cpu_set_t cores;
+    CPU_XOR(&cores, &allowed_cores, &drivers[latest_device == NOWHERE ? 0 : latest_device].cores);
+    if (!exiting) sched_setaffinity(0, sizeof cores, CPU_COUNT(&cores) ? &cores : &allowed_cores);
     build_on(preparation->build, preparation->device);
     drop(preparation->build);
     free(preparation);
@@ -210,9 +214,14 @@ void prepare(struct build *build, int d) {
     struct preparation *preparation = allocate(sizeof *preparation);
     *preparation = (struct preparation){hold(build), d};
     build->building |= BIT(d);
-    // On the device's own cores, the compiler takes nothing from the devices that are at work.
-    if (!builders[d].has_started && drivers[d].is_confined) builders[d].cores = &drivers[d].cores;
     post(&builders[d], run_preparation, preparation);
+}
+
+bool is_compiling(void) {
+    EACH_OF(d, loaded) {
+        if (builders[d].unfinished) return true;
+    }
+    return false;
 }
 
 bool build_at_exit(void) {

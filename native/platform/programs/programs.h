@@ -76,6 +76,7 @@ YIELDS cl_int run_build(struct build *build, bool may_move);
 LOCKED void prepare(struct build *build, int d);
 LOCKED void need(struct build *build, uint64_t devices);
 LOCKED void forget_needs(void);
+LOCKED bool is_compiling(void);
 YIELDS bool build_at_exit(void);
 
 // compiling.c

@@ -212,13 +212,13 @@ int64_t tend_lanes(void) {
 
 void wait_in_driver(struct command *command) {
     int d = command->device;
-    bool is_long = command->queue->on[d].backlog > WORTH_CONFINING;
+    bool is_long = drivers[d].is_confined && command->queue->on[d].backlog > WORTH_CONFINING;
     cpu_set_t before;
     hold(command);
     unlock();
     if (is_long) confine(d, &before);
     cl_int status = cl(d)->WaitForEvents(1, &command->real);
-    if (is_long) unconfine(d, &before);
+    if (is_long) unconfine(&before);
     lock();
     reap_doubting(command->lane, command, status);
     drop(command);

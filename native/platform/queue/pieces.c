@@ -27,7 +27,7 @@ struct slabs {
 struct split {
     int lead;
     bool is_settled; // the devices have copies of their own, so moving the cut moves data
-    bool is_fair;    // it has had its whole team from the start
+    bool is_fair;    // it has had its whole team from the start, and no compiler beside it
     uint64_t refused;
     cl_int refusal, error;
     struct slabs segments[2 * MAX_DEVICES]; // then the pieces that devices have refused
@@ -198,8 +198,9 @@ uint64_t team_for(struct command *command, int lead, uint64_t helpers) {
     launch->stays_whole = true;
     if (shape->splits.rest && shape->splits.rest--)
         return stay_whole(command, "splits have not paid");
-    // The slower device's time is in doubt, and only a split renews it.
-    if (gain < 0 && ++shape->splits.declined % (FIRST_REST * FIRST_REST))
+    // The slower device's time is in doubt, and only a split renews it, ever more rarely.
+    unsigned declined = gain < 0 ? ++shape->splits.declined : 0;
+    if (declined && (declined < FIRST_REST || declined & (declined - 1)))
         return stay_whole(command, "the other devices would add too little");
     if (is_settled && collide(command, team, segments))
         return stay_whole(command, "its pieces may write near each other's data");
@@ -221,7 +222,7 @@ void begin_split(struct command *command, int lead, uint64_t team) {
     share_out(command, team, split->is_settled, split->segments);
     EACH_OF(d, loaded) {
         split->on[d].pace = whole_time_on(shape, d) / command->launch.plan->record->slabs;
-        split->is_fair &= !(team & BIT(d)) || shape->splits.times[d];
+        split->is_fair &= !(team & BIT(d)) || (shape->splits.times[d] && !is_compiling());
         shape->splits.shares[d] = length_of(split->segments[d]);
     }
     shape->splits.forgone = 0, shape->splits.why_whole = NULL;
@@ -338,10 +339,11 @@ LOCKED static void learn_from(struct command *command) {
         double share = (double)member->slabs / slabs;
         // The first split also spreads the data, which the later ones need not.
         double time = (member->time + (past->times[d] ? member->moving_time : 0)) / share;
-        past->times[d] = past->times[d] && time < 2 * past->times[d] && past->times[d] < 2 * time
-                             ? (1 - WEIGHT) * past->times[d] + WEIGHT * time
-                             : time;
-        shape->times[d] = member->time / share + 1;
+        // One slow piece may only have met another thread on its core.
+        double before = past->times[d] ?: time;
+        past->times[d] =
+            before > 2 * time ? time : (1 - WEIGHT) * before + WEIGHT * MIN(time, 2 * before);
+        shape->times[d] = MIN(member->time / share, past->times[d]) + 1;
         shape->timed |= BIT(d), shape->warm_pieces |= BIT(d), shape->to_dare &= ~BIT(d);
         command->device = d, command->started = member->start;
         command->ended = member->start + member->time;
@@ -355,6 +357,7 @@ LOCKED static void learn_from(struct command *command) {
     shape->total_time += time, command->launch.function->unplanned_time += time;
     if (!split->is_fair || rotation) return;
     past->credit = MIN(past->credit + MAX(1 - (double)time / whole, -WORST_LOSS), MOST_CREDIT);
+    if (past->credit == MOST_CREDIT) past->failures = past->declined = 0;
     if (past->credit < -MOST_DEBT)
         past->credit = 0, past->rest = FIRST_REST << MIN(past->failures++, 16);
 }
@@ -367,9 +370,8 @@ bool feed(struct command *command) {
     uint64_t able = able_devices(command, &may_grow) & ~split->refused, busy = 0;
     uint64_t team = (BIT(split->lead) | ready_among(command, placer.helpers(queue))) & able;
     if (!team) team = ready_among(command, able); // it must end somewhere
-    if (!split->is_settled && has_own_copies(command, team) && !split->refused)
-        EACH_OF(d, team)
-        team &= d != split->lead && has_own_copies(command, BIT(d)) ? ~BIT(d) : team;
+    if (!split->is_settled && has_own_copies(command, team) && !split->refused) EACH_OF(d, team)
+    team &= d != split->lead && has_own_copies(command, BIT(d)) ? ~BIT(d) : team;
     EACH_OF(d, loaded) busy |= split->on[d].piece ? BIT(d) : 0;
     EACH_OF(d, team & ~busy) {
         // A helper that is busy with other launches joins when those are over.
