@@ -5,7 +5,7 @@ SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 
-.PHONY: demo test test-system test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
+.PHONY: demo test test-platform test-system test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -15,12 +15,17 @@ test: setup .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup --ignore tests/opencl_platform --ignore tests/test_docs.py
+
+# Whole programs under real daemons: the platform, and the manual's examples.
+test-platform: setup .venv/tools
+	$(BIN)/pytest -q -n 2 --dist loadgroup tests/opencl_platform tests/test_docs.py
 
 # Needs the system's PoCL, its loader, Khronos's headers, Clang and Oclgrind.
 test-system: setup .venv/tools
 	$(BIN)/pytest -q -n 2 -m system
-	$(BIN)/pytest -q -n 2 --dist loadgroup tests/execution/test_splitting.py tests/opencl_platform \
+	$(BIN)/pytest -q -n 2 --dist loadgroup tests/execution/test_splitting.py \
+	  tests/opencl_platform/test_platform.py tests/opencl_platform/test_sharing.py \
 	  tests/variants/test_meaning.py tests/test_differential.py
 
 # Needs Mesa's OpenCL driver (mesa-opencl-icd). It calls itself a GPU, and has no doubles.

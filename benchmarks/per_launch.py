@@ -1,10 +1,11 @@
-"""Programs on the platform: per_launch.py alone | phases | queues | batch | picture FILE"""
+"""Programs on the platform: per_launch.py MODE. The modes are listed at the end of this file."""
 
 import contextlib
 import itertools
 import json
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import time
@@ -57,10 +58,13 @@ def alone():
             report(
                 f"{device}: a streamed launch, over {times['direct'] * 1e6:.1f} us directly",
                 times["placed"] / times["direct"],
-                1.3,
+                1.2,
             )
             report(f"{device}: added to it", (times["placed"] - times["direct"]) * 1e6, 2, " us")
-            words = ("waited", "blur=300", "hash=200", "gravity=200")
+            times = interleaved({k: partial(run, "many", 400) for k, run in sides.items()})
+            what = f"{device}: 400 queues, over {times['direct'] * 1e3:.0f} ms directly"
+            report(what, times["placed"] / times["direct"], 2)
+            words = ("waited", "blur=100", "hash=60", "gravity=60")
             placed(*words)
             times = interleaved(
                 {k: lambda run=run, words=words: run(*words)["all"] for k, run in sides.items()}
@@ -70,6 +74,43 @@ def alone():
                 times["placed"] / times["direct"],
                 1.05,
             )
+
+
+def memory():
+    with daemon(home):
+        first, *_, last = placed("differing", 200_000)[1:]
+    report("megabytes gained from launch 40,000 to launch 200,000", last - first, 5, " MB")
+
+
+def one_queue():
+    """Each program waits for each of its launches, which take 20 ms or more."""
+    for kind in ("long-hash", "long-gravity", "long-rare", "multiply"):
+        with daemon(home):
+            count = {
+                d: direct(d, "waited", f"{kind}=2", f"{kind}=2")["parts"][1] / 2 for d in DEVICES
+            }
+            words = "waited", f"{kind}={round(3 / min(count.values()))}"
+            first, second = (placed(*words)["parts"][0] for _ in range(2))
+            sides = {d: partial(direct, d, "streamed", f"{kind}=5") for d in DEVICES}
+            each = interleaved(
+                {d: lambda run=run: run()["parts"][0] / 5 for d, run in sides.items()}
+            )
+        alone = [seconds * round(3 / min(count.values())) for seconds in each.values()]
+        times = " and ".join(map(format_seconds, each.values()))
+        report(f"{kind} ({times}): first run / the better device", first / min(alone), 1)
+        report(
+            f"{kind}: second run / the two-device ideal", second * sum(1 / t for t in alone), 1.15
+        )
+
+
+def tuning():
+    words = "waited", "multiply=40"
+    with daemon(home):
+        before = min(direct(device, *words)["parts"][0] for device in DEVICES)
+        found = hetsched("tune", "--json", "--", *PROGRAM, *words)
+        after = statistics.median(placed(*words)["parts"][0] for _ in range(common.REPEATS))
+    form = found["kernels"][0]["form"]
+    report(f"the better device ({before:.2f} s) / {form}", before / after, 6, at_least=True)
 
 
 def phases():
@@ -172,15 +213,15 @@ def batch():
 
 
 def picture():
-    """The README's: the demo script on each device alone, and then as placed in a later run."""
+    """The README's: the demo script on each device alone, and then in its second run on the platform."""
     script, rows = (
-        [sys.executable, Path(__file__).parents[1] / "demos/plain_pyopencl.py", "150"],
+        [sys.executable, Path(__file__).parents[1] / "demos/n_body.py", "60"],
         {},
     )
     for title, options in [
-        *((f"only {d}", ["--devices", d]) for d in DEVICES),
         ("", []),
         ("hetsched", []),
+        *((f"only {d}", ["--devices", d]) for d in DEVICES),
     ]:
         with daemon(home):
             subprocess.run(
@@ -188,7 +229,7 @@ def picture():
                 check=True,
             )
         session = (store := Store(host_folder(home))).sessions()[-1]
-        runs = [run for run in store.runs(session) if run.work.name in ("smooth", "search")]
+        runs = [run for run in store.runs(session) if run.work.name == "advance"]
         began = min(run.start for run in runs)
         for device in session.devices if title else ():
             if own := [
@@ -202,19 +243,8 @@ def picture():
         Axis(0, 1.1 * span, format=format_seconds), Axis.of(list(rows)), 30 * len(rows), 900
     )
     for row, own in enumerate(rows.values()):
-        for name, group in itertools.groupby(
-            sorted(own, key=lambda run: run[1]), lambda run: run[0]
-        ):
-            runs = list(group)
-            plot.bar(
-                row,
-                runs[0][1],
-                runs[-1][2],
-                PALETTE[name == "search"],
-                f"{name}: {len(runs)} launches",
-            )
-            if runs[-1][2] - runs[0][1] > span / 16:
-                plot.label(runs[0][1], row + 0.5, name)
+        for name, start, end in own:
+            plot.bar(row, start, end, PALETTE[row < len(DEVICES)], name)
         plot.label(end := max(end for *_, end in own), row + 0.5, format_seconds(end))
     style = 'style="background:#fff;font:12px sans-serif"'
     Path(sys.argv[2]).write_text(plot.svg().replace("<svg ", f"<svg {style} ", 1) + "\n")
@@ -223,6 +253,5 @@ def picture():
 with scratch_home() as home:
     os.environ["HETSCHED_HOME"] = home
     os.environ.pop("HETSCHED_DEVICES", None)
-    {"alone": alone, "phases": phases, "queues": queues, "batch": batch, "picture": picture}[
-        sys.argv[1]
-    ]()
+    modes = alone, memory, one_queue, tuning, phases, queues, batch, picture
+    {mode.__name__: mode for mode in modes}[sys.argv[1]]()

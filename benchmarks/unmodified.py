@@ -17,10 +17,16 @@ RESIDUES = """kernel void residues(global uint *out, int rounds) {
         for (int r = 0; r < rounds; r++) h = (h * h + 1) % (1000000007 + i);
     out[i] = h;
 }"""
+NAIVE = """kernel void naive(global float *c, global const float *a, global const float *b, int n) {
+    int x = get_global_id(0), y = get_global_id(1);
+    float sum = 0;
+    for (int k = 0; k < n; k++) sum += a[y * n + k] * b[k * n + x];
+    c[y * n + x] = sum;
+}"""
 warnings.simplefilter("ignore", cl.CompilerWarning)
 marks = [time.perf_counter()]
 context = cl.create_some_context(interactive=False)
-source = Path(__file__).with_name("mixed.cl").read_text() + RESIDUES
+source = Path(__file__).with_name("mixed.cl").read_text() + RESIDUES + NAIVE
 program = cl.Program(context, source).build(["-w"])
 
 
@@ -39,12 +45,45 @@ def launcher(kind):
         "blur": ("blur", (512, 512), (y, x, 512), [None, None, "i"]),
         "hash": ("hash", (ITEMS,), (y, 40), [None, "i"]),
         "gravity": ("gravity", (2048,), (y, x, 2048), [None, None, "i"]),
+        "long-hash": ("hash", (ITEMS,), (y, 600), [None, "i"]),
+        "long-gravity": ("gravity", (8192,), (y, x, 8192), [None, None, "i"]),
+        "long-rare": ("residues", (ITEMS,), (y, 1200), [None, "i"]),
+        "multiply": ("naive", (512, 512), (y, x, x, 512), [None, None, None, "i"]),
     }[kind]
     (kernel := cl.Kernel(program, name)).set_scalar_arg_dtypes(types)
     return queue, lambda: kernel(queue, size, None, *args)
 
 
+def with_differing_arguments(count):
+    """The resident megabytes after each tenth of the launches."""
+    queue, y, sizes = cl.CommandQueue(context), floats(), []
+    (kernel := cl.Kernel(program, "hash")).set_scalar_arg_dtypes([None, "i"])
+    for i in range(count):
+        kernel(queue, (64 * (1 + i % 3),), None, y, -i, global_offset=(i,))
+        if i % 100 == 99:
+            queue.finish()
+        if (i + 1) % (count // 10) == 0:
+            sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) / 256)
+    return sizes
+
+
+def with_many_queues(count):
+    """The seconds for five launches on each."""
+    (kernel := cl.Kernel(program, "hash")).set_scalar_arg_dtypes([None, "i"])
+    kernel(cl.CommandQueue(context), (64,), None, floats(64), 1).wait()
+    began = time.perf_counter()
+    pairs = [(cl.CommandQueue(context), floats(64)) for _ in range(count)]
+    for queue, y in pairs * 5:
+        kernel(queue, (64,), None, y, 1)
+    for queue, _ in pairs:
+        queue.finish()
+    return time.perf_counter() - began
+
+
 mode, *words = sys.argv[1:]
+if special := {"differing": with_differing_arguments, "many": with_many_queues}.get(mode):
+    print(json.dumps(special(int(words[0]))))
+    sys.exit()
 parts = [(*launcher(word.partition("=")[0]), int(word.partition("=")[2])) for word in words]
 if mode == "streamed":  # from a warm start
     parts[0][1]().wait()

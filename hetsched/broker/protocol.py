@@ -111,6 +111,7 @@ class Access(_Part):
     uuid: str = ""
     namesake: int = 0
     """How many of the library's platforms with the same name come before this one."""
+    in_place: bool = False
     largest_group: int = 0
     """Of a trivial kernel, which may be far below the device's own figure."""
     timer_scale: float = 0.0

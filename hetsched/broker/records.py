@@ -149,7 +149,10 @@ class Analysis(NamedTuple):
 
 
 class Function(NamedTuple):
-    """A kernel. One without a name stands for all that have no record."""
+    """A kernel. One without a name stands for all that have no record.
+
+    It must run for `price_ns` before a plan for its pieces is worth what that has to build.
+    """
 
     name: str
     arguments: int
@@ -159,6 +162,7 @@ class Function(NamedTuple):
     sees_groups: int
     is_pure: int
     is_tuned: int
+    price_ns: int
     why_fixed: str
     why_whole: str
 

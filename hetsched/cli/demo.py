@@ -50,7 +50,9 @@ def demo(
         out, (*about, batch) = console(), pages.summary(result)
         out.print(*about, sep="\n")
         if result.side_by_side:
-            out.print("\n1. An unmodified PyOpenCL script with two phases", style="bold")
+            out.print(
+                "\n1. An unmodified PyOpenCL script with one queue, in its second run", style="bold"
+            )
             out.print(str(script or "   Left out, as the warning above says."))
             out.print(
                 "\n2. One launch, of Euclid's algorithm, split between the devices", style="bold"

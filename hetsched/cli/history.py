@@ -203,6 +203,8 @@ def prune(
     )
     before = None if older_than is None else time.time() - older_than * 86400
     count = store.prune(keep, before, digests)
+    for plans in store.path.parent.glob("platform/*/programs/*"):  # they may name tuned forms
+        plans.unlink(missing_ok=True)
     if json:
         print_json({"removed": count})
     else:

@@ -32,6 +32,7 @@ def _list_devices(folder: Path, selection: str) -> tuple[list[tuple[Device, Acce
         precise = preludes.precise_forms(verdict.errors, (other.errors for _, other in verdicts))
         access = Access(
             *icd.way_to(found.handle, found.facts.uuid),
+            in_place=verdict.in_place,
             largest_group=verdict.max_group,
             timer_scale=verdict.timer_scale,
             extensions=" ".join(found.handle.extensions.split()),

@@ -123,11 +123,15 @@ def piece_source(
     """The program with those queries answering for a whole launch of these sizes and offsets."""
     functions, macros = [], []
     for name in sorted(queries):
-        if answer := _QUERIES[name].format(
-            d=dimension, size=f"{sizes[dimension]}UL", origin=f"{origins[dimension]}UL"
-        ):
+        if template := _QUERIES[name]:
+            # A group's index is right in every dimension, so kernels with other cuts share a build.
+            cut = range(3) if name == "get_group_id" else [dimension]
+            size, starts = f"{sizes[dimension]}UL", [f"{n}UL" for n in (*origins, 0, 0)]
+            answers = [
+                template.format(d=d, size=size, origin=starts[d]) if d in cut else f"{name}({d})"
+                for d in range(3)
+            ]
             # A sum, for the reason that `opencl/preludes.py` gives.
-            answers = [answer if d == dimension else f"{name}({d})" for d in range(3)]
             terms = [f"(hetsched_d == {d}) * ({own})" for d, own in enumerate(answers)]
             terms += ["(hetsched_d > 2)"] * name.endswith(("size", "groups"))
             head, value = "uint hetsched_d", " + ".join(terms)

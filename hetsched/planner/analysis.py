@@ -45,7 +45,9 @@ class Analysed:
         return functions.get(name, functions[""])
 
 
-def analyse(folder: Folder, digest: str, recipe: Recipe, opened: int) -> Analysed:
+def analyse(
+    folder: Folder, digest: str, recipe: Recipe, opened: int, build_ns: int = 0
+) -> Analysed:
     info, why_fixed, allowed, why_barred = None, _UNREAD, -1, ""
     functions, kernels, trials = list[records.Function](), {}, list[Trial]()
     with contextlib.suppress(HetschedError):
@@ -61,11 +63,11 @@ def analyse(folder: Folder, digest: str, recipe: Recipe, opened: int) -> Analyse
             trials = Store(folder.host).trials(keys.values())
         tuned = {trial.work.kernel for trial in trials}
         for name, kernel in info.kernels.items():
-            functions.append(function := _function(info, kernel, keys[name] in tuned))
+            functions.append(function := _function(info, kernel, keys[name] in tuned, build_ns))
             kernels[name] = protocol.Kernel(keys[name], _steering(kernel), not function.why_whole)
     description = protocol.Described(digest, kernels)
     why_whole = why_fixed or "it is linked from parts"
-    rest = records.Function("", 0, 0, -1, _WIDEST_TYPE, True, False, False, why_fixed, why_whole)
+    rest = records.Function("", 0, 0, -1, _WIDEST_TYPE, True, False, False, 0, why_fixed, why_whole)
     head = records.Analysis(allowed, why_barred, protocol.line(description))
     facts: list[records.Record] = [head, *functions, rest]
     return Analysed(digest, recipe, info, facts, description, trials, allowed)
@@ -115,7 +117,9 @@ def _allowed(folder: Folder, sources: list[Source], info: ProgramInfo | None) ->
     return devices, f"it lacks {' or '.join(missing)}"
 
 
-def _function(program: ProgramInfo, info: KernelInfo, is_tuned: bool) -> records.Function:
+def _function(
+    program: ProgramInfo, info: KernelInfo, is_tuned: bool, build_ns: int
+) -> records.Function:
     params = list(enumerate(info.params))[:_DESCRIBED_ARGUMENTS]
     why_fixed, why_whole = info.why_fixed or info.varying, info.why_whole or _UNASKED
     alignment, is_pure = _WIDEST_TYPE, False
@@ -141,6 +145,7 @@ def _function(program: ProgramInfo, info: KernelInfo, is_tuned: bool) -> records
         info.sees_groups,
         is_pure,
         is_tuned,
+        build_ns // 2 if info.queries else 0,
         why_fixed,
         why_fixed or why_whole,
     )

@@ -24,6 +24,7 @@ class Program(Message):
     recipe: str
     opened: int
     """The devices that the program has been granted, as bits."""
+    build_ns: int
 
 
 class Shape(msgspec.Struct):

@@ -58,7 +58,9 @@ class Planner:
         if id not in self._analyses:
             told = self._programs[id]
             recipe = messages.Recipe.of(told.recipe)
-            self._analyses[id] = analyse(self._folder, told.digest, recipe, told.opened)
+            self._analyses[id] = analyse(
+                self._folder, told.digest, recipe, told.opened, told.build_ns
+            )
         return self._analyses[id]
 
     def _tell_daemon(self, description: protocol.Described) -> None:

@@ -95,6 +95,10 @@ def _history(folder: Path) -> Check:
 
 def _layer() -> Check:
     if LAYER.exists():
-        return Check("layer", "ok", "built")
+        advice = (
+            "The CUDA toolkit's loader has no layers. Under it, `run --pretend` cannot change a "
+            "device's type and launches are not counted; `run --per-launch` can do both."
+        )
+        return Check("layer", "ok", "built", advice)
     fix = "Install a C compiler, and then hetsched again."
     return Check("layer", "warning", "`hetsched run` cannot hide other devices without it", fix)

@@ -21,7 +21,7 @@ from hetsched.opencl.libraries import PLATFORM
 
 _PACKAGE = Path(__file__).parents[1]
 _DEMOS = _PACKAGE / "demos" if (_PACKAGE / "demos").is_dir() else _PACKAGE.parent / "demos"
-_SCRIPT_ROUNDS = 20
+_SCRIPT_STEPS = 30
 _COPRIMES = """kernel void coprimes(global uint *counts) {
     uint i = get_global_id(0), count = 0;
     for (uint k = 1; k < 24; k++) {
@@ -46,7 +46,7 @@ class Comparison(NamedTuple):
 
 
 def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison:
-    """The script times itself. The two contenders get the better of two runs."""
+    """The script times itself. The platform's figure is from its second run."""
     if not PLATFORM.exists():
         raise HetschedError("hetsched was installed without a C compiler.")
     with tempfile.TemporaryDirectory(prefix="hetsched-demo-") as home:
@@ -54,7 +54,7 @@ def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison:
         environment[SHARED_VARIABLE] = str(Path(home, "none"))
 
         def seconds(*options: str) -> float:
-            script = [sys.executable, str(_DEMOS / "plain_pyopencl.py"), str(_SCRIPT_ROUNDS)]
+            script = [sys.executable, str(_DEMOS / "n_body.py"), str(_SCRIPT_STEPS)]
             command = [sys.executable, "-P", "-m", "hetsched", "run", *options, "--", *script]
             result = subprocess.run(command, env=environment, capture_output=True, text=True)
             if result.returncode:
@@ -63,9 +63,8 @@ def unmodified_script(selection: str, devices: Sequence[Device]) -> Comparison:
 
         try:
             alone = {device.id: seconds("--devices", device.id) for device in devices}
-            best = min(alone, key=alone.__getitem__)
-            alone[best] = min(alone[best], seconds("--devices", best))
-            return Comparison(alone, min(seconds("--per-launch") for _ in range(2)))
+            seconds("--per-launch")
+            return Comparison(alone, seconds("--per-launch"))
         finally:
             control.stop(Address(host_folder(home)))
 

@@ -107,7 +107,7 @@ def test_the_demo_goes_on_without_a_kernel_that_one_device_cannot_run(gpus):
     gpus.cards[0].rejected = b"search"
     result = cli("demo", "--jobs", 2, "--devices", "fake", "--json")
     assert json.loads(result.stdout)["correct"] and f"bfs is kept off {FIRST}" in result.stderr
-    assert "The script is left out" in result.stderr  # the platform loads no layers
+    assert json.loads(result.stdout)["script"]["seconds"] > 0
 
 
 @with_fake_gpus(cards=2, memory=1 << 24)

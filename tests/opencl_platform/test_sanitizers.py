@@ -54,7 +54,7 @@ def test_on_a_card_beside_a_cpu(with_card, checked, program, mode):
 def test_damaged_records_and_binaries_are_read_safely(tmp_path):
     ways, access = (0, 64, 0, 0, 8, 0, 0, 0) * 2, (0, 1, 0, 7, 32, 0, 31, 1, 0)
     shape, cut = (1, 64, *[0] * 8), (0, 8, 1, (1, 1), access, "")
-    facts = [records.Function(name, 1, 0, 0, 4, 0, 1, 0, "", "") for name in ("k", "")]
+    facts = [records.Function(name, 1, 0, 0, 4, 0, 1, 0, 0, "", "") for name in ("k", "")]
     facts += [records.Plan("k", 1, shape, (0, 4), 0, ways, ways, *cut)]
     leases = records.Lease(1, 0, 9, 9, 9, 9, (1, 2)), records.Help(2, 1, 1), records.Recall(1, 0, 0)
     advice = records.Times(1, (5, 5)), records.Prepare(1, 1), records.Probe(1, 1, 1, 0)

@@ -133,6 +133,7 @@ struct function_record {
     uint64_t sees_groups;
     uint64_t is_pure;
     uint64_t is_tuned;
+    uint64_t price_ns;
     struct span why_fixed;
     struct span why_whole;
 };
@@ -169,6 +170,6 @@ struct plan_record {
     "nntt", \
     "n", \
     "ntt", \
-    "tnnnnnnntt", \
+    "tnnnnnnnntt", \
     "tnllnllnnnllt", \
 }

@@ -131,6 +131,7 @@ LOCKED static bool tell_of(struct build *build) {
     build->told_planner = connections;
     print(&channel.outbox, "{\"type\":\"program\",\"id\":%" PRIu64, build->object.serial);
     print(&channel.outbox, ",\"opened\":%" PRIu64, open_devices());
+    print(&channel.outbox, ",\"build_ns\":%" PRId64, build->times[build->first]);
     put_string(&channel.outbox, "digest", build->digest);
     put_bytes(&channel.outbox, "recipe", build->recipe);
     end_line();

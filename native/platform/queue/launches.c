@@ -84,7 +84,8 @@ void find_plan_for(struct command *command) {
     launch->plan = hold(find_plan(function, &launch->shape->sizes, launch->values));
     bool is_wanted = facts->is_tuned || (may_split && (longest || rotation == IN_PIECES));
     if (launch->plan || !is_wanted || function->is_planning || launch->has_asked) return;
-    if (function->unplanned_time < PLAN_PRICE * function->unrepaid_plans && !rotation) return;
+    int64_t price = PLAN_PRICE * function->unrepaid_plans + (facts->is_tuned ? 0 : facts->price_ns);
+    if (function->unplanned_time < price && !rotation) return;
     launch->has_asked = true;
     ask_for_plan(function, &launch->shape->sizes, launch->values, "");
 }
