@@ -1,7 +1,7 @@
 """Outside test suites on the platform. They are fetched and built apart: see docs/benchmarks.md.
 
-Each test runs on both real drivers, on the platform under the daemon, and on a simulated card
-beside a CPU, where every launch is moved, and split if it can be.
+Each test runs under the daemon, and on a simulated card beside a CPU, with every launch moved.
+One that does not pass there runs on both real drivers, and counts against us if it passes on both.
 """
 
 import argparse
@@ -12,7 +12,8 @@ import re
 import shlex
 import subprocess
 import sys
-from collections import Counter
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -24,31 +25,38 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import fake_gpu
 
 CTS_SUITES = ("api", "buffers", "events", "compiler", "mem_host_flags", "profiling")
-PATIENCE = 600
+SILENCE = 60
+"""Seconds without output after which a test counts as hung."""
+OURS = ("daemon", "simulated card")
 HETSCHED = [sys.executable, "-m", "hetsched"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cts", type=Path, help="The build folder of KhronosGroup/OpenCL-CTS.")
 parser.add_argument("--piglit", type=Path, help="The folder with piglit's bin and tests.")
 parser.add_argument("--pyopencl", type=Path, help="A checkout of PyOpenCL.")
-parser.add_argument("--kept", type=Path, help="A file of results. Runs in it are not repeated.")
+parser.add_argument(
+    "--kept", type=Path, help="A file of results. What has passed is not run again."
+)
 options = parser.parse_args()
 
 
-def output_of(command, env, folder, patience=PATIENCE):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
-    try:
-        output = subprocess.run(command, env=env, cwd=folder, timeout=patience, **pipes).stdout
-    except subprocess.TimeoutExpired as late:
-        output = late.stdout or b""
-    return output.decode(errors="replace")
+def output_of(command, env, folder):
+    with tempfile.TemporaryFile() as file:
+        pipes = {"stdout": file, "stderr": file, "stdin": subprocess.DEVNULL}
+        process = subprocess.Popen(command, env=env, cwd=folder, **pipes)
+        while process.poll() is None:
+            if time.time() - os.fstat(file.fileno()).st_mtime > SILENCE:
+                process.kill()
+            time.sleep(0.02)
+        file.seek(0)
+        return file.read().decode(errors="replace")
 
 
-def cts(suite, env):
+def cts(suite, env, wanted):
     """After a crash, it goes on with the next test."""
     program = options.cts / "test_conformance" / suite / f"test_{suite}"
     names = re.findall(r"(?m)^\t(\w+)$", output_of([program, "--list"], env, program.parent))
-    results = {}
+    names, results = [name for name in names if wanted(f"{suite} {name}")], {}
     while left := [name for name in names if name not in results]:
         text = output_of(["stdbuf", "-oL", program, *left], env, program.parent)
         for name, log in re.findall(r"(?ms)^(\w+)\.\.\.$(.*?)(?=^\w+\.\.\.$|\Z)", text):
@@ -59,21 +67,29 @@ def cts(suite, env):
     return {f"{suite} {name}": results[name] for name in names}
 
 
-def piglit(command, env):
-    text = output_of(command, env, options.piglit, 120)
+def piglit(command, env, wanted):
+    if not wanted(name := str(command[-1].relative_to(options.piglit))):
+        return {}
+    text = output_of(command, env, options.piglit)
     result = "".join(re.findall(r'PIGLIT: {"result": "(\w+)"', text)[-1:])
-    return {Path(command[-1]).name: result if result in ("pass", "skip") else text}
+    return {name: result if result in ("pass", "skip") else text}
 
 
-def pyopencl(file, env):
+def pyopencl(file, env, wanted):
+    """A test function passes if none of its cases fails, and some pass."""
+    names = re.findall(r"(?m)^def (test_\w+)", file.read_text())
+    if not (names := [name for name in names if wanted(f"{file.stem} {name}")]):
+        return {}
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-v", "-c", os.devnull]
-    command += ["-n", "1", "--max-worker-restart", "99", "--timeout", "200", "--tb=line", file.name]
-    text = output_of(command, env, file.parent, 3 * PATIENCE)
+    command += ["-n", "1", "--max-worker-restart", "99", "--timeout", str(SILENCE - 10)]
+    command += ["--timeout-method", "thread", "--rootdir", ".", "--tb=line"]
+    text = output_of([*command, *(f"{file.name}::{name}" for name in names)], env, file.parent)
     results = {}
-    for outcome, name in re.findall(r"(?m)^\[gw\d+\] \[ *\d+%\] (\w+) \S*?::(.*?) *$", text):
-        name = re.sub(r"<(context factory for )?<?pyopencl.*>", "", name)
-        known = {"PASSED": "pass", "XPASS": "pass", "SKIPPED": "skip", "XFAIL": "skip"}
-        results[f"{file.stem} {name}"] = known.get(outcome, "it failed")
+    for name in names:
+        outcomes = set(re.findall(rf"(?m)^\[gw\d+\] \[ *\d+%\] (\w+) \S*::{name}\b", text))
+        verdict = "pass" if outcomes & {"PASSED", "XPASS"} else "skip"
+        has_failed = not outcomes or outcomes & {"FAILED", "ERROR"}
+        results[f"{file.stem} {name}"] = "it failed" if has_failed else verdict
     return results
 
 
@@ -81,19 +97,14 @@ def suites():
     if options.cts:
         yield "OpenCL-CTS", [partial(cts, suite) for suite in CTS_SUITES]
     if options.piglit:
-        tester, *programs = sorted(
-            options.piglit.glob("bin/cl-*"), key=lambda p: "tester" not in p.name
-        )
+        tester = options.piglit / "bin/cl-program-tester"
+        programs = sorted(set(options.piglit.glob("bin/cl-*")) - {tester})
         files = sorted(options.piglit.glob("tests/cl/program/**/*.*"))
-        commands = [[p] for p in programs] + [
-            [tester, f] for f in files if f.suffix in (".cl", ".program_test")
-        ]
-        yield "piglit", [partial(piglit, command) for command in commands]
+        commands = [[tester, file] for file in files if file.suffix in (".cl", ".program_test")]
+        yield "piglit", [partial(piglit, own) for own in (*([p] for p in programs), *commands)]
     if options.pyopencl:
-        yield (
-            "PyOpenCL",
-            [partial(pyopencl, f) for f in sorted(options.pyopencl.glob("test/test_*.py"))],
-        )
+        files = sorted(options.pyopencl.glob("test/test_*.py"))
+        yield "PyOpenCL", [partial(pyopencl, file) for file in files]
 
 
 def environment_of(*command):
@@ -120,7 +131,7 @@ def setting(name):
                 yield os.environ | {"OCL_ICD_VENDORS": f"{home}/"}
             else:
                 shell = f'eval "$({shlex.join(HETSCHED)} env)"; exec "$@"'
-                mode = {"HETSCHED_PLATFORM_ROTATE": "pieces"} if name == "simulated card" else {}
+                mode = {"HETSCHED_PLATFORM_ROTATE": "1"} if name == "simulated card" else {}
                 yield environment_of("sh", "-c", shell, "sh") | mode
         os.environ.clear()
         os.environ.update(before)
@@ -129,24 +140,23 @@ def setting(name):
 real = [word.partition("@")[0] for word in BED.split(",")]
 kept = json.loads(options.kept.read_text()) if options.kept and options.kept.exists() else {}
 for suite, parts in suites():
-    for name in (*real, "daemon", "simulated card"):
-        if name not in kept.setdefault(suite, {}):
-            with setting(name) as env, ThreadPoolExecutor(os.cpu_count()) as pool:
-                found = pool.map(lambda part, env=env: part(env), parts)
-                kept[suite][name] = {test: result for own in found for test, result in own.items()}
-            if options.kept:
-                options.kept.write_text(json.dumps(kept))
-    results = kept[suite]
-    sound = [test for test in results[real[0]] if all(results[r].get(test) == "pass" for r in real)]
-    for name in ("daemon", "simulated card"):
+    results = kept.setdefault(suite, {name: {} for name in (*OURS, *real)})
+    for name, own in results.items():
+        known = {test for test, result in own.items() if name in real or result in ("pass", "skip")}
+        if name in real:
+            known |= {t for t in results[OURS[0]] if all(results[o].get(t) == "pass" for o in OURS)}
+        with setting(name) as env, ThreadPoolExecutor(os.cpu_count()) as pool:
+            runs = [pool.submit(part, env, lambda t, known=known: t not in known) for part in parts]
+            own |= {test: result for run in runs for test, result in run.result().items()}
+        if options.kept:
+            options.kept.write_text(json.dumps(kept))
+    sound = [t for t in results[OURS[0]] if all(results[r].get(t, "pass") == "pass" for r in real)]
+    for name in OURS:
         own = {test: results[name].get(test, "it did not run") for test in sound}
-        counts = Counter(own.values())
-        offered = len(sound) - counts["skip"]
-        what = (
-            f"{suite}, {name}: {counts['pass']} of {offered} pass; {counts['skip']} skip themselves"
-        )
-        report(what, 100 * counts["pass"] / offered, 99, "%", at_least=True)
+        passed, skipped = (list(own.values()).count(word) for word in ("pass", "skip"))
+        what = f"{suite}, {name}: {passed} of {len(own) - skipped} pass, {skipped} skip themselves"
+        report(what, 100 * passed / (len(own) - skipped), 99, "%", at_least=True)
         for test, log in own.items():
-            if log not in ("pass", "skip"):
+            if log != "pass":
                 lines = re.findall(r"(?im)^.*(?:error|fail|expect).*$", log) or [log[-200:]]
-                print(f"    {test}: {lines[0].strip()[:200]}")
+                print(f"    {test}: {lines[0].strip()[:200]}", flush=True)

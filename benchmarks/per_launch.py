@@ -213,7 +213,7 @@ def batch():
 
 
 def picture():
-    """The README's: the demo script on each device alone, and then in its second run on the platform."""
+    """The README's: the demo script's second run on the platform, and on each device alone."""
     script, rows = (
         [sys.executable, Path(__file__).parents[1] / "demos/n_body.py", "60"],
         {},

@@ -258,7 +258,7 @@ class Launched(_Part):
     device: _Position = 0
     ns: _Nanoseconds = 0
     """What one of them would have taken whole."""
-    share_ppm: Annotated[int, Meta(ge=0, le=10**6)] = 10**6
+    share_ppm: Annotated[int, Meta(ge=1, le=10**6)] = 10**6
     is_probe: bool = False
     began_ns_ago: _Nanoseconds = 0
     moved_bytes: _Count = 0

@@ -1,5 +1,6 @@
 """Serving programs that run on hetsched's OpenCL platform, with leases for their queues."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
 from time import perf_counter
@@ -98,8 +99,10 @@ class Platforms:
             if ticket not in ticket.client.waiting:
                 del self._waiting[ticket]
             elif now - ticket.weighed > _SECOND_THOUGHTS_SECONDS:
-                self._weigh(ticket)
-                self._scheduler.refresh(ticket, now)
+                ticket.weighed = now
+                with contextlib.suppress(DaemonError):  # then its first weighing stands
+                    self._weigh(ticket)
+                    self._scheduler.refresh(ticket, now)
         return self.filing.file(most_runs)
 
     @property
@@ -191,7 +194,8 @@ class Platforms:
             is_apart = all(attachment.are_apart(id, other) for other in helpers)
             if is_apart and outlook.could_use_help(message.waiting):
                 helpers.append(id)
-                self._offer_help(ticket, id)
+                with contextlib.suppress(DaemonError):  # it has too many requests open
+                    self._offer_help(ticket, id)
         terms = outlook.terms(grant, ticket.device, contended, bool(helpers))
         ticket.queue.recent = ()
         if not contended:

@@ -9,7 +9,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hetsched.errors import BuildError
@@ -39,7 +39,13 @@ Origin = tuple[str, int]
 
 
 class Gatherer:
-    def __init__(self, folders: Sequence[Path], macros: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        macros: Mapping[str, str],
+        read: Callable[[Path, int], str] = read_text,
+    ) -> None:
+        self._read = read
         self.header_macros: set[str] = set()
         """Those on which the name of some header depends."""
         self._folders = folders
@@ -122,14 +128,15 @@ class Gatherer:
         if path is None:
             # It may be in a branch that is skipped, or among a compiler's own headers.
             return self._emit(f"#{kind} {header}", origin)
-        text = read_text(path, MAX_SOURCE_BYTES)
+        # A link's own includes are looked for beside the link.
+        text, beside, path = self._read(path, MAX_SOURCE_BYTES), path.parent, path.resolve()
         if path in parents and _is_guarded(text):
             return self._emit("", origin)
         if parents.count(path) > MAX_SELF_INCLUSIONS:
             return self._emit(f"#error includes itself over {MAX_SELF_INCLUSIONS} times", origin)
         if kind == "import":
             self._open_guard(text, origin)
-        self.add(text, _bare(header), path.parent, (*parents, path))
+        self.add(text, _bare(header), beside, (*parents, path))
         if kind == "import":
             self._emit("#endif", origin)
 
@@ -172,7 +179,7 @@ class Gatherer:
         return found
 
     def _open_guard(self, contents: str, origin: Origin) -> None:
-        guard = f"HETSCHED_ONCE_{_digest(contents.encode())}"
+        guard = f"HETSCHED_ONCE_{_digest(contents.encode(errors='surrogateescape'))}"
         self._emit(f"#ifndef {guard}", origin)
         self._emit(f"#define {guard}", origin)
 
@@ -184,11 +191,11 @@ class Gatherer:
         return self._find(f'"{question[1] or question[2]}"', folder) is not None
 
     def _find(self, header: str, folder: Path, skip: Sequence[Path] = ()) -> Path | None:
-        candidates = [base / _bare(header) for base in (folder, *self._folders)]
+        bases = (*self._folders, folder) if header.startswith("<") else (folder, *self._folders)
+        candidates = [base / _bare(header) for base in bases]
         if any(path.exists() and not path.is_file() and not path.is_dir() for path in candidates):
             raise BuildError(f"The header {header} is a device or a pipe. Include a plain file.")
-        found = (path.resolve() for path in candidates if path.is_file())
-        return next((path for path in found if path not in skip), None)
+        return next((p for p in candidates if p.is_file() and p.resolve() not in skip), None)
 
 
 def _expanded(words: str, macros: Sequence[str]) -> str:
@@ -217,13 +224,24 @@ def _in_force(definition: tuple[str, int | None]) -> str:
 
 
 def _is_guarded(text: str) -> bool:
-    text = _clean(text)
-    return bool(_GUARD.search(text) or any(map(_PRAGMA_ONCE.match, text.split("\n"))))
+    """Whether including it within itself surely adds nothing."""
+    lines = (text := _clean(text).strip()).split("\n")
+    if any(map(_PRAGMA_ONCE.match, lines)):
+        return True
+    if not (guard := _GUARD.match(text)) or re.search(rf"#\s*undef\s+{guard[1]}\b", text):
+        return False
+    depth = 0
+    for number, line in enumerate(lines, 1):
+        kind = match[1] if (match := _DIRECTIVE.match(line)) else ""
+        depth += kind.startswith("if") - (kind == "endif")
+        if not depth or (depth == 1 and kind.startswith("el")):
+            return number == len(lines)
+    return False
 
 
 def _clean(text: str) -> str:
     text = re.sub(r"\r\n?", "\n", text).replace("\0", " ").rstrip("\x1a")
-    return _strip_comments(re.sub(r"\\[ \t]+\n", "\\\\\n", text).replace("\xa0", " "))
+    return _strip_comments(re.sub(r"\\[ \t]+\n", "\\\\\n", text))
 
 
 def _strip_comments(text: str) -> str:
@@ -231,7 +249,7 @@ def _strip_comments(text: str) -> str:
     parts: list[str] = []
     owed = position = 0
     for match in _COMMENT_OR_LITERAL.finditer(text + "\n//"):
-        before = text[position : match.start()]
+        before = text[position : match.start()].replace("\xa0", " ")
         if owed and (end := re.search(r"(?<!\\)\n", before)):
             before, owed = before[: end.end()] + "\n" * owed + before[end.end() :], 0
         position = match.end()

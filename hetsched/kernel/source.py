@@ -7,7 +7,7 @@ Gathering them up front means that every device builds the text that was analyse
 import importlib.util
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,11 +57,9 @@ class Source:
         return "\n".join(out) + "\n"
 
 
-def load_source(
-    source: str | os.PathLike[str], options: str | Sequence[str] = "", cwd: Path | None = None
-) -> Source:
-    """Read OpenCL C from text or from a path. Headers are looked for as from the folder `cwd`."""
-    words, cwd = split_options(options), cwd or Path.cwd()
+def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Source:
+    """Read OpenCL C from text or from a path."""
+    words, cwd = split_options(options), Path.cwd()
     if isinstance(source, os.PathLike):
         path = Path(source)
         text, name, folder = read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
@@ -71,9 +69,21 @@ def load_source(
         raise UsageError(f"{source!r} looks like a file's name. Pass Path({source!r}) instead.")
     else:
         text, name, folder = source.removeprefix("\ufeff"), "<source>", cwd
+    return gather(text, name, words, cwd, folder, [folder, *_pyopencl_headers()])
+
+
+def gather(
+    text: str,
+    name: str,
+    words: Sequence[str],
+    cwd: Path,
+    folder: Path,
+    others: Sequence[Path],
+    read: Callable[[Path, int], str] = read_text,
+) -> Source:
+    """The text lies in `folder`. Headers may also lie under `-I`, in `others` and in `cwd`."""
     folders = [cwd / word[2:] for word in words if word.startswith("-I")]
-    folders += [folder, *_pyopencl_headers(), cwd]
-    gatherer = Gatherer(folders, definitions(words))
+    gatherer = Gatherer([*folders, *others, cwd], definitions(words), read)
     for word in words:
         if word.startswith("-include"):
             gatherer.add(f'#include "{word.removeprefix("-include")}"', "<options>", cwd)

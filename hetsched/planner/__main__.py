@@ -37,6 +37,10 @@ class _Server:
                     self._send(gathered(message))
                 else:
                     analyst.submit(self._answer, message)
+        from hetsched.planner.folder import Folder
+
+        with contextlib.suppress(OSError, ValueError):  # it may have been deleted
+            Folder(self._folder).prune()
 
     def _answer(self, message: messages.Program | messages.Launch) -> None:
         try:

@@ -52,7 +52,8 @@ def analyse(
     functions, kernels, trials = list[records.Function](), {}, list[Trial]()
     with contextlib.suppress(HetschedError):
         sources = [source_of(leaf) for leaf in recipe.leaves()]
-        if recipe.step == "build":
+        # What is proved of a literal that is not UTF-8 would not hold for its bytes.
+        if recipe.step == "build" and not any("\ufffd" in line for line in sources[0].lines):
             info = _read(folder, sources[0], opened)
         elif not any(map(_may_depend_on_the_device, sources)):
             why_fixed = ""
@@ -66,7 +67,7 @@ def analyse(
             functions.append(function := _function(info, kernel, keys[name] in tuned, build_ns))
             kernels[name] = protocol.Kernel(keys[name], _steering(kernel), not function.why_whole)
     description = protocol.Described(digest, kernels)
-    why_whole = why_fixed or "it is linked from parts"
+    why_whole = why_fixed or ("it is linked from parts" if recipe.inputs else _UNREAD)
     rest = records.Function("", 0, 0, -1, _WIDEST_TYPE, True, False, False, 0, why_fixed, why_whole)
     head = records.Analysis(allowed, why_barred, protocol.line(description))
     facts: list[records.Record] = [head, *functions, rest]
@@ -128,7 +129,7 @@ def _function(
         why_whole = splitting.why_whole(module, kernel, merges=False)
         is_pure = splitting.is_pure(module, kernel)
         if name := splitting.own_variable(module, kernel):
-            why_fixed = f"it uses '{name}', of which each device has its own"
+            why_fixed, is_tuned = f"it uses '{name}', of which each build has its own", False
         types = [p.type for p in kernel.params] + [
             getattr(n, "type", None) for n in module.nodes(kernel)
         ]

@@ -52,6 +52,10 @@ class Folder:
         return number
 
     def prune(self) -> None:
+        """A capture is named after its process, which may have been killed."""
+        for capture in (self.path / "captures").iterdir():
+            if not Path("/proc", capture.name.partition("-")[0]).exists():
+                capture.unlink(missing_ok=True)
         for part in (self.path / "programs", self.path / "sources", Path(self.setup.binaries)):
             with contextlib.suppress(OSError):
                 prune(part, 4 * MAX_CACHED_FILES)  # some frameworks make a program for each kernel

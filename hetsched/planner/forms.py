@@ -1,13 +1,12 @@
 """The tuned form of a launch on each device, checked beside the original at each new shape."""
 
-import contextlib
 from pathlib import Path
 
 from hetsched.broker import protocol
 from hetsched.child import Child
 from hetsched.core.values import Work
 from hetsched.daemon.programs import Program
-from hetsched.errors import HetschedError
+from hetsched.errors import VariantError
 from hetsched.history.summary import device_label
 from hetsched.planner.analysis import Analysed
 from hetsched.planner.captures import read_arguments
@@ -44,12 +43,18 @@ def tuned_forms(
             continue
         if not capture:
             return None
-        with contextlib.suppress(HetschedError, OSError), Child() as child:
+        with Child() as child:
             own = form.shape(shape, info.sees_groups) or shape
-            candidate = Candidate(program_of(form, program.info, info.name), info.name, own)
-            args = read_arguments(Path(capture), info, poisoned=True)
+            try:
+                candidate = Candidate(program_of(form, program.info, info.name), info.name, own)
+                args = read_arguments(Path(capture), info, poisoned=True)
+            except VariantError:
+                continue
             bench = Bench(Setup(device_label(driver.key), str(folder.host), args), child)
-            if (result := bench.check(original, candidate)) and result.status == "ok":
+            result = bench.check(original, candidate)
+            if result is None or result.status not in ("ok", "wrong", "crashed"):
+                return None  # another run may check it
+            if result.status == "ok":
                 times = {(t.work, t.form): t.seconds for t in trials if t.status == "ok"}
                 saved = (
                     (times.get((tried, forms.Form()), 0.0) - seconds) * work.items / tried.items

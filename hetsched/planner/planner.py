@@ -22,7 +22,6 @@ class Planner:
         self._folder = folder
         self._programs: dict[int, messages.Program] = {}
         self._analyses: LRUCache[int, Analysed] = LRUCache(_KEPT_ANALYSES)
-        folder.prune()
 
     def handle(self, message: messages.Program | messages.Launch) -> None:
         if isinstance(message, messages.Launch):

@@ -91,3 +91,29 @@ for _ in ever():
     assert np.allclose(clmath.sqrt(x).get(), np.sqrt(values))
     if shared(): break"""
     assert len(sharers(on_platform(code, mode="pieces"))) == 2
+
+
+def test_headers_mean_what_they_do_to_a_compiler(bed, tmp_path):
+    files = {
+        "new/config.h": b"#define ANGLED 1",
+        "lib/config.h": b"#define ANGLED 2",
+        "lib/angled.h": b"#include <config.h>",
+        "lib/self.h": b'#ifndef P\n#define P\n#include "self.h"\n#else\n#define TWICE 1\n#endif',
+        "lib/latin.h": b'constant char name[] = "\xe9\xc2\xa0";',
+        "far/target.h": b'#include "near.h"',
+        "far/near.h": b"#define NEAR 2",
+        "lib/near.h": b"#define NEAR 1",
+    }
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data + b"\n")
+    (tmp_path / "lib/link.h").symlink_to(tmp_path / "far/target.h")
+    source = "".join(f'#include "{name}.h"\n' for name in ("angled", "self", "latin", "link"))
+    source += "kernel void k(global uint4 *y) { *y = (uint4)(ANGLED, TWICE, NEAR, sizeof name); }"
+    code = f"""
+os.chdir({str(tmp_path)!r})
+k = cl.Program(context, {source!r}).build("-I new -I lib").k
+for _ in range(2):
+    k(queue, (1,), None, y := buffer(np.zeros(4, "u4")))
+    assert read(y).tolist() == [1, 1, 1, 4]"""
+    assert len(launches(on_platform(code, mode="1", PYOPENCL_NO_CACHE="1"))) == 2

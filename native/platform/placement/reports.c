@@ -154,8 +154,9 @@ void say_runs(int d, uint64_t lease, bool is_last) {
               ",\"moved_bytes\":%" PRIu64 ",\"moving_ns\":%" PRId64 "}",
               run->device,
               run->timed ? (int64_t)(run->total / run->timed) : run->shape->times[run->device],
-              (int)(1e6 * run->share / run->count), run->is_probe ? "true" : "false",
-              MAX(time - run->start, 0), run->moved_bytes, run->moving_time);
+              (int)MAX(MIN(1e6 * run->share / run->count, 1e6), 1),
+              run->is_probe ? "true" : "false", MAX(time - run->start, 0), run->moved_bytes,
+              run->moving_time);
         drop(run->shape), drop(run->function->build);
     }
     run_count = kept;

@@ -160,7 +160,7 @@ void put_launch(struct text *json, const struct function *function, const struct
 // A tuned form is checked on a `capture` of the launch's arguments, which the planner deletes.
 void ask_for_plan(struct function *function, const struct sizes *sizes, const uint64_t *values,
                   const char *capture) {
-    if (!tell_of(function->build)) return;
+    if (!tell_of(function->build)) return (void)unlink(capture);
     LOG("a plan is asked for %s", function->name);
     function->is_planning = true, function->unplanned_time = 0, function->unrepaid_plans++;
     print(&channel.outbox, "{\"type\":\"launch\",\"program\":%" PRIu64 ",\"opened\":%" PRIu64,
