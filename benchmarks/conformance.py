@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +27,8 @@ import fake_gpu
 CTS_SUITES = ("api", "buffers", "events", "compiler", "mem_host_flags", "profiling")
 SILENCE = 60
 """Seconds without output after which a test counts as hung."""
+COMPILING = 400
+"""The same for PyOpenCL's, some of which build hundreds of kernels."""
 OURS = ("daemon", "simulated card")
 HETSCHED = [sys.executable, "-m", "hetsched"]
 
@@ -40,12 +42,12 @@ parser.add_argument(
 options = parser.parse_args()
 
 
-def output_of(command, env, folder):
+def output_of(command, env, folder, silence=SILENCE):
     with tempfile.TemporaryFile() as file:
         pipes = {"stdout": file, "stderr": file, "stdin": subprocess.DEVNULL}
         process = subprocess.Popen(command, env=env, cwd=folder, **pipes)
         while process.poll() is None:
-            if time.time() - os.fstat(file.fileno()).st_mtime > SILENCE:
+            if time.time() - os.fstat(file.fileno()).st_mtime > silence:
                 process.kill()
             time.sleep(0.02)
         file.seek(0)
@@ -75,22 +77,17 @@ def piglit(command, env, wanted):
     return {name: result if result in ("pass", "skip") else text}
 
 
-def pyopencl(file, env, wanted):
+def pyopencl(file, name, env, wanted):
     """A test function passes if none of its cases fails, and some pass."""
-    names = re.findall(r"(?m)^def (test_\w+)", file.read_text())
-    if not (names := [name for name in names if wanted(f"{file.stem} {name}")]):
+    if not wanted(title := f"{file.stem} {name}"):
         return {}
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-v", "-c", os.devnull]
-    command += ["-n", "1", "--max-worker-restart", "99", "--timeout", str(SILENCE - 10)]
-    command += ["--timeout-method", "thread", "--rootdir", ".", "--tb=line"]
-    text = output_of([*command, *(f"{file.name}::{name}" for name in names)], env, file.parent)
-    results = {}
-    for name in names:
-        outcomes = set(re.findall(rf"(?m)^\[gw\d+\] \[ *\d+%\] (\w+) \S*::{name}\b", text))
-        verdict = "pass" if outcomes & {"PASSED", "XPASS"} else "skip"
-        has_failed = not outcomes or outcomes & {"FAILED", "ERROR"}
-        results[f"{file.stem} {name}"] = "it failed" if has_failed else verdict
-    return results
+    command += ["--rootdir", ".", "--tb=line", f"{file.name}::{name}"]
+    text = output_of(command, env, file.parent, COMPILING)
+    summary = "".join(re.findall(r"(?m)^=+ (.*) in [\d.]+s", text))
+    if not summary or re.search(r"\d (failed|error)", summary):
+        return {title: text if summary else "error: it crashed, or ran out of time"}
+    return {title: "pass" if "passed" in summary else "skip"}
 
 
 def suites():
@@ -104,7 +101,10 @@ def suites():
         yield "piglit", [partial(piglit, own) for own in (*([p] for p in programs), *commands)]
     if options.pyopencl:
         files = sorted(options.pyopencl.glob("test/test_*.py"))
-        yield "PyOpenCL", [partial(pyopencl, file) for file in files]
+        tests = [
+            (f, name) for f in files for name in re.findall(r"(?m)^def (test_\w+)", f.read_text())
+        ]
+        yield "PyOpenCL", [partial(pyopencl, *test) for test in tests]
 
 
 def environment_of(*command):
@@ -147,9 +147,10 @@ for suite, parts in suites():
             known |= {t for t in results[OURS[0]] if all(results[o].get(t) == "pass" for o in OURS)}
         with setting(name) as env, ThreadPoolExecutor(os.cpu_count()) as pool:
             runs = [pool.submit(part, env, lambda t, known=known: t not in known) for part in parts]
-            own |= {test: result for run in runs for test, result in run.result().items()}
-        if options.kept:
-            options.kept.write_text(json.dumps(kept))
+            for run in as_completed(runs):
+                own |= run.result()
+                if options.kept and run.result():
+                    options.kept.write_text(json.dumps(kept))
     sound = [t for t in results[OURS[0]] if all(results[r].get(t, "pass") == "pass" for r in real)]
     for name in OURS:
         own = {test: results[name].get(test, "it did not run") for test in sound}
