@@ -37,9 +37,9 @@ test-rusticl: setup .venv/tools
 test-sanitizer: setup .venv/tools
 	$(BIN)/pytest -q -n 2 -m sanitizer tests/opencl_platform
 
-# Needs root, to act as several users.
+# Needs root, to act as several users and to fill a small disk.
 test-users: setup .venv/tools
-	$(BIN)/pytest -q -m root tests/daemon
+	$(BIN)/pytest -q -m root tests/daemon tests/commands
 
 # Needs Chromium.
 test-browser: setup .venv/tools

@@ -1,27 +1,25 @@
-"""The durable queue: queue_load.py kills | crowd | spooler | users
+"""The durable queue: queue_load.py cores | length | crowd | spooler | users
 
 `spooler` needs task-spooler's `tsp`, and `users` needs root.
 """
 
-import contextlib
 import json
 import os
 import random
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from common import BED, daemon, interleaved, report, scratch_home, timed
+import psutil
+from common import BED, REPEATS, daemon, interleaved, report, scratch_home, timed
 
-from hetsched.broker.address import Address
-from hetsched.commands.queue import jobs
+from hetsched.commands.queue import jobs, listing
 from hetsched.commands.queue.files import QueueFiles
-from hetsched.daemon import control
 from hetsched.home import host_folder
 from hetsched.opencl.selectors import parse_selectors
 
@@ -39,52 +37,55 @@ def submit_lines(lines, *options):
     return list(map(int, hetsched("submit", *options, "--file", "jobs").split()))
 
 
-def runner_pid():
-    if (lock := files.take_lock()) is not None:
-        return os.close(lock)
-    return int((files.folder / "lock").read_text().strip() or 0)
+def cores():
+    """Single-threaded jobs on the default devices. Each round has an empty history."""
+    count, spin = 30, [sys.executable, "-S", "-c", "sum(range(%d))"]
+    trial = timed(lambda: subprocess.run([*spin[:3], spin[3] % 50e6], check=True))
+    line = shlex.join([*spin[:3], spin[3] % (50e6 * 2 / trial)])
+    os.environ.pop("HETSCHED_DEVICES", None)
+    hetsched("devices")  # the smoke tests, which are made once on a machine
+
+    def ours():
+        with scratch_home() as own:
+            host_folder(own).mkdir()
+            shutil.copy(files.host_folder / "probes.json", host_folder(own))
+            os.environ["HETSCHED_HOME"] = own
+            seconds = timed(lambda: (submit_lines([line] * count), hetsched("wait")))
+            states = {job["state"] for job in json.loads(hetsched("queue", "--json"))["jobs"]}
+            hetsched("daemon", "stop")
+        assert states == {"done"}
+        return seconds
+
+    def xargs():
+        command = f"seq {count} | xargs -P {os.cpu_count()} -n 1 {line}"
+        return timed(lambda: subprocess.run(command, shell=True, check=True))
+
+    times = interleaved({"ours": ours, "xargs": xargs}, 3)
+    report(f"over xargs -P ({times['xargs']:.1f} s)", times["ours"] / times["xargs"], 1.15)
 
 
-def kill(pid):
-    with contextlib.suppress(ProcessLookupError):
-        return bool(pid) and os.kill(pid, signal.SIGKILL) is None
-    return False
+def length():
+    """The runner's CPU time for each job that passes through."""
 
+    def cost(waiting):
+        hetsched("submit", "--array", f"1-{waiting - files.store.unfinished()}", "true")
+        listing.read_forecast(files, files.store.changes(0)[0][-1].revision, 120)
+        runner, marks = psutil.Process(int((files.folder / "lock").read_text())), []
+        for _ in range(REPEATS + 1):
+            marks.append((sum(runner.cpu_times()[:2]), len(files.store.entries(states=["done"]))))
+            time.sleep(2)
+        return median((t - before) / (n - had) for (before, had), (t, n) in pairwise(marks))
 
-def kills():
-    rng, address, killed = random.Random(0), Address(files.host_folder), [0, 0]
     with daemon(home):
-        ids = submit_lines(
-            f"sh -c 'echo {i} >> ran; echo log {i}; exit {i % 3}'" for i in range(500)
-        )
-        while files.store.unfinished():
-            time.sleep(rng.uniform(0, 3))
-            which = rng.randrange(2)
-            killed[which] += kill(address.holder() if which else runner_pid())
-            time.sleep(rng.uniform(0, 0.3))
-            control.start(address, [f"--devices={BED}"])
-            jobs.resume(files)
-    ran = sorted(map(int, Path(home, "ran").read_text().split()))
-    right = sum(
-        ran.count(i) == 1
-        and entry.exit_status == i % 3
-        and files.log(entry.id, 1).read_text() == f"log {i}\n"
-        for i, entry in enumerate(files.store.entries(ids))
-    )
-    report(
-        f"ran once, with log and status ({killed[0]} runners, {killed[1]} daemons killed)",
-        right,
-        500,
-        " jobs",
-        True,
-    )
+        short, long = cost(1_000), cost(100_000)
+    report(f"with 100,000 waiting, over {short * 1e3:.1f} ms with 1,000", long / short, 2)
 
 
 def crowd():
     with daemon(home):
         submit_lines(["sleep 600"] * 2)  # these run
         assert len(submit_lines(f"sleep {600 + i}" for i in range(10_000))) == 10_000
-        jobs.read_forecast(files, 1, 60)
+        listing.read_forecast(files, 1, 60)
         time.sleep(5)
         commands = [("--help",), ("submit", "sleep", "600"), ("queue",), ("queue", "--json")]
         times = interleaved({c: lambda c=c: timed(lambda: hetsched(*c)) for c in commands})
@@ -220,5 +221,5 @@ def users():
 with scratch_home() as home:
     os.environ["HETSCHED_HOME"] = home
     files = QueueFiles(host_folder(home))
-    {"kills": kills, "crowd": crowd, "spooler": spooler, "users": users}[sys.argv[1]]()
+    {mode.__name__: mode for mode in (cores, length, crowd, spooler, users)}[sys.argv[1]]()
     shutil.rmtree(files.folder, ignore_errors=True)  # at which the runner ends

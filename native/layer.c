@@ -1,9 +1,10 @@
 // An OpenCL layer for `hetsched run`. It answers every request for a device with the granted
-// one, and counts the kernels that are launched.
+// ones, and counts the kernels that are launched.
 //
 //   HETSCHED_LAYER_PLATFORM  the granted platform's name
 //   HETSCHED_LAYER_NAMESAKE  how many platforms of that name come before it
-//   HETSCHED_LAYER_DEVICE    the device's index in it
+//   HETSCHED_LAYER_DEVICE    the devices' indices in it, with commas between
+//   HETSCHED_LAYER_CARDS     1 if a vendor's variable may have hidden the platform's other cards
 //   HETSCHED_LAYER_TYPE      if set, the cl_device_type that the device reports
 //   HETSCHED_LAYER_COUNT     a file of two 64-bit numbers: the launches, and the bits below
 
@@ -54,18 +55,28 @@ static cl_int get_device_ids(cl_platform_id platform, cl_bitfield type, cl_uint 
     if (get_platform_ids(1, &platform, NULL)) return CL_DEVICE_NOT_FOUND;
     cl_int status = below->GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST, all, &found);
     if (status) return status;
-    // Where the vendor's own variable has hidden the others, the granted device is the first.
-    unsigned long long index = setting("HETSCHED_LAYER_DEVICE");
-    if (devices) *devices = all[index < found && index < MOST ? index : 0];
-    if (count) *count = 1;
+    cl_device_id granted[MOST], cards[MOST];
+    cl_uint wanted = 0, visible = 0;
+    char *rest = getenv("HETSCHED_LAYER_DEVICE") ?: "0";
+    do {
+        unsigned long long index = strtoull(rest, &rest, 10);
+        granted[wanted++] = all[index < found && index < MOST ? index : 0];
+    } while (*rest++ == ',' && wanted < MOST);
+    // Where the vendor's own variable has hidden the others, the indices no longer hold.
+    if (setting("HETSCHED_LAYER_CARDS"))
+        below->GetDeviceIDs(platform, CL_DEVICE_TYPE_GPU, MOST, cards, &visible);
+    for (cl_uint i = 0; devices && i < wanted && i < room; i++)
+        devices[i] = visible == wanted ? cards[i] : granted[i];
+    if (count) *count = wanted;
     return 0;
 }
 
 static cl_context context_from_type(const intptr_t *properties, cl_bitfield type,
                                     context_callback notify, void *data, cl_int *error) {
-    cl_device_id device;
-    cl_int status = get_device_ids(NULL, type, 1, &device, NULL);
-    if (!status) return below->CreateContext(properties, 1, &device, notify, data, error);
+    cl_device_id devices[MOST];
+    cl_uint count;
+    cl_int status = get_device_ids(NULL, type, MOST, devices, &count);
+    if (!status) return below->CreateContext(properties, count, devices, notify, data, error);
     if (error) *error = status;
     return NULL;
 }

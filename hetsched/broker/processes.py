@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+import socket
 import time
+from collections.abc import Collection
 
 import psutil
 
 GRANT_VARIABLE = "HETSCHED_GRANT"
 """Set in a process that holds a device because its parent was granted it."""
-_VISIBILITY = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ZE_AFFINITY_MASK"),
-    *("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
-)
+MARK_VARIABLE = "HETSCHED_MARK"
+"""The same for a job on the platform, which holds none."""
+_LONGEST_NAME = 100
+"""Of a socket, in bytes."""
 
 
 def is_stopped(pid: int) -> bool:
@@ -45,37 +47,81 @@ def is_descendant(pid: int, ancestor: int, since: float) -> bool:
     return False
 
 
-def visibility() -> dict[str, str]:
-    """This process's settings of the variables by which vendors hide and reorder their cards."""
-    return {name: os.environ[name] for name in _VISIBILITY if name in os.environ}
+def hold(token: str) -> socket.socket:
+    """A grant lasts while some process has this open. Another user's daemon can tell that too."""
+    held = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    held.bind(_name_of(token))
+    return held
 
 
-def inherited_tokens() -> set[str]:
-    """The grants that some living process of this user has inherited."""
-    return set(_heirs().values())
+def in_use(tokens: Collection[str]) -> set[str]:
+    """Those that a process holds, or that one of this user has inherited."""
+    found = set()
+    for token in tokens:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as asking:
+            found |= set() if asking.connect_ex(_name_of(token)) else {token}
+    rest = set(tokens) - found
+    return found | (rest & set(_heirs().values())) if rest else found
 
 
-def signal_tree(pid: int, token: str, number: int) -> None:
-    """Signal a process, its descendants, and those that have left it but carry its grant."""
+def _name_of(token: str) -> bytes:
+    """In the abstract namespace, where a name goes with its last holder."""
+    return f"\0hetsched-grant-{token}".encode(errors="replace")[:_LONGEST_NAME]
+
+
+def heirs_of(token: str, root: int | None = None) -> list[psutil.Process]:
+    """Those that carry the token, and `root`, with all of their descendants."""
     found = [heir for heir, inherited in _heirs().items() if inherited == token]
-    with contextlib.suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        found = [root, *root.children(recursive=True), *found]
-    for process in dict.fromkeys(found):
-        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+    with contextlib.suppress(psutil.Error):
+        found += [psutil.Process(root)] if root else []
+    for process in list(found):
+        with contextlib.suppress(psutil.Error):
+            found += process.children(recursive=True)
+    return list(dict.fromkeys(found))
+
+
+def signal_all(processes: Collection[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
             process.send_signal(number)
-
-
-def signal_heirs(token: str, number: int) -> None:
-    for heir, inherited in _heirs().items():
-        if inherited == token:
-            signal_tree(heir.pid, "", number)
 
 
 def _heirs() -> dict[psutil.Process, str]:
     heirs = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if token := process.environ().get(GRANT_VARIABLE):
+            environment = process.environ()
+            if token := environment.get(MARK_VARIABLE) or environment.get(GRANT_VARIABLE):
                 heirs[process] = token
     return heirs
+
+
+class Family:
+    """The descendants of a process. Each look reads only the processes that are new."""
+
+    def __init__(self, root: int) -> None:
+        self._members: dict[int, psutil.Process] = {}
+        self._root, self._strangers = root, {0}
+
+    def members(self) -> list[psutil.Process]:
+        living = set(psutil.pids())
+        self._strangers &= living | {0}
+        parents = {}
+        for pid in living - self._strangers - self._members.keys() - {self._root}:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                parents[process] = process.ppid()
+        # One whose parent has just ended stays undecided, and has a new parent at the next look.
+        while known := [
+            (process, parent)
+            for process, parent in parents.items()
+            if parent == self._root or parent in self._members or parent in self._strangers
+        ]:
+            for process, parent in known:
+                del parents[process]
+                if parent in self._strangers:
+                    self._strangers.add(process.pid)
+                else:
+                    self._members[process.pid] = process
+        self._members = {pid: own for pid, own in self._members.items() if pid in living}
+        return list(self._members.values())

@@ -8,7 +8,9 @@ from msgspec import Meta
 
 from hetsched.broker import records
 from hetsched.core.records import Use
-from hetsched.core.values import Device, Prediction, Work
+from hetsched.core.values import Device, Needs, Prediction, Work
+from hetsched.opencl.cards import Card
+from hetsched.opencl.selectors import MAX_CORE
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
@@ -67,6 +69,32 @@ def named_kernel(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
+_Cores = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_CORE)], ...], Meta(max_length=MAX_CORE)]
+
+
+class NeedsSpec(_Part):
+    """As `Needs`."""
+
+    cards: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1
+    cores: _Count = 0
+    among: _Cores = ()
+    busy_cores: _Count = 0
+    shares: bool = False
+    memory: _Count = 0
+    estimate: _Seconds = 0.0
+
+    def as_needs(self) -> Needs:
+        needs = Needs(*msgspec.structs.astuple(self))
+        return needs._replace(among=tuple(dict.fromkeys(self.among)))
+
+
+class PlaceSpec(_Part):
+    """As `Place`."""
+
+    cards: Annotated[tuple[_Name, ...], Meta(max_length=MAX_DEVICES)] = ()
+    cores: _Cores = ()
+
+
 class OptionSpec(_Part):
     device: _Name
     move_bytes: _Count = 0
@@ -77,6 +105,7 @@ class OptionSpec(_Part):
         | None
     ) = None
     """The analytic model's seconds, their sigma and basis."""
+    needs: NeedsSpec | None = None
 
 
 class Report(_Part):
@@ -103,7 +132,7 @@ class Report(_Part):
 
 
 class Access(_Part):
-    """How another program can be shown this device alone."""
+    """How another program can be shown this device alone. Without OpenCL it has no `platform`."""
 
     library: str = ""
     platform: str = ""
@@ -122,6 +151,7 @@ class Access(_Part):
     has_images_in_place: bool = False
     image_formats: tuple[int, ...] = ()
     """These three are as in `opencl.sharing`."""
+    card: Card | None = None
 
 
 # From a client
@@ -151,12 +181,18 @@ class Request(Message):
     """Shown only to the same user."""
     deadline_seconds: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
     in_order: bool = False
+    replaces: _Count | None = None
+    """A request that is withdrawn, and whose turn this one takes."""
+    place: PlaceSpec | None = None
+    """Of a program that is `running`."""
 
 
 class Release(Message):
     id: _Count
     runs: list[Report] = []
     resident: _Resident | None = None
+    lingers: bool = False
+    """The grant lasts until the processes with its token have ended."""
 
 
 class Ping(Message):
@@ -312,6 +348,8 @@ class Welcome(Message):
     """The vendors' variables under which `access` holds."""
     complete: bool = True
     """False if a selected device was unusable at the start. It may have recovered since."""
+    places_programs: bool = False
+    """It knows `NeedsSpec`. One that was started before an upgrade may not."""
 
 
 class Grant(Message):
@@ -322,6 +360,8 @@ class Grant(Message):
     predictions: dict[str, Prediction]
     seconds: float = 0.0
     """For so long the client may put further short jobs under this grant."""
+    place: PlaceSpec | None = None
+    """For a program."""
 
 
 class Expired(Message):

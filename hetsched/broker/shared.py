@@ -105,9 +105,6 @@ class SharedBroker(LocalBroker):
         self._switch(None)
         super().close()
 
-    def leave_held(self, device: str) -> None:
-        self._leases.pop(device, None)
-
     def _release_all(self) -> None:
         for id in list(self._leases):
             self._release(id)

@@ -22,11 +22,13 @@ from hetsched.cli import (
     history,
     kernels,
     loops,
+    options,
     queue,
     replay,
     report,
     run,
     stencil,
+    submit,
     suite,
     tune,
 )
@@ -52,16 +54,22 @@ app.command()(tune.tune)
 app.command()(loops.loops)
 app.command()(stencil.stencil)
 app.command()(calibrate.calibrate)
-app.command(context_settings=run.RUN_SETTINGS)(run.run)
+app.command(context_settings=options.RUN_SETTINGS)(run.run)
 app.command()(run.batch)
 app.command()(run.env)
-app.command(context_settings=run.RUN_SETTINGS)(queue.submit)
+app.command(context_settings=options.RUN_SETTINGS)(submit.submit)
 for command in (
     queue.queue,
+    queue.why,
     queue.log,
     queue.wait,
     queue.cancel,
     queue.retry,
+    submit.edit,
+    submit.hold,
+    submit.release,
+    queue.drain,
+    queue.resume,
     queue.clean,
     queue.runner,
 ):

@@ -152,7 +152,7 @@ def top(
 
 
 def _serve_page(port: int, interval: float) -> None:
-    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue import listing
     from hetsched.commands.queue.files import QueueFiles
     from hetsched.daemon import control
     from hetsched.report import live
@@ -162,7 +162,7 @@ def _serve_page(port: int, interval: float) -> None:
     script = live.SCRIPT.replace("INTERVAL", str(round(1000 * max(interval, 1.0))))
 
     def page() -> str:
-        rows = jobs.described(files, files.store.entries(), jobs.read_forecast(files))
+        rows = listing.described(files, files.store.entries(), listing.read_forecast(files))
         return live.page(control.status(_address(), timeline=True), rows, script)
 
     server, url = page_server(page, script, port)

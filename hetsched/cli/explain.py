@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from hetsched.cli import commands, launches
+from hetsched.cli.options import Pretend
 from hetsched.cli.output import (
     HtmlOption,
     JsonFlag,
@@ -16,7 +17,6 @@ from hetsched.cli.output import (
     print_sections,
     save,
 )
-from hetsched.cli.run import PretendOption
 from hetsched.errors import HetschedError, UsageError
 
 
@@ -53,7 +53,7 @@ def explain(
     include: launches.IncludeOption = None,
     options: launches.BuildOption = "",
     model: Annotated[str, typer.Option(help="default, hong-kim or gpuperf.")] = "default",
-    pretend: PretendOption = None,
+    pretend: Pretend = None,
     html: HtmlOption = None,
     json: JsonFlag = False,
 ) -> None:

@@ -1,120 +1,45 @@
-"""The durable queue's commands."""
+"""Watching the durable queue, and ending or removing its jobs."""
 
+import contextlib
 import gc
-import os
 import sys
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hetsched.cli import run
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import UsageError
 
 if TYPE_CHECKING:
     from hetsched.commands.queue.files import QueueFiles
+    from hetsched.history.jobs import Entry
 
-_Id = Annotated[int, typer.Argument(min=1, max=2**62, metavar="ID")]
-_Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...")]
-_PLANNING_SECONDS = 30.0
-"""For a forecast that was asked for. A first one waits for the daemon's smoke tests."""
+_HELP = "Ids or ranges, such as 7 or 1-30."
+Ids = Annotated[list[str], typer.Argument(metavar="ID...", help=_HELP)]
+_OptionalIds = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_HELP)]
+_Device = Annotated[str, typer.Argument(metavar="DEVICE", help="An id, a kind or a vendor.")]
 _GLANCE_SECONDS = 0.1
 """For a forecast that knows of the latest change. Otherwise the last one is shown."""
+_TOLD_FAILURES = 20
 
 
-def _files() -> "QueueFiles":
+def open_files() -> "QueueFiles":
     from hetsched.commands.queue.files import QueueFiles
     from hetsched.home import host_folder
 
+    gc.disable()  # it would take half of the time with 10,000 jobs, and find nothing
     return QueueFiles(host_folder())
 
 
-def submit(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
-    file: Annotated[Path | None, typer.Option(help="A batch file: one job for each line.")] = None,
-    name: Annotated[str, typer.Option(help="Shown beside its command.")] = "",
-    after: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID", help="Jobs that must succeed first. Repeat it, or use commas."),
-    ] = None,
-    deadline: Annotated[
-        str | None, typer.Option(help="When it should have ended: 18:00, or 2h.")
-    ] = None,
-    timeout: Annotated[
-        str | None, typer.Option(help="End it after running so long: 90s, 15m.")
-    ] = None,
-    size: run.SizeOption = None,
-    selection: run.AllowedOption = None,
-    priority: run.PriorityOption = 0,
-    memory: run.MemoryOption = 0,
-    pretend: run.PretendOption = None,
-    per_launch: run.PerLaunchOption = False,
-    fill: run.FillOption = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Say where and when it is expected to run.")
-    ] = False,
-) -> None:
-    """Queue a command, print its id, and return. It runs whether or not you stay logged in."""
-    from datetime import datetime
+def entries_of(files: "QueueFiles", texts: list[str]) -> list["Entry"]:
+    from hetsched.commands.queue import jobs
 
-    from hetsched.commands.queue import jobs, requests, times
-    from hetsched.history.jobs import Request
-    from hetsched.report.queue import clock_time
+    return files.store.entries(jobs.ids_of(files, texts))
 
-    if bool(command) == bool(file):
-        raise UsageError("Give either a command after --, or --file.")
-    words = [word.strip() for text in after or () for word in text.split(",")]
-    if bad := [
-        word for word in words if not (word.isascii() and word.isdecimal() and len(word) < 19)
-    ]:
-        raise UsageError(f"--after takes the ids of jobs, not {bad[0]!r}.")
-    limit = None if timeout is None else times.duration(timeout, "--timeout")
-    if limit == 0:
-        raise UsageError("--timeout must be above zero. Leave it out for no limit.")
-    try:
-        folder = Path.cwd()
-    except FileNotFoundError:
-        raise UsageError("This folder no longer exists. Change to one that does.") from None
-    os.umask(umask := os.umask(0o077))
-    shared = Request(
-        command or (),
-        str(folder),
-        name=name,
-        after=sorted(set(map(int, words))),
-        priority=priority,
-        deadline=None if deadline is None else times.moment(deadline, datetime.now()).timestamp(),
-        timeout=limit,
-        size=size,
-        memory=memory,
-        devices=selection or os.environ.get("HETSCHED_DEVICES", ""),
-        pretend=pretend,
-        per_launch=per_launch,
-        umask=umask,
-        fill=fill,
-    )
-    ids = jobs.submit(files := _files(), requests.checked(shared, file))
-    print(*ids, sep="\n", flush=True)
-    if deadline is None and not verbose:
-        return
-    if per_launch:
-        return note("Jobs on the platform have no expected end, so no deadline can be checked.")
-    entries = files.store.entries(ids)
-    forecast = jobs.read_forecast(files, entries[0].revision, _PLANNING_SECONDS)
-    planned = [job for job in jobs.described(files, entries, forecast) if job["expected_end"]]
-    if verbose and planned:
-        job = max(planned, key=lambda job: job["expected_end"])
-        note(
-            f"Job {job['id']} is expected to end at {clock_time(job['expected_end'])}, on "
-            f"{job['expected_device']}."
-        )
-    if late := [job for job in planned if job["expected_end"] > (job["deadline"] or float("inf"))]:
-        more = f" {len(late) - 1:,} more are late too." if late[1:] else ""
-        note(
-            f"warning: job {late[0]['id']} is unlikely to meet its deadline of "
-            f"{clock_time(late[0]['deadline'])}. "
-            f"It is expected to end at {clock_time(late[0]['expected_end'])}.{more}"
-        )
+
+def count(ids: list[int]) -> str:
+    return f"job {ids[0]}" if len(ids) == 1 else f"{len(ids):,} jobs"
 
 
 def queue(
@@ -123,56 +48,118 @@ def queue(
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Show your jobs: their states, devices, expected starts and ends, and why."""
-    from hetsched.commands.queue import jobs
+    """Show your jobs: their states, devices, and expected starts and ends."""
+    from hetsched.commands.queue import jobs, listing
 
-    gc.disable()  # it would take half of the time with 10,000 jobs, and find nothing
-    jobs.resume(files := _files())
+    jobs.resume(files := open_files())
     entries = files.store.entries()
     unplanned = max((entry.revision for entry in entries if entry.state == "waiting"), default=0)
-    rows = jobs.described(files, entries, jobs.read_forecast(files, unplanned, _GLANCE_SECONDS))
+    rows = listing.described(
+        files, entries, listing.read_forecast(files, unplanned, _GLANCE_SECONDS)
+    )
     if json:
         return print_json({"jobs": rows}, indent=None)
     from hetsched.report import queue as report
-    from hetsched.report.terminal import table
 
-    shown = rows if everything else report.most_telling(rows)
+    lines = rows if everything else report.folded(rows)
+    shown = lines if everything else report.most_telling(lines)
     if shown:
-        console().print(table(report.HEADINGS, map(report.row, shown), len(report.HEADINGS)), "")
+        print(*report.lines(shown, console().width), "", sep="\n")
     print(report.summary(rows) + " --all lists every job." * (len(shown) < len(rows)))
 
 
+def why(ids: Ids) -> None:
+    """Say, for each device, what a job waits for or why it cannot go there."""
+    from hetsched.commands.queue import hardware, jobs, listing
+    from hetsched.history.jobs import UNFINISHED
+    from hetsched.report.queue import clock_time
+    from hetsched.textfile import printable
+
+    jobs.resume(files := open_files())
+    entries = entries_of(files, ids)
+    others = {entry.id: entry for entry in (*files.store.entries(states=UNFINISHED), *entries)}
+    revision = max((entry.revision for entry in entries if entry.state == "waiting"), default=0)
+    forecast = listing.read_forecast(files, revision, 20 * _GLANCE_SECONDS)
+    rows = {row["id"]: row for row in listing.described(files, list(others.values()), forecast)}
+    unfinished = {id for id, entry in others.items() if entry.state in UNFINISHED}
+    for entry in entries:
+        lines, row = [listing.outcome(entry)], rows[entry.id]
+        if entry.state == "waiting":
+            lines += filter(None, [listing.holdup(entry, unfinished)])
+            lines += (f"  {id}: {why}" for id, why in hardware.by_device(files, entry).items())
+            if row["expected_start"]:
+                where = f" on {row['expected_device']}" if row["expected_device"] else ""
+                lines.append(
+                    f"It is expected to start at {clock_time(row['expected_start'])}{where}."
+                )
+        elif entry.state in ("running", "done"):
+            lines.append(f"  {entry.reason}")
+        print(printable("\n".join(lines)))
+
+
 def log(
-    id: _Id,
+    ids: Ids,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on until the job has ended.")
     ] = False,
 ) -> None:
     """Print a job's output. Its id, command and state go to stderr."""
-    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue import jobs, listing
 
-    jobs.resume(files := _files())
-    (entry,) = jobs.chosen(files, [id])
-    note(jobs.outcome(entry))
-    for data in jobs.log(files, id, follow):
-        sys.stdout.buffer.write(data)
-        sys.stdout.flush()
+    jobs.resume(files := open_files())
+    for entry in entries_of(files, ids):
+        note(listing.outcome(entry))
+        for data in jobs.log(files, entry.id, follow):
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+        if follow and not entry.ended:
+            for ended in files.store.entries([entry.id], ["failed", "cancelled"]):
+                note(listing.outcome(ended))
 
 
-def wait(ids: _Ids = None) -> None:
+def wait(ids: _OptionalIds = None) -> None:
     """Wait for those jobs, or for all. The exit status is 1 if one fails, or has failed unseen."""
-    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue import jobs, listing
 
-    failed = [entry for entry in jobs.wait(_files(), ids or []) if entry.state != "done"]
-    for entry in failed:
-        note(jobs.outcome(entry))
+    files = open_files()
+    gc.enable()
+    wanted = jobs.ids_of(files, ids) if ids else []
+    with _progress(files, wanted) as tell:
+        entries = jobs.wait(files, wanted, tell)
+    failed = [entry for entry in entries if entry.state in ("failed", "cancelled")]
+    for entry in failed[:_TOLD_FAILURES]:
+        note(listing.outcome(entry))
+    if len(failed) > _TOLD_FAILURES:
+        note(f"{len(failed) - _TOLD_FAILURES:,} more did not succeed. See `hetsched queue`.")
     if failed:
-        _files().store.mark_reported((entry.id, entry.attempt) for entry in failed)
+        files.store.mark_reported([(entry.id, entry.attempt) for entry in failed])
     raise typer.Exit(bool(failed))
 
 
+@contextlib.contextmanager
+def _progress(files: "QueueFiles", ids: list[int]) -> Iterator[Callable[[int, int], None] | None]:
+    """Only on a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from hetsched.commands.queue import listing
+    from hetsched.progress import progress
+    from hetsched.report.queue import clock_time
+
+    share, wanted = [0.0], set(map(str, ids))
+
+    def tell(left: int, total: int) -> None:
+        rows, share[0] = listing.read_forecast(files).get("jobs", {}), 1 - left / total
+        ends = [row[1] for id, row in rows.items() if id in wanted or not wanted]
+        end = f", the last expected at {clock_time(max(ends))}" if len(ends) >= left else ""
+        step(f"{total - left:,} of {total:,} ended{end}")
+
+    with progress(1.0, done=lambda: share[0]) as step:
+        yield tell
+
+
 def cancel(
-    ids: _Ids = None,
+    ids: _OptionalIds = None,
     everything: Annotated[bool, typer.Option("--all", help="Every unfinished job.")] = False,
 ) -> None:
     """Cancel jobs. One that is running is ended, with all of its processes."""
@@ -181,26 +168,26 @@ def cancel(
 
     if bool(ids) == everything:
         raise UsageError("Give either the ids of the jobs to cancel, or --all.")
-    files = _files()
-    entries = jobs.chosen(files, ids) if ids else files.store.entries(states=UNFINISHED)
+    files = open_files()
+    entries = entries_of(files, ids) if ids else files.store.entries(states=UNFINISHED)
     cancelled = jobs.cancel(files, entries) if entries else []
-    for id in sorted({entry.id for entry in entries} - set(cancelled)):
-        note(f"Job {id} had ended already.")
-    print(f"Cancelled {_count(cancelled)}.")
+    if ended := sorted({entry.id for entry in entries} - set(cancelled)):
+        note(f"{count(ended).capitalize()} had ended already.")
+    print(f"Cancelled {count(cancelled)}.")
 
 
 def retry(
-    ids: _Ids = None,
+    ids: _OptionalIds = None,
     failed: Annotated[bool, typer.Option("--failed", help="Every job that has failed.")] = False,
 ) -> None:
     """Queue ended jobs again, under the same ids."""
-    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue import jobs, orphans
 
     if bool(ids) == failed:
         raise UsageError("Give either the ids of the jobs to retry, or --failed.")
-    jobs.fail_orphans(files := _files())
-    entries = jobs.chosen(files, ids) if ids else files.store.entries(states=["failed"])
-    print(f"Queued {_count(jobs.retry(files, entries) if entries else [])} again.")
+    orphans.tend(files := open_files())
+    entries = entries_of(files, ids) if ids else files.store.entries(states=["failed"])
+    print(f"Queued {count(jobs.retry(files, entries) if entries else [])} again.")
 
 
 def clean(
@@ -210,10 +197,42 @@ def clean(
     ] = False,
 ) -> None:
     """Remove ended jobs and their logs."""
-    from hetsched.commands.queue import jobs, times
+    from hetsched.commands import quantities
+    from hetsched.commands.queue import jobs
 
-    removed = jobs.clean(_files(), times.duration(older_than, "--older-than"), not keep_failed)
-    print(f"Removed {_count(removed)}.")
+    age = quantities.duration(older_than, "--older-than")
+    print(f"Removed {count(jobs.clean(open_files(), age, not keep_failed))}.")
+
+
+def drain(device: _Device) -> None:
+    """Start no more jobs on a device. Those that are running there go on."""
+    print(f"Drained {_set_drained(device, True)}. `hetsched resume` undoes this.")
+
+
+def resume(device: _Device) -> None:
+    """Let jobs start on a drained device again."""
+    print(f"Resumed {_set_drained(device, False)}.")
+
+
+def _set_drained(selection: str, is_drained: bool) -> str:
+    import os
+
+    from hetsched.broker.address import Address
+    from hetsched.commands.queue import hardware
+    from hetsched.daemon.bars import set_drained
+
+    files = open_files()
+    if Address.in_use(files.host_folder).owner != os.getuid():
+        raise UsageError(
+            "The daemon is shared, and only the user who started it can drain a device."
+        )
+    if not selection.strip(", "):
+        raise UsageError("Name a device. `hetsched daemon status` lists them.")
+    set_drained(
+        files.host_folder, devices := hardware.machine_of(files).select(selection), is_drained
+    )
+    files.ring()
+    return ", ".join(device.id for device in devices)
 
 
 def runner() -> None:
@@ -223,11 +242,8 @@ def runner() -> None:
 
     from hetsched.commands.queue.runner import serve
 
-    (files := _files()).prepare()
+    (files := open_files()).prepare()
+    gc.enable()
     while (lock := files.take_lock()) is None:
         time.sleep(1)  # another is at work, and ends when the queue is empty
     serve(files, lock, math.inf)
-
-
-def _count(ids: list[int]) -> str:
-    return f"job {ids[0]}" if len(ids) == 1 else f"{len(ids):,} jobs"

@@ -1,88 +1,43 @@
 """`hetsched run`, `batch` and `env`."""
 
 import contextlib
-import enum
 import os
 import re
 import shlex
 import signal
 import sys
-import time
 from pathlib import Path
+from time import perf_counter, strftime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hetsched import titles
 from hetsched.cli import commands
+from hetsched.cli import options as o
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import CommandError, UsageError
-from hetsched.home import host_folder
 from hetsched.progress import progress
 
 if TYPE_CHECKING:
-    from hetsched.commands.starter import Starter
+    from hetsched.commands.foreground import ForegroundJob
 
-RUN_SETTINGS = {"allow_interspersed_args": False}
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-
-
-class Kind(enum.StrEnum):
-    cpu = "cpu"
-    gpu = "gpu"
-    accelerator = "accelerator"
-
-
-AllowedOption = Annotated[
-    str | None, typer.Option("--devices", help="Which of the daemon's devices it may have.")
-]
-SizeOption = Annotated[
-    float | None, typer.Option(help="The amount of work. Default: the bytes of the files named.")
-]
-PriorityOption = Annotated[int, typer.Option(min=-(2**62), max=2**62, help="Higher goes first.")]
-MemoryOption = Annotated[
-    int, typer.Option(min=0, max=2**62, metavar="BYTES", help="The device memory that it needs.")
-]
-PretendOption = Annotated[
-    Kind | None, typer.Option(help="The type that the device reports itself to be.")
-]
-FillOption = Annotated[
-    bool,
-    typer.Option("--fill", help="Replace {device}, {threads} and the like in its arguments."),
-]
-PerLaunchOption = Annotated[
-    bool,
-    typer.Option("--per-launch", help="Place each launch, and hold no device in between."),
-]
-
-
-NoSplitOption = Annotated[
-    bool, typer.Option("--no-split", help="On the platform, keep each launch on one device.")
-]
-
-
-def _starter(
-    name: str, selection: str | None, pretend: Kind | None, per_launch: bool, **settings: str
-) -> "Starter":
-    if per_launch:
-        from hetsched.commands.per_launch import PerLaunch
-
-        return PerLaunch(name, selection, pretend, {k: v for k, v in settings.items() if v})
-    from hetsched.commands.placer import Placer
-
-    return Placer(name, selection, pretend)
 
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    size: SizeOption = None,
-    selection: AllowedOption = None,
-    priority: PriorityOption = 0,
-    memory: MemoryOption = 0,
-    pretend: PretendOption = None,
-    per_launch: PerLaunchOption = False,
-    no_split: NoSplitOption = False,
-    fill: FillOption = False,
+    gpus: o.Gpus = None,
+    cpus: o.Cpus = None,
+    memory: o.Memory = None,
+    share: o.Share = False,
+    time: o.Time = None,
+    size: o.Size = None,
+    devices: o.Allowed = None,
+    priority: o.Priority = None,
+    pretend: o.Pretend = None,
+    per_launch: o.PerLaunch = False,
+    fill: o.Fill = False,
+    no_split: o.NoSplit = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Check a sample of its launches on one device.")
     ] = False,
@@ -90,61 +45,65 @@ def run(
         bool, typer.Option("--verbose", "-v", help="Say where it ran, and why.")
     ] = False,
 ) -> None:
-    """Run any OpenCL program on the device that the daemon grants it."""
+    """Run any program on the cards or cores that the daemon grants it."""
+    given = {
+        k: v for k, v in locals().items() if k not in ("command", "no_split", "verify", "verbose")
+    }
     from hetsched.broker.processes import GRANT_VARIABLE
-    from hetsched.commands.identity import Command
-    from hetsched.commands.job import CommandJob
+    from hetsched.commands import batch_file
+    from hetsched.commands.foreground import Foreground, ForegroundJob
     from hetsched.commands.setting import replace_this_process
 
-    job = CommandJob(Command(command, size), priority, memory)
+    (request,) = batch_file.of_command(command, given)
     if os.environ.get(GRANT_VARIABLE):
-        if selection:
+        if devices:
             raise UsageError(
                 "Inside another `hetsched run` there is only its device. Leave out --devices."
             )
-        replace_this_process(command, fill)
-    job.fill = fill
-    received = []
+        os.environ |= request.variables
+        replace_this_process(request.argv, fill)
+    job, received = ForegroundJob(1, request), []
     if verify and not per_launch:
         raise UsageError("--verify checks the platform's launches. Add --per-launch.")
     with contextlib.ExitStack() as stack:
-        settings = {"SPLIT": "0" * no_split}
+        settings = {"SPLIT": "0"} if no_split else {}
         if verify:
             from hetsched.commands.profile import capture_folder
 
             settings |= {"CAPTURE": str(stack.enter_context(capture_folder())), "VERIFY": "1"}
-        placer = stack.enter_context(
-            _starter(job.command.name, selection, pretend, per_launch, **settings)
-        )
-        titles.keep(host_folder(), [job.text])
+        starter = stack.enter_context(Foreground(job.command.name, settings))
 
         def forward(number: int, _: object) -> None:
             received.append(number)
             # A terminal's Ctrl-C has reached the program already, and must not come twice.
             typed = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
-            placer.forward(
+            starter.forward(
                 0 if typed else number, stop=number not in (signal.SIGUSR1, signal.SIGUSR2)
             )
 
         _handle_signals(forward)
-        for _ in placer.run([job]):
+        for _ in starter.run([job]):
             if job.error:
-                raise CommandError(job.error, 126)
-            if verbose:
-                for line in job.notes:
-                    note(f"hetsched: {line}.")
-                count = "an unknown number of" if job.launches is None else job.launches
-                note(f"hetsched: {job.seconds:.3g} s, {count} kernels on {job.reason}.")
-            if job.status == 0 and job.launches == 0 and not per_launch:
-                note(
-                    f"hetsched: {job.command.name} launched no kernel on {job.device}, so its "
-                    "time is not learned."
-                )
+                raise CommandError(job.error, job.status or 126)
+            _tell_of(job, verbose, was_signalled=bool(received))
         if verify and not received:
             _handle_signals(signal.default_int_handler)
-            is_same = commands.verify(placer.folder, Path(settings["CAPTURE"]))
+            is_same = commands.verify(starter.admission.platform.folder, Path(settings["CAPTURE"]))
             job.status = job.status or int(not is_same)
     _exit_like(-received[-1] if job.status is None else job.status)
+
+
+def _tell_of(job: "ForegroundJob", verbose: bool, was_signalled: bool) -> None:
+    if verbose:
+        for line in job.notes:
+            note(f"hetsched: {line}.")
+        count = "an unknown number of" if job.launches is None else job.launches
+        kernels = f", {count} kernels" * (job.request.per_launch or job.calls_opencl)
+        note(f"hetsched: {job.seconds:.3g} s{kernels} on {job.reason}.")
+    if job.status == 0 and job.launches == 0 and job.calls_opencl and not job.request.per_launch:
+        note(f"hetsched: {job.command.name} opened OpenCL, but launched no kernel on {job.device}.")
+    if job.lingers and not was_signalled:
+        note(f"hetsched: it left processes behind, which keep {job.device} until they end.")
 
 
 def batch(
@@ -152,51 +111,58 @@ def batch(
     logs: Annotated[
         Path | None, typer.Option(help="The folder for each job's output. Default: a new one.")
     ] = None,
-    selection: AllowedOption = None,
-    pretend: PretendOption = None,
-    per_launch: PerLaunchOption = False,
-    no_split: NoSplitOption = False,
-    fill: FillOption = False,
+    gpus: o.Gpus = None,
+    cpus: o.Cpus = None,
+    memory: o.Memory = None,
+    share: o.Share = False,
+    time: o.Time = None,
+    devices: o.Allowed = None,
+    pretend: o.Pretend = None,
+    per_launch: o.PerLaunch = False,
+    fill: o.Fill = False,
+    no_split: o.NoSplit = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a list of commands, planned together. The exit status is 1 if any failed."""
+    given = {k: v for k, v in locals().items() if k not in ("file", "logs", "no_split", "json")}
     from hetsched.broker.processes import GRANT_VARIABLE
-    from hetsched.commands.batch_file import read_batch
+    from hetsched.commands.alternatives import check
+    from hetsched.commands.batch_file import naming, read_batch
+    from hetsched.commands.foreground import Foreground, ForegroundJob
     from hetsched.core.values import format_seconds
     from hetsched.report.terminal import table
 
     if os.environ.get(GRANT_VARIABLE):
         raise UsageError("A batch cannot run inside `hetsched run`, which holds a device itself.")
-    jobs = read_batch(file)
+    jobs = [ForegroundJob(id, request) for id, request in enumerate(read_batch(file, given), 1)]
     received: list[int] = []
     with (
-        _starter(
-            f"batch {file.name}", selection, pretend, per_launch, SPLIT="0" * no_split
-        ) as placer,
+        Foreground(f"batch {file.name}", {"SPLIT": "0"} if no_split else {}) as starter,
         progress(len(jobs) + 1) as step,
     ):
+        for job in jobs:
+            with naming(file, job.request.line):
+                check(starter.member.machine, job.request, os.environ, job.cores)
         logs = _log_folder(logs, file)
-        titles.keep(host_folder(), (job.text for job in jobs.values()))
-        for line, job in jobs.items():
+        for job in jobs:
+            line, index = job.request.line, job.request.array_index
             name = re.sub(r"[^A-Za-z0-9_.]+", "-", job.command.name)[:60]
-            job.log, job.fill = logs / f"{line:04}-{name}.log", fill
+            job.log = logs / f"{line:04}-{name}{'' if index is None else f'-{index}'}.log"
+            job.label = f"line {line}{'' if index is None else f' index {index}'}: "
 
         def forward(number: int, _: object) -> None:
             received.append(number)
-            placer.forward(number)
+            starter.forward(number)
 
         _handle_signals(forward)
         step(f"Running {len(jobs)} commands")
-        began = time.perf_counter()
-        for count, job in enumerate(placer.run(list(jobs.values())), 1):
-            step(
-                f"{count}/{len(jobs)}: {job.text} on {job.device}, "
-                f"{_verdict(job.status, job.launches)}"
-            )
-        seconds = time.perf_counter() - began
+        began = perf_counter()
+        for count, job in enumerate(starter.run(jobs), 1):
+            step(f"{count}/{len(jobs)}: {job.text} on {job.device}, {_verdict(job)}")
+        seconds = perf_counter() - began
     entries: list[dict[str, Any]] = [
         {
-            "line": line,
+            "line": job.request.line,
             "command": job.command.argv,
             "device": job.device or None,
             "exit_status": job.status,
@@ -207,9 +173,9 @@ def batch(
             "log": str(job.log),
             "reason": job.error or job.reason,
         }
-        for line, job in jobs.items()
+        for job in jobs
     ]
-    failed = sum(job.status != 0 for job in jobs.values())
+    failed = sum(job.status != 0 for job in jobs)
     if json:
         print_json({"seconds": seconds, "failed": failed, "jobs": entries})
     else:
@@ -218,10 +184,10 @@ def batch(
                 e["line"],
                 shlex.join(e["command"])[:60],
                 e["device"] or "",
-                _verdict(e["exit_status"], e["launches"]),
+                _verdict(job),
                 format_seconds(e["seconds"]),
             ]
-            for e in entries
+            for e, job in zip(entries, jobs, strict=True)
         ]
         good, took = len(jobs) - failed, format_seconds(seconds)
         summary = f"\n{good} of {len(jobs)} succeeded, in {took}. Logs: {logs}"
@@ -232,9 +198,9 @@ def batch(
 
 
 def env(
-    selection: AllowedOption = None,
-    pretend: PretendOption = None,
-    no_split: NoSplitOption = False,
+    selection: o.Allowed = None,
+    pretend: o.Pretend = None,
+    no_split: o.NoSplit = False,
     undo: Annotated[bool, typer.Option("--undo", help="Go back to the real devices.")] = False,
 ) -> None:
     """Print the shell commands that put every later program on hetsched's OpenCL platform.
@@ -251,8 +217,8 @@ def env(
         per_launch.check_installed()
         member = Membership("env", lasting=True)
         member.link.close()
-        devices = per_launch.platform_devices(member, selection)
-        variables = platform_variables(member.address, devices, member.access, pretend)
+        devices = per_launch.platform_devices(member.machine, selection, os.environ)
+        variables = platform_variables(member.address, devices, member.machine.access, pretend)
         # A library that finds a GPU may take a path that is far slower on a CPU.
         own = {f"{PREFIX}REAL_TYPES": "1", f"{PREFIX}SPLIT": "0" if no_split else None}
         changes |= reversible(variables | own)
@@ -260,12 +226,12 @@ def env(
         print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
 
 
-def _verdict(status: int | None, launches: int | None) -> str:
-    if status is None:
+def _verdict(job: "ForegroundJob") -> str:
+    if (status := job.status) is None:
         return "not run"
     if status:
         return f"signal {-status}" if status < 0 else f"exit status {status}"
-    return "launched nothing" if launches == 0 else "ok"
+    return "launched nothing" if job.launches == 0 and job.calls_opencl else "ok"
 
 
 def _log_folder(given: Path | None, file: Path) -> Path:
@@ -273,7 +239,7 @@ def _log_folder(given: Path | None, file: Path) -> Path:
 
     try:
         if given is None:
-            prefix = f"{file.stem[:60]}-logs-{time.strftime('%Y%m%d-%H%M%S')}-"
+            prefix = f"{file.stem[:60]}-logs-{strftime('%Y%m%d-%H%M%S')}-"
             return Path(os.path.relpath(tempfile.mkdtemp(prefix=prefix, dir=".")))
         given.mkdir(parents=True, exist_ok=True)
     except OSError as error:

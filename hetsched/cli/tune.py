@@ -9,8 +9,8 @@ import typer
 
 from hetsched.cli import commands, launches
 from hetsched.cli.devices import DevicesOption
+from hetsched.cli.options import Pretend
 from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, save
-from hetsched.cli.run import PretendOption
 from hetsched.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def tune(
         float, typer.Option(metavar="SECONDS", help="For all devices together.")
     ] = 30.0,
     emit: Annotated[Path | None, typer.Option(help="Write the winner as a .cl file.")] = None,
-    pretend: PretendOption = None,
+    pretend: Pretend = None,
     json: JsonFlag = False,
 ) -> None:
     """Search for a faster form of a kernel. Later launches use it. Run it again to go on.

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shutil
+import stat
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hetsched.errors import CommandError
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|julia|Rscript|java|[a-z]{0,2}sh)[\d.]*")
 _SECRET = re.compile(r"(?i)(token|secret|pass(word|wd|code|phrase)?|key|pin|auth|otp)$")
 """The number after such an option is no size, and must not be stored as one."""
+_MARKS = {"opencl": b"opencl", "hip": b"libamdhip64"}
 _MAX_NUMBERS = 16
 _MAX_HASHED_BYTES = 4 << 20
 _FILE_NAME = re.compile(r"[^\s;]*(/[^\s;]*|\w\.[A-Za-z]\w{0,7})")
@@ -39,12 +41,14 @@ class Command:
         self.name = Path(argv[0]).name
         self._numbers: list[float] = []
         self._files: dict[int, Path] = {}
+        programs = [found]
         words, wants_script = [_digest(found)], bool(_INTERPRETER.fullmatch(self.name))
         for position, word in enumerate(argv[1:], 1):
             flag, _, value = word.rpartition("=")
             if wants_script and _is_file(folder / word):
                 self.name, wants_script = Path(word).name, False
                 words.append(_digest(folder / word))
+                programs.append(folder / word)
             elif (
                 (number := _number(value)) is not None
                 and len(self._numbers) < _MAX_NUMBERS
@@ -62,6 +66,9 @@ class Command:
                 words.append(word)
         self.name = self.name.encode(errors="backslashreplace").decode()[:200]
         self.kernel = named_kernel("\0".join(words))
+        typed = _mentions(os.fsencode(" ".join(argv)))
+        self.mentions = typed.union(*(_read(path, *_stat(path))[1] for path in programs))
+        """The interfaces that its words or its program name, which is a hint for its first run."""
         self._before = {position: _stat(path) for position, path in self._files.items()}
 
     def work(self, outputs: Collection[int]) -> Work:
@@ -76,10 +83,10 @@ class Command:
         )
         return Work(self.kernel, self.name, min(float(size), 2.0**62), scalars=tuple(self._numbers))
 
-    def exactly(self, outputs: Collection[int]) -> str:
+    def exactly(self, outputs: Collection[int], variables: Mapping[str, str]) -> str:
         """Equal for runs of the same words, in the same folder, on the same inputs."""
         inputs = [state for at, state in self._before.items() if at not in outputs and any(state)]
-        return named_kernel(repr((self.argv, self._folder, inputs)))
+        return named_kernel(repr((self.argv, str(self._folder), inputs, sorted(variables.items()))))
 
     def written(self) -> set[int]:
         """The positions of the files that have changed since the command was read."""
@@ -98,9 +105,9 @@ def find_program(word: str, environment: Mapping[str, str], folder: Path) -> Pat
     search = os.pathsep.join(str(folder / entry) for entry in os.get_exec_path(environment))
     if found := shutil.which(folder / word if "/" in word else word, path=search):
         return Path(found)
-    if "/" in word and (folder / word).exists():
+    if "/" in word and os.path.exists(folder / word):  # noqa: PTH110 (as in `_is_file`)
         raise CommandError(f"Cannot run {word}: it is not an executable file.", 126)
-    raise CommandError(f"Cannot find the program {word}.", 127)
+    raise CommandError(f"Cannot find the program {word[:300]}.", 127)
 
 
 def _number(word: str) -> float | None:
@@ -114,20 +121,25 @@ def _is_file(path: Path) -> bool:
 
 
 def _stat(path: Path) -> tuple[int, int]:
-    if not _is_file(path):
-        return 0, 0
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    with contextlib.suppress(OSError, ValueError):
+        if stat.S_ISREG((status := path.stat()).st_mode):
+            return status.st_size, status.st_mtime_ns
+    return 0, 0
 
 
 def _digest(path: Path) -> str:
     """Changes when the program does, so that stale timings are left behind."""
-    return _digest_as_of(path, *_stat(path))
+    return _read(path, *_stat(path))[0]
 
 
 @functools.lru_cache(maxsize=256)
-def _digest_as_of(path: Path, size: int, modified: int) -> str:
+def _read(path: Path, size: int, modified: int) -> tuple[str, frozenset[str]]:
     with contextlib.suppress(OSError):
         if size <= _MAX_HASHED_BYTES:
-            return hashlib.sha256(path.read_bytes()).hexdigest()
-    return f"{path.resolve()} {size} {modified}"
+            return hashlib.sha256(data := path.read_bytes()).hexdigest(), _mentions(data)
+    return f"{path.resolve()} {size} {modified}", frozenset()
+
+
+def _mentions(data: bytes) -> frozenset[str]:
+    lower = data.lower()
+    return frozenset(name for name, mark in _MARKS.items() if mark in lower)

@@ -1,86 +1,130 @@
-"""A command as a job, from its submission to its exit status."""
+"""A command as a job, from its request to its exit status."""
 
+import functools
+import math
+import os
+import re
 import secrets
 import shlex
-import signal
-import subprocess
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from hetsched import titles
-from hetsched.broker import processes
-from hetsched.commands import blame
+from hetsched.broker.protocol import PlaceSpec
 from hetsched.commands.identity import Command
-from hetsched.core.jobs import Job
-from hetsched.core.values import Demand, Option
+from hetsched.commands.knowledge import Knowledge
+from hetsched.commands.watch import OPENCL
+from hetsched.core.values import Option, Work
+from hetsched.history.outcomes import Usage
+from hetsched.history.requests import Request
 from hetsched.textfile import printable
 
-if TYPE_CHECKING:  # the history takes long to import, and `run --per-launch` needs none
-    from hetsched.history.outcomes import Outcome
-
-
+JOB_VARIABLE, INDEX_VARIABLE = "HETSCHED_JOB", "HETSCHED_INDEX"
 _TITLE_CHARACTERS = 200
+_STEERS = re.compile(
+    r"(?!HETSCHED_|.*VISIBLE).*(GPU|CUDA|DEVICE|BACKEND|PLATFORM|VIRTUAL_ENV|CONDA_PREFIX).*"
+)
+"""Inherited variables that may decide whether a program uses a card."""
+
+Submitter = Callable[[], tuple[Mapping[str, str], Collection[int]]]
+"""Gives the variables and the cores of the process that asked for a job."""
 
 
-def title_of(argv: Sequence[str], prefix: str = "") -> str:
+class Alternatives(NamedTuple):
+    options: tuple[Option, ...]
+    left_out: dict[str, str]
+    """By device: why it is in none of them."""
+    is_pinned: bool
+    """Its cores are known, so it is kept to them. Otherwise it may run on all."""
+
+
+def this_process() -> tuple[Mapping[str, str], Collection[int]]:
+    return os.environ, os.sched_getaffinity(0)
+
+
+def assignments(variables: Mapping[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items())
+
+
+def text_of(request: Request, label: str) -> str:
     """What tells a job from the program's other runs."""
-    words = [Path(argv[0]).name, *argv[1:]]
-    return printable(prefix + shlex.join(words)).replace("\n", " ")[:_TITLE_CHARACTERS]
+    words = [Path(request.argv[0]).name, *request.argv[1:]] if request.argv else []
+    text = (label + assignments(request.variables) + shlex.join(words))[:_TITLE_CHARACTERS]
+    return printable(text).replace("\n", " ")[:_TITLE_CHARACTERS]
 
 
-class CommandJob(Job):
-    fill = False
-    """Whether placeholders in its arguments are filled in."""
+class CommandJob:
+    """Making one is cheap. Its program and its files are read when it is first asked about."""
 
-    def __init__(
-        self, command: Command, priority: int = 0, memory: int = 0, log: Path | None = None
-    ) -> None:
-        super().__init__(0, priority)
-        self.command, self.memory, self.log = command, memory, log
-        self.label = ""
-        """What tells it from the program's other runs, apart from its text."""
-        self.text = title_of(command.argv)
-        self.token = secrets.token_hex(8)
-        self.allowed: list[str] = []
-        self.outcomes: dict[str, Outcome] = {}
-        """By device id."""
-        self.process: subprocess.Popen[bytes] | None = None
-        self.arrival = self.seconds = 0.0
-        self.device = self.reason = self.error = ""
-        self.status: int | None = None
-        """Negative for a signal."""
-        self.launches_by_device: dict[str, int] | None = None
-        self.notes: list[str] = []
+    label = ""
+    """What tells it from the program's other runs, apart from its text."""
+    work: Work
+    known: Knowledge
+    alternatives: Alternatives
+    """These three are set when it asks for a place."""
+    option: Option | None = None
+    place: PlaceSpec | None = None
+    device = reason = error = ""
+    arrival = started = predicted = 0.0
+    status: int | None = None
+    """Negative for a signal."""
+    usage: Usage | None = None
+    launches_by_device: dict[str, int] | None = None
+
+    def __init__(self, id: int, request: Request, submitter: Submitter = this_process) -> None:
+        self.id, self.request, self._submitter = id, request, submitter
 
     @property
-    def title(self) -> str:  # type: ignore[override]
+    def urgency(self) -> tuple[int, float, int]:
+        """The least goes first."""
+        return -self.request.priority, self.request.deadline or math.inf, self.id
+
+    @functools.cached_property
+    def token(self) -> str:
+        return secrets.token_hex(8)
+
+    @property
+    def cores(self) -> Collection[int]:
+        return self._submitter()[1]
+
+    @functools.cached_property
+    def environment(self) -> Mapping[str, str]:
+        own, index = {JOB_VARIABLE: str(self.id)}, self.request.array_index
+        own |= {} if index is None else {INDEX_VARIABLE: str(index)}
+        return ChainMap(self.request.variables | own, self._submitter()[0])  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def command(self) -> Command:
+        request = self.request
+        return Command(request.argv, request.size, self.environment, Path(request.folder))
+
+    def exactly(self, outputs: Collection[int]) -> list[str]:
+        """What is equal for runs of the very same command, and then for those of one index too."""
+        steering = {n: value for n, value in self._submitter()[0].items() if _STEERS.fullmatch(n)}
+        command = self.command.exactly(outputs, steering | self.request.variables)
+        index = self.request.array_index
+        return [command] if index is None else [command, f"{command} {index}"]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.request, self.label)
+
+    @property
+    def title(self) -> str:
         """For the daemon and the history, which get no argument's text."""
         return titles.public(f"{self.label}{printable(self.command.name)[:100]}", self.text)
+
+    @property
+    def seconds(self) -> float:
+        return self.usage.seconds if self.usage else 0.0
+
+    @property
+    def calls_opencl(self) -> bool:
+        return self.usage is not None and OPENCL in self.usage.interfaces
 
     @property
     def launches(self) -> int | None:
         """None if they could not be counted."""
         return None if self.launches_by_device is None else sum(self.launches_by_device.values())
-
-    @property
-    def outputs(self) -> set[int]:
-        """The positions of the arguments that name files which the program is known to write."""
-        return {at for outcome in self.outcomes.values() for at in outcome.outputs}
-
-    def left_out(self) -> dict[str, str]:
-        """The devices to keep off, with the reasons. None are, if that would leave none."""
-        avoided = blame.avoided(self.outcomes, self.command.exactly(self.outputs))
-        return avoided if set(self.allowed) - avoided.keys() else {}
-
-    def demand(self) -> Demand:
-        left_out = self.left_out()
-        return Demand(self.work, tuple(Option(id) for id in self.allowed if id not in left_out))
-
-    def send_signal(self, number: int) -> None:
-        """A signal that ends a program goes to all of its processes, and any other to the first."""
-        assert self.process is not None
-        if number in (signal.SIGUSR1, signal.SIGUSR2) and not self.log:
-            self.process.send_signal(number)
-        elif number:
-            processes.signal_tree(self.process.pid, self.token, number)

@@ -3,16 +3,17 @@
 import os
 import warnings
 
-from hetsched.broker import processes
 from hetsched.broker.address import Address
 from hetsched.broker.connection import Connection
 from hetsched.broker.link import Link
 from hetsched.broker.protocol import Access
+from hetsched.commands.machine import Machine
 from hetsched.core.values import Device
 from hetsched.daemon import control
 from hetsched.daemon.survey import survey
-from hetsched.errors import DaemonError, DeviceError, HetschedWarning
+from hetsched.errors import DaemonError, HetschedWarning
 from hetsched.home import host_folder
+from hetsched.opencl import visibility
 from hetsched.opencl.selectors import format_cores, parse_selectors
 
 IDLE_EXIT_SECONDS = 600
@@ -31,30 +32,25 @@ class Membership:
         except DaemonError as error:
             warnings.warn(f"{error} Going on without it.", HetschedWarning, stacklevel=2)
         self.link = link = Link(address.host_folder, name)
+        if link.connection and not link.connection.welcome.places_programs:
+            message = "The daemon is an earlier hetsched's. Restart it. Going on without it."
+            warnings.warn(message, HetschedWarning, stacklevel=2)
         try:
             listing = _listing(address, link.connection, os.environ.get("HETSCHED_DEVICES", ""))
         except BaseException:
             link.close()
             raise
-        self.access = {device.id: access for device, access in listing}
-        self.devices = [
-            d for d, _ in listing if not d.cores or os.sched_getaffinity(0) & set(d.cores)
-        ]
-
-    def select(self, selection: str | None) -> list[Device]:
-        selectors, devices = (
-            parse_selectors(selection or os.environ.get("HETSCHED_DEVICES", "")),
-            self.devices,
+        allowed, served = os.sched_getaffinity(0), link.connection and link.connection.welcome
+        selection = served.selection if served else os.environ.get("HETSCHED_DEVICES", "")
+        # Whoever has named cores has meant the others to be left alone.
+        is_pinned = any(selector.cores for selector in parse_selectors(selection))
+        spare = () if is_pinned else allowed - {core for d, _ in listing for core in d.cores}
+        self.machine = Machine(
+            [d for d, _ in listing if not d.cores or allowed & set(d.cores)],
+            {device.id: access for device, access in listing},
+            sorted(spare),
+            visibility.settings(),
         )
-        for selector in selectors:
-            if not any(selector.matches(d) and selector.cores in ((), d.cores) for d in devices):
-                raise DeviceError(
-                    f"No device matches '{selector}'. The daemon has, on the cores that this "
-                    f"process may use: {', '.join(d.id for d in devices)}."
-                )
-        if not devices:
-            raise DeviceError("The daemon has no device on the cores that this process may use.")
-        return [d for d in devices if not selectors or any(s.matches(d) for s in selectors)]
 
 
 def _listing(
@@ -63,9 +59,9 @@ def _listing(
     """The daemon's devices, as this process sees and numbers them."""
     if connection is None:
         return survey(address, selection)
-    if (welcome := connection.welcome).visibility == processes.visibility():
+    if (welcome := connection.welcome).visibility == visibility.settings():
         # Our programs load the libraries that are listed, so another user's word will not do.
-        if welcome.complete and not connection.is_foreign:
+        if welcome.complete and welcome.places_programs and not connection.is_foreign:
             return [(device, welcome.access[device.id]) for device in welcome.devices]
         return survey(address, welcome.selection)
     cores = [f"{d.id}@{format_cores(d.cores)}" for d in welcome.devices if d.cores]

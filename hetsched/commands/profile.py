@@ -12,9 +12,8 @@ from pathlib import Path
 import msgspec
 
 from hetsched.broker import protocol
-from hetsched.commands.identity import Command
-from hetsched.commands.job import CommandJob
-from hetsched.commands.per_launch import PerLaunch
+from hetsched.commands import options
+from hetsched.commands.foreground import Foreground, ForegroundJob
 from hetsched.errors import CommandError, UsageError, VariantError
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.planner.analysis import Analysed, analyse
@@ -93,10 +92,11 @@ def capture_folder() -> Iterator[Path]:
 @contextlib.contextmanager
 def profiled(argv: Sequence[str], selection: str | None, pretend: str | None) -> Iterator[Profile]:
     """The command's output goes to standard error, which leaves standard output to the findings."""
-    job = CommandJob(Command(argv, None))
+    given = {"devices": selection, "pretend": pretend, "per_launch": True}
+    job = ForegroundJob(1, options.applied(options.blank(list(argv)), given))
     with capture_folder() as captures:
         settings = {"CAPTURE": str(captures), "SPLIT": "0"}
-        with PerLaunch(job.command.name, selection, pretend, settings) as starter:
+        with Foreground(job.command.name, settings) as starter:
             starter.callback(os.close, own := os.dup(sys.stdout.fileno()))
             starter.callback(os.dup2, own, sys.stdout.fileno())
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -104,7 +104,9 @@ def profiled(argv: Sequence[str], selection: str | None, pretend: str | None) ->
         if job.status:
             why = job.error or f"{job.command.name} ended with the status {job.status}."
             raise CommandError(f"{why} It must succeed to be examined.", 1)
-        if not (profile := Profile(starter.folder, captures, job.seconds)).launches:
+        if not (
+            profile := Profile(starter.admission.platform.folder, captures, job.seconds)
+        ).launches:
             raise UsageError(
                 f"{job.command.name} launched no OpenCL kernel. If it wants a GPU and this "
                 "machine has none, add --pretend gpu."

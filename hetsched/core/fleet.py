@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 
+from hetsched.core.bookings import Place
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.policy import Policy, View
 from hetsched.core.scheduler import Scheduler
@@ -128,7 +129,9 @@ class Fleet(Scheduler):
             self._free.pop(id, None)
             view.held[id] = pool.next_free()
 
-    def _occupy(self, job: Job, device: Device, why: str, costs: dict[str, Cost]) -> Grant:
+    def _occupy(
+        self, job: Job, device: Device, why: str, costs: dict[str, Cost], place: Place | None = None
+    ) -> Grant:
         pool, now, cost = self._pools[device.id], self.view.now, costs[device.id]
         # The one that was idle last is found at once; a dictionary's oldest entry may not be.
         member = pool.idle[

@@ -14,6 +14,11 @@ OVERRUN_SHARE = 0.5
 """A job past its predicted end is expected to need this share of its elapsed time again."""
 
 
+def remaining(start: float, end: float, now: float) -> float:
+    """Seconds that are left of a job with this start and predicted end."""
+    return end - now if now < end else OVERRUN_SHARE * (now - start)
+
+
 class Choice(NamedTuple):
     """Put `job` in the queue of `device`."""
 
@@ -57,10 +62,7 @@ class View:
 
     def wait(self, device: str) -> float:
         """Seconds until the device is expected to be free."""
-        if device not in self.held:
-            return 0.0
-        start, end = self.held[device]
-        return end - self.now if self.now < end else OVERRUN_SHARE * (self.now - start)
+        return remaining(*self.held[device], self.now) if device in self.held else 0.0
 
 
 class Policy:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from hetsched.core.values import Work
+from hetsched.core.values import Needs, Work
 
 MAX_NOTE_CHARACTERS = 200
 """Of a reason or an error. A full message of the daemon's protocol must hold a thousand runs."""
@@ -53,6 +53,8 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     """A command's program, and a digest of its text."""
     error: str = ""
     """Why it failed, if it did."""
+    needs: Needs | None = None
+    """What a program held, if that was not just its device."""
 
     def each(self) -> Iterator["Run"]:
         step = (self.end - self.start) / self.repeats

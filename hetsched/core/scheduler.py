@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core import helpers
 from hetsched.core.backlog import Backlog
+from hetsched.core.bookings import Place
 from hetsched.core.chains import SWITCH_SECONDS
 from hetsched.core.jobs import SEVERAL, Grant, Group, Job
+from hetsched.core.packing import Packer
 from hetsched.core.policy import Choice, Policy, Trial, View
 from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue
 from hetsched.core.reuse import Costs, Decisions
@@ -56,6 +58,9 @@ class Scheduler:
         self.pricer = pricer
         self._priced_revision = pricer.revision
         self._splitter = Splitter(self.view.devices, self.prices)
+        self.packer = Packer(self.view, self.queues, lambda: self.pricer, self._price)
+        self._packed_at = -1
+        """The `view.revision` of the last packing, if nothing has come or gone since."""
         self._free: dict[str, Device] = {}
         """Those whose queues have room, longest idle first."""
         self._changed: dict[DeviceQueue, None] = {}
@@ -78,12 +83,17 @@ class Scheduler:
     @property
     def running(self) -> dict[str, Grant]:
         """The oldest grant of each device that has any."""
-        return {id: queue.grants[0] for id, queue in self.queues.items() if queue.grants}
+        found = {id: queue.grants[0] for id, queue in self.queues.items() if queue.grants}
+        for job, booking in self.packer.bookings.of.items():
+            for id in booking.place.cards or [booking.device.id]:
+                assert job.grant is not None
+                found.setdefault(id, job.grant)
+        return found
 
     @property
     def is_contended(self) -> bool:
         """Whether a job may be waiting for a device, here or at another scheduler."""
-        return self._diverted or bool(self._waiting or self._promised)
+        return self._diverted or bool(self._waiting or self._promised or self.packer.waiting)
 
     # Events
 
@@ -178,12 +188,15 @@ class Scheduler:
             self._withdraw(job, job.group, chosen=False)
         elif job in self._promised:
             self._take_promise(job)
+        elif job in self.packer.waiting:
+            self.packer.remove(job)
         elif job in self._parked:
             del self._parked[job]
             if self._diverted:
                 self.changes[job] = None
         else:
             return
+        self._packed_at = -1
         self._admit(job)
 
     def add_device(self, device: Device, now: float) -> None:
@@ -214,6 +227,8 @@ class Scheduler:
         queue = self.queues[device]
         if (job.blockers and job.behind != device) or any(q.grants for q in queue.rivals):
             return False
+        if self.packer.bookings.on(queue.device):
+            return False
         return queue.has_room(now) if job.pipelined else not queue.grants
 
     def assign(
@@ -226,12 +241,15 @@ class Scheduler:
             self._consider_splitting(job, device, None)
         return self._begin(Choice(job, self.view.devices[device], why), costs, budget)
 
-    def seat(self, job: Job, why: str, now: float) -> Grant:
-        """Start a job that has one option, whose device is idle, without asking the policy."""
+    def seat(self, job: Job, why: str, now: float, place: Place | None = None) -> Grant:
+        """Start a job that has one option, without asking the policy.
+
+        Its device is idle, unless it has a `place` already.
+        """
         self.view.now, demand = now, job.demand()
         assert demand is not None
         device = self.view.devices[demand.options[0].device]
-        return self._occupy(job, device, why, self.prices(demand))
+        return self._occupy(job, device, why, self.prices(demand), place)
 
     # Decisions
 
@@ -241,10 +259,34 @@ class Scheduler:
             if now >= self.wake_at:
                 self.view.revision += 1
             self.wake_at = None
-        if self._followed or self._waiting or self._promised:
+        if self.packer.waiting:
+            self._pack_and_place(now)
+        elif self._followed or self._waiting or self._promised:
             self._place(now)
         grants, self._granted = self._granted, []
         return grants
+
+    def _pack_and_place(self, now: float) -> None:
+        self.view.now = now
+        if is_news := self._packed_at != self.view.revision + self.pricer.revision:
+            self._pack(policies_follow=True)
+        self._place(now)
+        if is_news and self._waiting:
+            self._pack(policies_follow=False)
+        self._packed_at = self.view.revision + self.pricer.revision
+        self._update_free()
+        self.wake_at = min(filter(None, [self.wake_at, self._next_overrun()]), default=None)
+
+    def _pack(self, policies_follow: bool) -> None:
+        others = [group for level in self._levels.values() for group in level.policy.groups]
+        for job, device, why, costs, place in self.packer.starts(
+            others, self._rank, policies_follow
+        ):
+            if job.group is None:
+                self.packer.remove(job)
+            else:
+                self._withdraw(job, job.group, chosen=False)
+            self._granted.append(self._occupy(job, device, why, costs, place))
 
     def _place(self, now: float) -> None:
         self.view.now = now
@@ -317,6 +359,10 @@ class Scheduler:
     def _choose(self) -> bool:
         """Ask the policies for one choice, and say whether there was any."""
         free = list(self._free.values())
+        if (closed := self.packer.closed) and not (
+            free := [device for device in free if closed.keys().isdisjoint(device.resources)]
+        ):
+            return False
         oldest = next(iter(self._waiting))
         owed, why = self.favoured, "its client had had less than its share"
         if self._turn - oldest.turn > PATIENCE and self._starved(oldest):
@@ -325,7 +371,7 @@ class Scheduler:
             owed = None
         if owed is not None:
             device = self._best_device(owed)
-            if device.id in self._free:
+            if any(device is other for other in free):
                 if owed is oldest:
                     self._last_aged_turn = self._turn
                 return self._start(Choice(owed, device, why), chosen=False)
@@ -337,7 +383,7 @@ class Scheduler:
             level = self._levels[priority]
             if level.size and (choice := level.policy.choose(free)) is not None:
                 return self._start(choice, chosen=True)
-        if self._promised or self.running:
+        if self._promised or closed or self.running:
             return False
         choice = Choice(oldest, self._best_device(oldest), "nothing else was running")
         return self._start(choice, chosen=False)
@@ -424,10 +470,17 @@ class Scheduler:
             self.decisions.make(job, self.queues[device.id], why, costs, budget)
         return self._occupy(job, device, why, costs)
 
-    def _occupy(self, job: Job, device: Device, why: str, costs: Costs) -> Grant:
-        job.grant = Grant(job, device, self.view.now, why, costs)
+    def _occupy(
+        self, job: Job, device: Device, why: str, costs: Costs, place: Place | None = None
+    ) -> Grant:
+        job.grant, cost = Grant(job, device, self.view.now, why, costs), costs[device.id]
+        if cost.option.needs or place:
+            self.packer.book(job, device, cost, place)
+        if place:
+            self._changed = dict.fromkeys(self.queues.values())
+            return job.grant
         queue = self.queues[device.id]
-        queue.add(job.grant, costs[device.id])
+        queue.add(job.grant, cost)
         self._changed[queue] = None
         if job.split is not None:
             helpers.enter(self, job, job.split, device.id, self.view.now)
@@ -472,6 +525,9 @@ class Scheduler:
         if self._diverted:
             self._parked[job], self.changes[job] = None, demand
             return
+        self._packed_at = -1
+        if any(o.needs and not o.needs.is_one_device for o in demand.options):
+            return self.packer.add(job, demand)
         level = self._levels.get(job.priority)
         if level is None:
             level = self._levels[job.priority] = Backlog(self._make_policy(self.view), self._price)
@@ -499,7 +555,12 @@ class Scheduler:
             ]
 
     def _vacate(self, job: Job, now: float) -> None:
-        grant, job.grant = job.grant, None
+        grant, job.grant, self._packed_at = job.grant, None, -1
+        if self.packer.bookings.of and (booking := self.packer.bookings.of.get(job)):
+            self.packer.bookings.remove(job, now)
+            if booking.held:
+                self._changed = dict.fromkeys(self.queues.values())
+                return
         if grant is not None and (device := grant.device) is not None:
             queue = self.queues[device.id]
             queue.remove(job, grant, now)
@@ -523,11 +584,12 @@ class Scheduler:
             if (id := queue.device.id) not in view.devices:
                 continue
             busy = [q for q in (queue, *queue.rivals) if q.grants]
-            if all(q.is_open(view.now) for q in busy) and not self._is_draining(queue):
+            spans = [(own.end, own.start) for own in self.packer.bookings.on(queue.device)]
+            if not (spans or self._is_draining(queue)) and all(q.is_open(view.now) for q in busy):
                 self._free[id] = queue.device
             else:
                 self._free.pop(id, None)
-            spans = [(q.since + q.seconds, q.since) for q in busy]
+            spans += [(q.since + q.seconds, q.since) for q in busy]
             if spans or queue.promised:
                 end, start = max(spans, default=(view.now, view.now))
                 view.held[id] = start, end + queue.promised
@@ -550,7 +612,9 @@ class Scheduler:
         self._reset_devices()
         self.decisions.revoke()
         promised = [self._take_promise(job)[0].job for job in list(self._promised)]
-        jobs = [*promised, *self._waiting, *self._parked]
+        jobs = [*promised, *self._waiting, *self._parked, *self.packer.waiting]
+        for job in list(self.packer.waiting):
+            self.packer.remove(job)
         if self._diverted:
             self.changes = dict.fromkeys(jobs)
         self._waiting.clear()

@@ -12,6 +12,8 @@ Z90 = 1.645
 """Nine in ten of a normal distribution lie within so many sigmas of its mean."""
 PIECES = "pieces"
 """As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
+PLAIN = "a plain program"
+"""Begins the variant of a run that used only cores. Its time holds for every device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,28 @@ class Work(NamedTuple):
         return whole and bool(self.scalars) and self.items == max(map(abs, self.scalars))
 
 
+class Needs(NamedTuple):
+    """What a whole program holds while it runs. By default that is all of one device."""
+
+    cards: int = 1
+    """On a card: so many, that one included."""
+    cores: int = 0
+    """So many for itself. On a CPU device they take the place of the whole device."""
+    among: tuple[int, ...] = ()
+    """The cores that it may have, the preferred ones first."""
+    busy_cores: int = 0
+    """So many are booked for it if they are free. It does not wait for them."""
+    shares: bool = False
+    memory: int = 0
+    """Bytes of a card that it shares."""
+    estimate: float = 0.0
+    """Its owner's, which stands until it has been timed."""
+
+    @property
+    def is_one_device(self) -> bool:
+        return self.cards == 1 and not self.cores and not self.shares
+
+
 class Option(NamedTuple):
     """One way to run a job."""
 
@@ -80,6 +104,8 @@ class Option(NamedTuple):
     """For a queue of launches: the time there of those that come after the first."""
     account: int = 0
     """Whose timings price it, where a pricer serves several users."""
+    needs: Needs | None = None
+    """For a whole program."""
 
 
 class Demand(NamedTuple):

@@ -1,6 +1,6 @@
 """The daemon's clients and their requests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from cachetools import FIFOCache, LRUCache
@@ -8,6 +8,7 @@ from cachetools import FIFOCache, LRUCache
 from hetsched.broker import protocol, records
 from hetsched.broker.local import LocalBroker
 from hetsched.core import shares
+from hetsched.core.bookings import Booking
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.values import Demand, Option
 
@@ -85,12 +86,27 @@ class Ticket(Job):
         self.stopped_since: float | None = None
         self.orphaned = False
         """Its client is gone, but processes that inherited the grant may live."""
+        self.is_program = any(option.needs for option in request.options)
+        self.barred: Collection[str] = ()
+        self.booking: Booking | None = None
 
     @property
     def expected_seconds(self) -> float:
         """For how long it will surely hold its device."""
         known = self.grant is not None and self.grant.costs[self.device].kernel_samples
         return self.predicted if known else 0.0
+
+    @property
+    def devices(self) -> Sequence[str]:
+        """All that it was granted."""
+        return (self.booking and self.booking.place.cards) or [self.device]
+
+    @property
+    def weight(self) -> float:
+        """How many devices' time it takes."""
+        if (booking := self.booking) is None or booking.device.kind != "cpu":
+            return len(self.devices)
+        return len(booking.place.cores) / len(booking.device.cores) if booking.device.cores else 1
 
     def take(self, grant: Grant, device: str) -> None:
         cost = grant.costs[device]
@@ -99,13 +115,19 @@ class Ticket(Job):
 
     def answer(self, grant: Grant, contended: bool) -> protocol.Message | records.Record:
         predictions = {self.names[id]: cost.prediction for id, cost in grant.costs.items()}
-        device = self.names[self.device]
+        device, place = self.names[self.device], None
+        if self.booking is not None:
+            cards, cores = self.booking.place
+            place = protocol.PlaceSpec(tuple(self.names[id] for id in cards), cores)
         return protocol.Grant(
-            self.request.id, device, self.variant, grant.why, predictions, LEASE_SECONDS
+            self.request.id, device, self.variant, grant.why, predictions, LEASE_SECONDS, place
         )
 
     def demand(self) -> Demand:
-        options, account = () if self.client.suspended else self.options, self.client.user.account
+        is_out = self.client.suspended and not self.request.running
+        options, account = () if is_out else self.options, self.client.user.account
+        if self.barred:
+            options = tuple(option for option in options if option.device not in self.barred)
         return Demand(
             self.work, tuple(o._replace(account=account) for o in options) if account else options
         )

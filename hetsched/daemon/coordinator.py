@@ -12,10 +12,13 @@ from time import perf_counter
 from typing import TypeVar
 
 from hetsched.broker import processes, protocol
+from hetsched.core import sharing
+from hetsched.core.bookings import Place
 from hetsched.core.jobs import Grant
 from hetsched.core.records import Run, Use
 from hetsched.core.splitting import HELPING
 from hetsched.core.values import PIECES, Demand, Device, Option, Work
+from hetsched.daemon.bars import Bars
 from hetsched.daemon.clients import Client, Ticket, User
 from hetsched.daemon.timeline import Timeline
 from hetsched.daemon.users import Users
@@ -42,7 +45,11 @@ class Coordinator:
     ) -> None:
         self.users = Users(devices, policy, folder)
         self.scheduler, self.power = self.users.scheduler, self.users.all[0].broker.power
-        self.timeline = Timeline()
+        self.timeline, self.bars = Timeline(), Bars(folder)
+        self.keeps_history = True
+        """False where it only follows what a daemon decides, which records that itself."""
+        self._programs: dict[Ticket, None] = {}
+        """Those that wait."""
         self.clients: dict[Client, None] = {}
         self.finished = 0
         self._own = {device.id: device.id for device in devices}
@@ -82,7 +89,7 @@ class Coordinator:
             self._request(client, message)
         elif isinstance(message, protocol.Release):
             if (ticket := client.tickets.get(message.id)) is not None:
-                self._release(ticket, message.runs)
+                self._release(ticket, message.runs, message.lingers)
         elif isinstance(message, protocol.Devices):
             for device in message.devices:
                 client.devices[device.id] = self.known(
@@ -96,6 +103,8 @@ class Coordinator:
     def decide(self) -> None:
         """Call after each batch of messages, and at `scheduler.wake_at`."""
         clients, now = list(self._competing), perf_counter()
+        if self._programs:
+            self.update_bars()
         if len(self.users.all) > 1:
             first = self.users.take_turns((client.user for client in clients), self.running(), now)
             clients = [client for client in clients if client.user is first]
@@ -107,8 +116,19 @@ class Coordinator:
             else:
                 self._announce(grant.job, grant, grant.device.id)
 
+    def update_bars(self) -> None:
+        now, ours = perf_counter(), {client.pid for client in self.clients}
+        if self.bars.update(self.scheduler.view.devices, self.scheduler.running, ours, now):
+            for ticket in sorted(self._programs, key=lambda ticket: ticket.id):
+                ticket.barred = self.bars.reasons
+                self.scheduler.refresh(ticket, now)
+
     def running(self) -> list[Ticket]:
-        return [g.job for g in self.scheduler.running.values() if isinstance(g.job, Ticket)]
+        jobs = (
+            *(g.job for g in self.scheduler.running.values()),
+            *self.scheduler.packer.bookings.of,
+        )
+        return [job for job in dict.fromkeys(jobs) if isinstance(job, Ticket)]
 
     def close(self) -> None:
         for user in self.users.all:
@@ -118,10 +138,15 @@ class Coordinator:
         """Call a few times a second, to free the devices that nobody will release."""
         now = perf_counter()
         tickets = self.running()
-        living = processes.inherited_tokens() if any(t.orphaned for t in tickets) else set()
+        living = processes.in_use([ticket.token for ticket in tickets if ticket.orphaned])
+        for client in {ticket.client for ticket in self._programs}:
+            if not client.suspended and processes.is_stopped(client.pid):
+                self._suspend(client, True)  # it would sit on every grant that came
         for ticket in tickets:
             if ticket.orphaned and ticket.token not in living:
                 self.end(ticket)
+            elif ticket.is_program:
+                continue  # however late it is, its processes are still on the device
             elif self._competing and (why := self._lapse(ticket, now)):
                 log.warning("%s's grant of %s has expired: %s", ticket.client, ticket.device, why)
                 self.scheduler.finish(ticket, now)
@@ -193,17 +218,22 @@ class Coordinator:
         ticket, devices = self.new_ticket(Ticket, client, request), self.scheduler.view.devices
         self.check(client.user, ticket.work)
         broker = client.user.broker
+        if request.replaces is not None and (replaced := client.tickets.get(request.replaces)):
+            ticket.id, ticket.arrival = replaced.id, replaced.arrival
+            self.end(replaced)
         for held in self.running() if request.running and request.token else ():
-            if held.orphaned and held.token == request.token and held.client.user is client.user:
+            if held.token == request.token and held.client.user is client.user:
                 self.end(held)  # its client's successor takes it over
         options = []
         for spec in request.options or map(protocol.OptionSpec, client.devices):
-            if (id := client.devices.get(spec.device)) is None:
-                raise DaemonError(
-                    f"the device {spec.device!r} is not one of {', '.join(client.devices)}"
-                )
+            id = _device_of(client, spec.device)
+            needs = spec.needs.as_needs() if spec.needs else None
+            if needs and needs.cores > len(needs.among):
+                raise DaemonError("an option needs more cores than it may have")
             if request.running or request.memory <= (devices[id].global_mem_size or request.memory):
-                options.append(Option(id, spec.move_bytes, spec.variant, spec.later_seconds))
+                options.append(
+                    Option(id, spec.move_bytes, spec.variant, spec.later_seconds, needs=needs)
+                )
                 ticket.names[id] = spec.device
             if spec.expected and ticket.work not in broker.predictor.priors.sizes(
                 ticket.work.kernel, devices[id].key
@@ -215,7 +245,13 @@ class Coordinator:
             )
         # Others' arrays may stay for ever, so where none has room the job takes its chance.
         roomy = [o for o in options if request.memory <= self._room(o.device, client)]
-        ticket.options = tuple(roomy or options)
+        is_wide = any(option.needs and option.needs.cards > 1 for option in options)
+        ticket.options = tuple(options if is_wide else roomy or options)
+        if request.running and (place := request.place) is not None:
+            cards = tuple(_device_of(client, id) for id in place.cards)
+            return self.seat(ticket, "it was running already", Place(cards, place.cores))
+        if ticket.is_program and not request.running:
+            self._programs[ticket], ticket.barred = None, self.bars.reasons
         self.admit(ticket)
 
     def admit(self, ticket: Ticket) -> None:
@@ -226,10 +262,12 @@ class Coordinator:
         self.scheduler.submit(ticket, (), now)
         self._lend(ticket)
 
-    def seat(self, ticket: Ticket, why: str) -> None:
-        """Give an idle device to a client that has not asked for it."""
+    def seat(self, ticket: Ticket, why: str, place: Place | None = None) -> None:
+        """Give an idle device to a client that has not asked for it, or the place that it has."""
         ticket.client.tickets[ticket.request.id] = ticket
-        ticket.take(self.scheduler.seat(ticket, why, perf_counter()), ticket.options[0].device)
+        grant = self.scheduler.seat(ticket, why, perf_counter(), place)
+        ticket.take(grant, ticket.options[0].device)
+        ticket.booking = self.scheduler.packer.bookings.of.get(ticket)
 
     def _lend(self, ticket: Ticket) -> None:
         """A process that was started inside a lease must not wait for that very lease."""
@@ -273,7 +311,9 @@ class Coordinator:
     def _announce(self, ticket: Ticket, grant: Grant, device: str) -> None:
         client = ticket.client
         ticket.take(grant, device)
+        ticket.booking = self.scheduler.packer.bookings.of.get(ticket)
         del client.waiting[ticket]
+        self._programs.pop(ticket, None)
         self._note_competing(client)
         if not ticket.request.running:
             client.send(ticket.answer(grant, self.is_contended))
@@ -295,7 +335,7 @@ class Coordinator:
 
     # Releases
 
-    def _release(self, ticket: Ticket, reports: Sequence[protocol.Report]) -> None:
+    def _release(self, ticket: Ticket, reports: Sequence[protocol.Report], lingers: bool) -> None:
         if ticket.request.running and not ticket.device:
             ticket.device, ticket.started = ticket.options[0].device, ticket.arrival
         work, now, user = ticket.work, perf_counter(), ticket.client.user
@@ -308,9 +348,12 @@ class Coordinator:
             else:
                 self.record()
                 user.broker.learn(run := self._run(ticket, report, work, now), ticket.device)
-                user.broker.record([run], ticket.device)
+                user.broker.record([run] * self.keeps_history, ticket.device)
             self.finished += report.repeats
-        self.end(ticket)
+        if lingers and ticket.token and ticket.grant is not None:
+            ticket.orphaned = True
+        else:
+            self.end(ticket)
 
     def record(self, most: float = math.inf) -> bool:
         """Store runs that were put off so that no grant waits for them. True if more are left."""
@@ -345,12 +388,17 @@ class Coordinator:
         )
         key = self.scheduler.view.devices[ticket.device].key
         variant = ticket.variant if r.variant is None else r.variant
+        seconds, needs = r.seconds and max(r.seconds, 1e-9), None
+        if (booking := ticket.booking) is not None and not booking.needs.is_one_device:
+            self.scheduler.packer.bookings.count_sharing(now)
+            variant, seconds = sharing.as_filed(booking, variant, seconds, now)
+            needs = booking.needs._replace(among=(), busy_cores=0, estimate=0.0)
         predicted = ticket.predicted if r.predicted_seconds is None else r.predicted_seconds
         times = (
             arrival,
             start,
             end,
-            r.seconds and max(r.seconds, 1e-9),
+            seconds,
             r.transfer_seconds,
             r.build_seconds,
         )
@@ -364,22 +412,30 @@ class Coordinator:
             ticket.title * is_ours,
             r.error if is_ours else "it failed" * bool(r.error),
         )
-        return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest, *notes)
+        return Run(id, work, key, variant, *times, r.moved_bytes, predicted, *rest, *notes, needs)
 
     def end(self, ticket: Ticket) -> None:
         client, now = ticket.client, perf_counter()
         del client.tickets[ticket.request.id]
         if ticket.grant is not None:
             if ticket.grant.device is not None:
-                client.served += now - ticket.started
-                client.user.device_seconds += now - ticket.started
+                client.served += ticket.weight * (now - ticket.started)
+                client.user.device_seconds += ticket.weight * (now - ticket.started)
                 self.power.worked(ticket.device, now - ticket.started, now)
                 self.timeline.add(ticket, now)
+                self.bars.forget([ticket.grant.device.chip])
             self.scheduler.finish(ticket, now)
         elif ticket in client.waiting:
             del client.waiting[ticket]
+            self._programs.pop(ticket, None)
             self._note_competing(client)
             self.scheduler.cancel(ticket, now)
+
+
+def _device_of(client: Client, name: str) -> str:
+    if (id := client.devices.get(name)) is None:
+        raise DaemonError(f"the device {name!r} is not one of {', '.join(client.devices)}")
+    return id
 
 
 def _furthest_behind(clients: Sequence[Client]) -> Ticket | None:

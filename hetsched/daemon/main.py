@@ -6,12 +6,13 @@ import math
 import os
 import warnings
 
-from hetsched.broker import processes, protocol
+from hetsched.broker import protocol
 from hetsched.broker.address import Address
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.server import Server, log
 from hetsched.daemon.survey import survey
 from hetsched.errors import DaemonError
+from hetsched.opencl import visibility
 
 _LOG_BYTES = 1 << 20
 
@@ -46,8 +47,9 @@ def run_daemon(
         selection,
         devices,
         access,
-        processes.visibility(),
+        visibility.settings(),
         not left_out,
+        places_programs=True,
     )
     log.info("process %d serves %s under %s", os.getpid(), ", ".join(access), policy)
     try:

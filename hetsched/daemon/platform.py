@@ -219,9 +219,14 @@ class Platforms:
             or job.client is not ticket.client
             or job.preemptible
         ]
-        attachment = ticket.attachment
+        attachment, packer = ticket.attachment, self._scheduler.packer
+        wanted = packer.bookings.holders.keys() | packer.closed.keys()
         return [
-            id for id in attachment.ids if id and all(attachment.are_apart(id, h) for h in held)
+            id
+            for id in attachment.ids
+            if id
+            and all(attachment.are_apart(id, h) for h in held)
+            and wanted.isdisjoint(attachment.devices[id].resources)
         ]
 
     def _offer_help(self, lead: _QueueTicket, id: str) -> None:

@@ -8,7 +8,7 @@ import time
 from time import perf_counter
 from typing import Any
 
-from hetsched.core.values import PIECES, format_seconds
+from hetsched.core.values import PIECES, Device, format_seconds
 from hetsched.daemon.clients import Ticket, User
 from hetsched.daemon.coordinator import Coordinator
 from hetsched.daemon.timeline import Spell
@@ -23,6 +23,7 @@ def snapshot(coordinator: Coordinator, viewer: User, with_timeline: bool) -> dic
     view, grants = scheduler.update_view(now := perf_counter()), scheduler.running
     tickets = (ticket for client in coordinator.clients for ticket in client.tickets.values())
     split = {(t.client, t.work) for t in tickets if any(o.variant == PIECES for o in t.options)}
+    coordinator.update_bars()
     devices = []
     for id, device in view.devices.items():
         grant = grants.get(id)
@@ -43,6 +44,8 @@ def snapshot(coordinator: Coordinator, viewer: User, with_timeline: bool) -> dic
             {"id": id, "kind": device.kind, "name": device.name, "cores": device.cores}
             | {"state": "busy" if grant else "shut out" if id in view.held else "free"}
             | {"booked_bytes": job.memory if job else 0, "job": running}
+            | {"barred": coordinator.bars.reasons.get(id)}
+            | _programs_on(coordinator, device, viewer)
             | {"resident_bytes": coordinator.resident(id)}
             | {"busy_seconds": coordinator.timeline.busy_seconds.get(id, 0.0)}
             | {"slowdown": viewer.broker.predictor.slowdown(device.key)}
@@ -71,6 +74,19 @@ def snapshot(coordinator: Coordinator, viewer: User, with_timeline: bool) -> dic
     return state | ({"timeline": _timeline(coordinator, viewer, now)} if with_timeline else {})
 
 
+def _programs_on(coordinator: Coordinator, device: Device, viewer: User) -> dict[str, Any]:
+    """Those that hold some of its hardware, and the one that has reserved it."""
+    packer = coordinator.scheduler.packer
+    holders = (booking.job for booking in packer.bookings.on(device))
+    reserving = (packer.closed.get(unit) for unit in device.resources)
+    return {
+        "programs": [_described(job, viewer) for job in holders if isinstance(job, Ticket)],
+        "reserved_for": next(
+            (_described(job, viewer) for job in reserving if isinstance(job, Ticket)), None
+        ),
+    }
+
+
 @functools.cache
 def user_name(uid: int) -> str:
     with contextlib.suppress(KeyError):
@@ -96,8 +112,9 @@ def _timeline(coordinator: Coordinator, viewer: User, now: float) -> list[dict[s
     offset = time.time() - now
     spells = [(id, spell) for id, own in coordinator.timeline.spells.items() for spell in own]
     spells += [
-        (t.device, Spell(t.client.user.uid, t.work.name, t.title or t.owner, t.started, now))
+        (id, Spell(t.client.user.uid, t.work.name, t.title or t.owner, t.started, now))
         for t in coordinator.running()
+        for id in t.devices
     ]
     return [
         {"device": id, "user": user_name(s.uid), "start": s.start + offset, "end": s.end + offset}
@@ -133,10 +150,15 @@ def _waiting(coordinator: Coordinator, viewer: User, now: float) -> list[dict[st
             o.device: price(ticket.work, view.devices[o.device], o).seconds for o in ticket.options
         }
         best = min(seconds, key=lambda id: free_at[id] + seconds[id])
-        end = free_at[best] + seconds[best]
+        end, chosen = free_at[best] + seconds[best], view.devices[best]
+        needs = next(o.needs for o in ticket.options if o.device == best)
+        part = (
+            min(needs.cores / len(chosen.cores), 1) if needs and needs.cores and chosen.cores else 1
+        )
+        free = free_at[best] + part * seconds[best]
         for id, device in view.devices.items():
-            if device.resources & view.devices[best].resources:
-                free_at[id] = max(free_at[id], end)
+            if device.resources & chosen.resources:
+                free_at[id] = max(free_at[id], free)
         prices = ", ".join(f"{format_seconds(own)} on {id}" for id, own in seconds.items())
         reason = "its client is suspended" if ticket.client.suspended else f"predicted {prices}"
         times = {"waited_seconds": now - ticket.arrival, "ends_in_seconds": end}

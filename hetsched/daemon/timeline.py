@@ -26,7 +26,11 @@ class Timeline:
         self.busy_seconds: dict[str, float] = {}
 
     def add(self, ticket: Ticket, now: float) -> None:
-        spells = self.spells.setdefault(ticket.device, deque(maxlen=_SPELLS))
+        for device in ticket.devices:
+            self._add(ticket, device, now)
+
+    def _add(self, ticket: Ticket, device: str, now: float) -> None:
+        spells = self.spells.setdefault(device, deque(maxlen=_SPELLS))
         new = Spell(
             ticket.client.user.uid,
             ticket.work.name,
@@ -34,15 +38,14 @@ class Timeline:
             ticket.started,
             now,
         )
-        self.busy_seconds[ticket.device] = (
-            self.busy_seconds.get(ticket.device, 0.0) + now - new.start
-        )
         last = spells[-1] if spells else None
+        since = max(new.start, last.end) if last else new.start  # programs may run side by side
+        self.busy_seconds[device] = self.busy_seconds.get(device, 0.0) + now - since
         if (
             last
             and (last.uid, last.name, last.title) == (new.uid, new.name, new.title)
             and new.start - last.end < _GAP_SECONDS
         ):
-            last.end = now
+            last.start, last.end = min(last.start, new.start), now
         else:
             spells.append(new)

@@ -46,8 +46,9 @@ class Users:
         used = {user: user.device_seconds for user in self.all}
         booked = dict.fromkeys(self.all, 0.0)
         for ticket in running:
-            used[ticket.client.user] += now - ticket.started
-            booked[ticket.client.user] += max(ticket.expected_seconds - (now - ticket.started), 0.0)
+            user, elapsed = ticket.client.user, now - ticket.started
+            used[user] += ticket.weight * elapsed
+            booked[user] += ticket.weight * max(ticket.expected_seconds - elapsed, 0.0)
         competing = wanting | {ticket.client.user for ticket in running}
         others = [used[user] + (user.credit or 0.0) for user in competing & self._competing]
         for user in competing - self._competing:

@@ -21,7 +21,9 @@ stream of launches; with more it would keep that lock until a device ran dry."""
 _SHAPE_OF = operator.attrgetter("work", "variant", "device")
 RUN_COLUMNS = Run.__struct_fields__[4:13]
 _COLUMNS_OF = operator.attrgetter(*RUN_COLUMNS)
-_CONTEXT_OF = operator.attrgetter("after", "uses", "allowed", "owner", "why", "title", "error")
+_CONTEXT_OF = operator.attrgetter(
+    "after", "uses", "allowed", "owner", "why", "title", "error", "needs"
+)
 _encode = msgspec.json.Encoder().encode
 decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(gt=0)]]).decode
 decode_copies = msgspec.json.Decoder(list[tuple[Annotated[int, msgspec.Meta(gt=0)], float]]).decode

@@ -16,7 +16,7 @@ import msgspec
 from sqlite_utils import Database
 
 from hetsched.core.records import Run, Use
-from hetsched.core.values import Device, Work
+from hetsched.core.values import Device, Needs, Work
 from hetsched.errors import HistoryError
 from hetsched.history import outcomes, recording, schema, sketches, tunings
 from hetsched.history.outcomes import Outcome, ProgramOutcome
@@ -44,6 +44,7 @@ class _Context(NamedTuple):
     why: str = ""
     title: str = ""
     error: str = ""
+    needs: Needs | None = None
 
 
 _decode_context = msgspec.json.Decoder(_Context).decode

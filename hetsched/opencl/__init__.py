@@ -1,4 +1,4 @@
-"""The only code that talks to OpenCL drivers."""
+"""The only code that talks to OpenCL drivers, and to the vendors' own."""
 
 import os
 import tempfile

@@ -137,6 +137,12 @@ def way_to(device: Any, uuid: str) -> tuple[str, str, int, str, int]:
     return library, platform.name, platform.get_devices().index(device), uuid, namesakes
 
 
+def card_position(device: Any) -> int:
+    """How many of its platform's cards come before it. PoCL lists the CPU among them."""
+    every = device.platform.get_devices()
+    return sum(not other.type & cl.device_type.CPU for other in every[: every.index(device)])
+
+
 def _platforms_of(library: str) -> list[int]:
     """Ask a loaded driver the way that the loader does."""
     with contextlib.suppress(OSError, AttributeError):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyopencl as cl
 
 from hetsched.core.values import Device
+from hetsched.opencl import cards
 from hetsched.opencl.raw import device_info
 from hetsched.opencl.selectors import format_cores
 
@@ -143,14 +144,14 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
     )
     for i in order:
         fact = facts[i]
-        words = [w for w in _slug(fact.model).split("-") if w not in (fact.vendor, "r", "tm")]
-        base = "-".join([fact.vendor, *(["cpu"] if fact.kind == "cpu" else words or [fact.kind])])
+        base = base_id(fact.vendor, fact.model, fact.kind)
         ids[base] += 1
         id = base if ids[base] == 1 else f"{base}-{ids[base]}"
         nth_of_model[fact.platform, fact.platform_number, fact.model] += 1
         place = (fact.model, nth_of_model[fact.platform, fact.platform_number, fact.model])
         chip = fact.address or addresses.get(fact.uuid) or fact.uuid
         chip = chip if fact.kind != "cpu" else ""
+        chip = card.chip if chip and (card := cards.find(chip, fact.uuid)) else chip
         borrowed = chips.setdefault(place, chip or id)
         devices[i] = Device(
             id,
@@ -167,6 +168,11 @@ def name_devices(facts: Sequence[Facts]) -> list[Device]:
             chip=chip,
         )
     return [devices[i] for i in range(len(facts))]
+
+
+def base_id(vendor: str, model: str, kind: str) -> str:
+    words = [word for word in _slug(model).split("-") if word not in (vendor, "r", "tm")]
+    return "-".join([vendor, *(["cpu"] if kind == "cpu" else words or [kind])])
 
 
 def on_cores(device: Device, cores: tuple[int, ...], threads: int) -> Device:

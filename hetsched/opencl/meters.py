@@ -1,11 +1,13 @@
 """Counters of the energy that devices have used: NVML's for NVIDIA's cards, powercap's for CPUs."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from hetsched.core.values import Device
+from hetsched.opencl import cards
 
 POWERCAP = Path("/sys/class/powercap")
 
@@ -18,8 +20,8 @@ def meter_of(device: Device) -> tuple[str, Meter] | None:
     with contextlib.suppress(OSError, ValueError):
         if device.kind == "cpu":
             found = "powercap", _packages(device)
-        elif device.vendor == "nvidia" and device.chip:
-            found = "NVML", _card(device.chip)
+        elif (card := cards.find(device.chip)) and card.vendor == cards.NVIDIA:
+            found = "NVML", functools.partial(cards.joules, card)
         else:
             return None
         found[1]()
@@ -38,25 +40,3 @@ def _packages(device: Device) -> Meter:
         raise OSError
     share = max((len(device.cores) or os.cpu_count() or 1) / (os.cpu_count() or 1), 1 / len(zones))
     return lambda: share * sum(int((zone / "energy_uj").read_text()) for zone in zones) / 1e6
-
-
-def _card(chip: str) -> Meter:
-    import pynvml
-
-    def read() -> float:
-        try:
-            if not cards:
-                pynvml.nvmlInit()
-                by_bus = ":" in chip
-                find = (
-                    pynvml.nvmlDeviceGetHandleByPciBusId
-                    if by_bus
-                    else pynvml.nvmlDeviceGetHandleByUUID
-                )
-                cards.append(find(f"{chip}.0" if by_bus else f"GPU-{chip}"))
-            return float(pynvml.nvmlDeviceGetTotalEnergyConsumption(cards[0])) / 1e3
-        except pynvml.NVMLError as error:
-            raise OSError(str(error)) from None
-
-    cards: list[object] = []
-    return read

@@ -8,10 +8,10 @@ from statistics import median
 
 import numpy as np
 
-from hetsched.core.values import PIECES, Z90, Cost, Device, Option, Prediction, Work
+from hetsched.core.values import PIECES, PLAIN, Z90, Cost, Device, Option, Prediction, Work
 from hetsched.predict.calibration import Margins
 from hetsched.predict.link import Link, Overhead
-from hetsched.predict.priors import UNTIMED, Prior, Priors
+from hetsched.predict.priors import Prior, Priors, of_program
 from hetsched.predict.series import Series
 from hetsched.predict.size_fit import SizeFit, distance, scaled
 from hetsched.predict.speed_ratio import SpeedRatio
@@ -99,7 +99,7 @@ class Predictor:
         self, work: Work, key: str, variant: str, samples: Iterable[float], count: int
     ) -> None:
         """Take up what an earlier process measured, unless this one has measured it too."""
-        curve = self._curve(work, key, variant)
+        curve = self._curve(work, key := _filed_under(key, variant), variant)
         if work not in curve.series:
             series = curve.series[work] = Series(samples, count)
             self._margins[key].add_recorded(series.recent)
@@ -125,7 +125,7 @@ class Predictor:
             self.rejected += 1
             return False
         seconds = _bounded(seconds)
-        curve = self._curve(work, key, variant)
+        curve = self._curve(work, key := _filed_under(key, variant), variant)
         series = curve.series.get(work)
         if series is None:
             # Among many sizes, one more that falls on the curve changes nothing.
@@ -231,7 +231,7 @@ class Predictor:
 
     def price(self, work: Work, device: Device, option: Option) -> Cost:
         """Kernel and copies, with an interval, and how long the device would be held."""
-        key = device.key
+        key = _filed_under(device.key, option.variant) if option.needs else device.key
         variant, source = "" if option.variant == PIECES else option.variant, "history"
         curves = self._curves.get((work.kernel, variant), {})
         series = curves[key].series.get(work) if key in curves else None
@@ -241,7 +241,11 @@ class Predictor:
             if key in pieces and (series := pieces[key].series.get(work)) is not None:
                 curves[key], source = pieces[key], "pieces of it"
         if series is None:
-            seconds, sigma, basis = self._estimate(work, key, curves)
+            seconds, sigma, basis = (
+                of_program(option.needs.estimate)
+                if option.needs and not curves
+                else self._estimate(work, key, curves)
+            )
             seconds, spread = _bounded(seconds), math.exp(Z90 * sigma)
             low, high, samples = seconds / spread, seconds * spread, 0
         else:
@@ -279,8 +283,6 @@ class Predictor:
         if estimates and estimates[0][1] < 0.2:
             return estimates[0]
         prior = self.priors.get(work, key)
-        if curves and prior is not None and prior.basis == UNTIMED.basis:
-            prior = None
         if prior is not None:
             estimates.append(prior)
         for other, curve in curves.items():
@@ -334,6 +336,10 @@ class Predictor:
         if key != self._reference:
             seconds *= self._speed_ratio(key, self._reference or key)(work)
         return _bounded(seconds), _UNKNOWN_SIGMA, "no history"
+
+
+def _filed_under(key: str, variant: str) -> str:
+    return "" if variant.startswith(PLAIN) else key
 
 
 def _ratio_spread(here: _Curve, there: _Curve, usual: SpeedRatio) -> float:

@@ -21,6 +21,12 @@ class Prior(NamedTuple):
 
 UNTIMED = Prior(10.0, 2.0, "no history")
 """For a whole program that has never run: nine in ten take from 0.4 s to 4 minutes."""
+_ESTIMATE_SIGMA = 0.15
+"""Owners round up, so nine in ten of their programs end within 1.3 times their word."""
+
+
+def of_program(estimate: float) -> Prior:
+    return Prior(estimate, _ESTIMATE_SIGMA, "its owner's estimate") if estimate else UNTIMED
 
 
 class Priors:
@@ -43,7 +49,7 @@ class Priors:
         if not sizes:
             return None
         near = work if work in sizes else min(sizes, key=lambda other: distance(other, work))
-        if (prior := sizes[near].get(key)) is None or near is work or prior.basis == UNTIMED.basis:
+        if (prior := sizes[near].get(key)) is None or near is work:
             return prior
         seconds = scaled(prior.seconds, effort(work) / effort(near))
         return Prior(

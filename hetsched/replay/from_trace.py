@@ -1,6 +1,7 @@
 """Turning what was recorded into what is replayed."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from itertools import accumulate
 from statistics import median
 
 from hetsched.core.records import Use
-from hetsched.core.values import PIECES, Device, Option
+from hetsched.core.values import PIECES, PLAIN, Device, Option
 from hetsched.predict.link import Link
 from hetsched.predict.predictor import Predictor
 from hetsched.replay.arrays import Arrays
@@ -53,9 +54,10 @@ def _machines(trace: Trace, jobs: Sequence[TraceJob]) -> dict[str, Machine]:
     for id, d in trace.devices.items():
         own = [job for job in jobs if job.device == id]
         link = Link((job.moved_bytes, job.transfer_seconds) for job in own if job.moved_bytes)
-        device = Device(
-            id, d.name or id, d.kind, frozenset(d.resources or [id]), id, vendor=d.vendor
-        )
+        units = frozenset(d.resources or [id])
+        cores = sorted(int(unit[5:]) for unit in units if re.fullmatch(r"core [0-9]{1,9}", unit))
+        device = Device(id, d.name or id, d.kind, units, id, vendor=d.vendor, cores=tuple(cores))
+        device = replace(device, global_mem_size=d.memory)
         overhead = median([_overhead(job) for job in own or jobs if job.variant != PIECES] or [0.0])
         machines[id] = Machine(device, d.in_place, link.latency, link.seconds_per_byte, overhead)
     return machines
@@ -67,7 +69,8 @@ def _timings(
     """From the trace's own jobs, else from what the history held, else predicted from both."""
     measured: defaultdict[int, dict[str, list[float]]] = defaultdict(dict)
     for job in jobs:
-        measured[job.work].setdefault(job.device, []).append(_kernel_seconds(job))
+        for device in trace.devices if job.variant.startswith(PLAIN) else [job.device]:
+            measured[job.work].setdefault(device, []).append(_kernel_seconds(job))
     needed = list(measured)
     predictor = Predictor(devices)
     for id, work in trace.works.items():
@@ -123,6 +126,7 @@ def _phases(
                 frozenset([*job.allowed, job.device]) if job.allowed else None,
                 job.variant == PIECES,
                 math.inf if job.deadline is None else job.deadline,
+                job.needs,
             )
             for job in group
         ]

@@ -49,7 +49,10 @@ def draw(
     )
     chosen = workload.batches * batches
     if batch is not None:
-        alone = [JobSpec(job.timing, allowed=job.allowed, divides=job.divides) for job in pool]
+        alone = [
+            JobSpec(job.timing, allowed=job.allowed, divides=job.divides, needs=job.needs)
+            for job in pool
+        ]
         chosen = [[Phase(picks.choices(alone, k=batch))] for _ in range(batches)]
     if rate is not None:
         chosen = [[_poisson(phases, rate, arrivals)] for phases in chosen]
@@ -125,9 +128,28 @@ def bound_of(phases: Sequence[DrawnPhase], machines: Sequence[Machine]) -> float
             ends.append(max([job.arrival, *(ends[i] for i in job.after)]) + least)
         first = min((job.arrival for job in jobs), default=math.inf)
         divides = not sizes and any(job.divides for job in jobs)
-        load = lp_bound(held, devices) if divides else lower_bound(held, devices, sizes)
+        if partial := any(job.needs for job in jobs) and not sizes:
+            held = [_as_whole(job, times, machines) for job, times in zip(jobs, held, strict=True)]
+        load = lp_bound(held, devices) if divides or partial else lower_bound(held, devices, sizes)
         total += drawn.phase.pause + max(max(ends), first + load)
     return total
+
+
+def _as_whole(
+    job: JobSpec, times: dict[str, float], machines: Sequence[Machine]
+) -> dict[str, float]:
+    """The device time that a job takes up at least, if it holds more or less than one."""
+    found = dict(times)
+    for device in (machine.device for machine in machines if machine.device.id in times):
+        if (needs := job.needs_on(device, machines)) is None:
+            continue
+        if device.kind == "cpu":
+            found[device.id] *= needs.cores / len(device.cores) or 1
+        elif needs.shares:
+            found[device.id] *= min(needs.memory / (device.global_mem_size or 1), 1)
+        else:
+            found[device.id] *= needs.cards
+    return found
 
 
 def overhead(job: JobSpec, machine: Machine) -> float:

@@ -40,9 +40,14 @@ class _Job(Job):
             self.piece_seconds = max(machine.overhead for _, machine in simulator.offered())
 
     def present_options(self) -> tuple[Option, ...]:
+        simulator, spec = self.simulator, self.spec
         return tuple(
-            Option(id, self.simulator.bytes_to_move(self.spec, machine))
-            for id, machine in self.simulator.offered()
+            Option(
+                id,
+                simulator.bytes_to_move(spec, machine),
+                needs=spec.needs and spec.needs_on(machine.device, [*simulator.machines.values()]),
+            )
+            for id, machine in simulator.offered()
             if machine.device.key in self.times
         )
 
@@ -217,9 +222,10 @@ class Simulator:
         self._arrays.ran(spec.uses, machine)
         seconds = job.times[device.key] + copies
         # Behind another launch, its copies overlap that one's kernel.
-        start = max(self.now, self._free_at[device.id])
+        start = max(self.now, self._free_at[device.id] * job.pipelined)
         ready = max(self.now + copies, start)
-        end = self._free_at[device.id] = ready + job.times[device.key] + overhead(spec, machine)
+        end = ready + job.times[device.key] + overhead(spec, machine)
+        self._free_at[device.id] = end if job.pipelined else 0.0
         heapq.heappush(self._running, (end, job.id, self._finish, (job, machine, moved, copies)))
         if job.pipelined:
             self._scheduler.enqueued(job, self.now)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from hetsched.core.records import Run
-from hetsched.core.values import Work
+from hetsched.core.values import Needs, Work
 from hetsched.errors import FormatError
 from hetsched.history.records import Session, Shape
 from hetsched.predict.series import Series
@@ -30,6 +30,7 @@ class TraceDevice(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str = ""
     vendor: str = ""
     in_place: bool = False
+    memory: _Count = 0
 
 
 class TraceWork(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -71,6 +72,17 @@ class TraceJob(msgspec.Struct, frozen=True, omit_defaults=True):
     """Empty if it could use every device."""
     deadline: _Seconds | None = None
     """Seconds after its arrival."""
+    cards: Annotated[int, Meta(ge=1, le=256)] = 1
+    cores: Annotated[int, Meta(ge=0, le=8192)] = 0
+    """If set, a job on a CPU device holds only so many of them."""
+    shared_memory: _Count = 0
+    """If set, it shares its card, and holds so many bytes of it."""
+
+    @property
+    def needs(self) -> Needs | None:
+        memory = self.shared_memory
+        needs = Needs(self.cards, self.cores, shares=bool(memory), memory=memory)
+        return None if needs.is_one_device else needs
 
 
 class TraceRun(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -96,7 +108,13 @@ def build_trace(
             ids_by_key[d.key] = d.id
             resources = tuple(sorted(d.resources))
             trace.devices[d.id] = TraceDevice(
-                d.id, d.kind, resources, d.name, d.vendor, d.id in session.in_place
+                d.id,
+                d.kind,
+                resources,
+                d.name,
+                d.vendor,
+                d.id in session.in_place,
+                d.global_mem_size,
             )
     times: dict[Work, dict[str, float]] = {run.work: {} for _, runs in sessions for run in runs}
     for shape in shapes:
@@ -119,7 +137,9 @@ def _job(run: Run, work: int, devices: dict[str, str]) -> TraceJob:
     rounded: Any = [round(t, 9) for t in (*times, run.build_seconds, run.predicted_seconds)]
     allowed = run.allowed if len(run.allowed) < len(devices) else ()
     rest: Any = (run.moved_bytes, run.variant, run.priority, run.after, run.uses, allowed)
-    return TraceJob(run.job, work, devices[run.device], *rounded, *rest)
+    needs = run.needs or Needs()
+    held: Any = (None, needs.cards, needs.cores, needs.memory)
+    return TraceJob(run.job, work, devices[run.device], *rounded, *rest, *held)
 
 
 def write_trace(trace: Trace, out: IO[bytes]) -> None:

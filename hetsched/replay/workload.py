@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from hetsched.core.fleet import FEW_DEVICES, are_separate
 from hetsched.core.records import Use
-from hetsched.core.values import Device, Work
+from hetsched.core.values import Device, Needs, Work
 from hetsched.errors import UsageError
 from hetsched.predict.power import estimated_watts
 
@@ -83,6 +83,28 @@ class JobSpec:
     """It can be split, and its time divides evenly."""
     deadline: float = math.inf
     """Seconds after its arrival."""
+    needs: Needs | None = None
+    """For a program that holds more or less than one device."""
+
+    def needs_on(self, device: Device, machines: Sequence[Machine]) -> Needs | None:
+        """Cut down to what the machine has, so that a replay on a smaller one still ends."""
+        if self.needs is None or is_fleet(machines):
+            return None
+        devices = [machine.device for machine in machines]
+        among = tuple(dict.fromkeys(core for d in (device, *devices) for core in d.cores))
+        usable = (d for d in devices if d.key in self.timing.median and d.kind != "cpu")
+        cards = {
+            d.resources
+            for d in usable
+            if d.vendor == device.vendor and (self.allowed is None or d.key in self.allowed)
+        }
+        needs = self.needs._replace(
+            cards=max(min(self.needs.cards, len(cards)), 1),
+            cores=min(self.needs.cores, len(among)),
+            among=among,
+            shares=self.needs.shares and device.kind != "cpu",
+        )
+        return needs if device.kind != "cpu" or device.cores else None
 
 
 @dataclass(frozen=True, slots=True)

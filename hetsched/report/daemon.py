@@ -31,7 +31,7 @@ def overview(state: dict[str, Any] | None, most: int = 20) -> RenderableType:
             devices.append(
                 [
                     name,
-                    job_label(job) + " (pieces)" * job["in_pieces"],
+                    job_label(job) + " (pieces)" * job["in_pieces"] + _others(device),
                     _client(job),
                     *times,
                     f"{device['booked_bytes'] / 2**20:,.0f} MiB",
@@ -75,7 +75,14 @@ def job_label(job: dict[str, Any]) -> str:
     return name if not title else title if name in title else f"{name} in {title}"
 
 
+def _others(device: dict[str, Any]) -> str:
+    count = len(device.get("programs", ())) - 1
+    return f", and {count} more" if count > 0 else ""
+
+
 def idle_state(device: dict[str, Any]) -> str:
+    if barred := device.get("barred"):
+        return f"({barred})"
     return "(another device has its cores)" if device["state"] == "shut out" else "(free)"
 
 

@@ -36,7 +36,7 @@ def page(state: dict[str, Any] | None, jobs: Sequence[dict[str, Any]], script: s
         parts += [html.tag("h2", "Devices"), *_timeline(state, jobs), _devices(state)]
         parts += [html.tag("p", note) for note in daemon.device_notes(state)]
     parts += [html.tag("h2", "Your queue"), html.tag("p", queue.summary(jobs))]
-    if shown := queue.most_telling(jobs):
+    if shown := queue.most_telling(queue.folded(jobs)):
         parts.append(html.table(queue.HEADINGS, map(queue.row, shown), len(queue.HEADINGS)))
     if state is not None and "users" in state:
         parts += [html.tag("h2", "Use by user"), html.table(*daemon.use_by_user(state))]
@@ -64,7 +64,12 @@ def _devices(state: dict[str, Any]) -> html.Markup:
 def _timeline(state: dict[str, Any], jobs: Sequence[dict[str, Any]]) -> list[html.Markup]:
     now, ids = time.time(), [device["id"] for device in state["devices"]]
     spells = [spell for spell in state["timeline"] if spell["end"] > now - _PAST_SECONDS]
-    coming = [job for job in jobs if job["expected_device"] in ids and job["expected_end"] > now]
+    coming: list[dict[str, Any]] = [
+        job | {"expected_device": id}
+        for job in jobs
+        for id in (job["expected_device"] or "").split(",")
+        if id in ids and job["expected_end"] > now
+    ]
     coming = sorted(coming, key=lambda job: job["expected_end"])[:_DRAWN_JOBS]
     past = min(max([now - spell["start"] for spell in spells] + [_LEAST_SECONDS]), _PAST_SECONDS)
     ahead = max([job["expected_end"] - now for job in coming] + [past / 20])

@@ -22,7 +22,7 @@ from hetsched.execution.context import holding
 from hetsched.execution.engine import Engine
 from hetsched.execution.functions import map_arrays, name_of
 from hetsched.memory.array import to_numpy
-from hetsched.opencl import icd
+from hetsched.opencl import cards, icd
 from hetsched.opencl.driver import Driver
 from hetsched.progress import progress
 from hetsched.runtime import map_worker
@@ -132,9 +132,12 @@ class _Worker:
     def _confined_child(self) -> Child:
         device, keep = self._driver.device, self._resources.enter_context
         scratch = Path(keep(tempfile.TemporaryDirectory(prefix="hetsched-map-")))
-        access = Access(*icd.way_to(self._driver._handle, self._driver.facts.uuid))
+        handle, uuid = self._driver._handle, self._driver.facts.uuid
+        card = cards.behind(device, uuid, icd.card_position(handle))
+        access = Access(*icd.way_to(handle, uuid), card=card)
+        vendors = {other.vendor for other in cards.listed()}
         environment, _ = device_environment(
-            device, access, os.environ, "map", None, scratch, device.cores
+            [access], vendors, os.environ, "map", None, scratch, len(device.cores)
         )
         self._child = Child(environment, quiet=False)
         self._resources.callback(self._child.close, _EXIT_SECONDS)

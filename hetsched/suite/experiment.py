@@ -181,7 +181,7 @@ def stand_in_selection() -> str | None:
     Pinning must be decided before this process loads a driver, so a child does the looking.
     """
     try:
-        usable = [device for device, _ in survey(Address(host_folder()), "")] if CAN_PIN else []
+        usable = [d for d, way in survey(Address(host_folder()), "") if way.platform] * CAN_PIN
     except HetschedError:
         return None
     runtimes = {device.vendor: device.id for device in reversed(usable)}

@@ -1,24 +1,12 @@
 import ctypes
 import dataclasses
-import subprocess
 
+import fake_nvml
 import pytest
 from support import device, tool
 
 from hetsched.broker.power import Power
-from hetsched.opencl import meters
-
-FAKE_NVML = """
-#include <string.h>
-int nvmlInitWithFlags(unsigned flags) { return 0; }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **card) {
-    return strcmp(id, "0000:01:00.0");
-}
-int nvmlDeviceGetTotalEnergyConsumption(void *card, unsigned long long *millijoules) {
-    static unsigned long long total;
-    *millijoules = total += 123000;
-    return 0;
-}"""
+from hetsched.opencl import cards, meters
 
 
 def watts(of, spells, before_each=lambda now: None):
@@ -30,24 +18,14 @@ def watts(of, spells, before_each=lambda now: None):
 
 
 def test_a_simulated_card_is_measured_while_it_is_busy_and_else_estimated(tmp_path, monkeypatch):
-    subprocess.run(
-        [
-            tool("cc"),
-            "-shared",
-            "-fPIC",
-            "-Wl,-soname,libnvidia-ml.so.1",
-            "-xc",
-            "-",
-            "-o",
-            tmp_path / "nvml.so",
-        ],
-        input=FAKE_NVML,
-        text=True,
-        check=True,
-    )
-    ctypes.CDLL(tmp_path / "nvml.so")
+    fake_nvml.build(tmp_path, tool("cc"))
+    variables = fake_nvml.install(tmp_path, tmp_path, [(fake_nvml.uuid_of(0), 1, "A card", -1)])
+    monkeypatch.setenv("FAKE_NVML", variables["FAKE_NVML"])
+    monkeypatch.setattr("pynvml.nvmlLib", ctypes.CDLL(tmp_path / "libnvidia-ml.so.1"))
+    for cached in ("listed", "_started_nvml"):
+        monkeypatch.setattr(cards, cached, getattr(cards, cached).__wrapped__)
     card = dataclasses.replace(
-        device("a", "gpu"), name="GeForce GTX 1080", vendor="nvidia", chip="0000:01:00"
+        device("a", "gpu"), name="GeForce GTX 1080", vendor="nvidia", chip="0000:10:00"
     )
     assert watts(card, [(10, 1), (11, 1)]) == (pytest.approx(123), "NVML")
     assert watts(card, [(10, 1), (11, 0.2)]) == (180, "estimate")

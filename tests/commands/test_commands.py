@@ -3,6 +3,7 @@ import os
 import random
 import signal
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,10 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 from daemon_support import until
-from support import PATIENCE, cli, python
+from support import PATIENCE, cli
 from support import device as table_device
 
 from hetsched import HetschedError
+from hetsched.commands import words
 from hetsched.commands.batch_file import read_batch
 from hetsched.commands.identity import Command
 from hetsched.core.values import Option
@@ -50,7 +52,7 @@ def test_a_program_that_wants_a_gpu_gets_the_granted_device_and_no_other(daemon,
         assert "launched no kernel" in result.stderr
     daemon.stop()
     kernels = json.loads(cli("history", "list", "--json").stdout)["kernels"]
-    assert sorted(k["runs"] for k in kernels) == [0] * len(devices) + [1] * len(devices)
+    assert [k["runs"] for k in kernels] == [1] * 2 * len(devices)
 
 
 def test_stdio_arguments_and_the_status_pass_through_and_children_inherit(daemon, spawn):
@@ -84,7 +86,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
     idle_daemon, wants_gpu, tmp_path
 ):
     bad = idle_daemon.selection.partition("@")[0].partition(",")[0]
-    line = f"sh -c 'echo on {{id}}; test {{id}} != {bad} && {wants_gpu} hash 5'"
+    line = f"sh -c 'echo on > /dev/stderr; echo {{id}}; test {{id}} != {bad} && {wants_gpu} hash 5'"
     (tmp_path / "jobs").write_text(
         f"# comment\r\n\r\n{line}\r\n--size 1 -- {line} # too\r\n", "utf-8-sig"
     )
@@ -93,7 +95,7 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
     try:
         first = json.loads(cli(*batch, "--devices", bad, env=env, status=1).stdout)
         assert [(job["line"], job["exit_status"]) for job in first["jobs"]] == [(3, 1), (4, 1)]
-        assert Path(first["jobs"][0]["log"]).read_text() == f"on {bad}\n"
+        assert Path(first["jobs"][0]["log"]).read_text() == f"on\n{bad}\n"
         if len(idle_daemon.status()["devices"]) > 1:
             second = json.loads(cli(*batch, env=env).stdout)
             assert f"{bad} was left out" in second["jobs"][0]["reason"]
@@ -110,6 +112,8 @@ def test_a_batch_starts_the_daemon_logs_each_job_and_avoids_a_device_that_fails(
     [
         ("echo 'open", "No closing"),
         ("echo a>b", "sh -c"),
+        ('echo "$HOME/out"', "sh -c"),
+        ("--hold true", "submit --file"),
         ("no-such", "Cannot find"),
         ("--sise 3 echo", "--size N"),
     ],
@@ -158,28 +162,15 @@ def test_terminating_a_run_ends_its_children_and_frees_the_device(daemon, spawn)
     until(lambda: not daemon.running())
 
 
-def test_a_device_is_blamed_only_on_evidence_and_not_for_ever(daemon, wants_gpu, tmp_path):
-    first, *others = (device["id"] for device in daemon.status()["devices"])
-    script = tmp_path / "sim.sh"
-    script.write_text(f'test "$2" != 1 && test "$2$3" != 3{first} && {wants_gpu} hash 5\n')
-
-    def run(seed, *options, status=0, later=0):
-        code = f"import time; now = time.time; time.time = lambda: now() + {later}; {RUN}"
-        result = python(
-            code, "run", "-v", "--fill", *options, "sh", script, "--seed", seed, "{id}", check=False
-        )
-        assert result.returncode == status, result.stderr
-        return result.stderr
-
-    untimed = run(1, "--devices", first, status=1)
-    assert "Predicted 10 s (no history)" in untimed
-    if others:
-        other_seed = run(2)
-        assert "left out" not in other_seed and first in other_seed
-        run(3, "--devices", first, status=1)
-        assert f"sim.sh keeps off {first}" in run(3)
-        assert f"{first} was left out: a command of this program failed there" in run(4)
-        assert "left out" not in run(5, later=2 * 24 * 3600)
+def test_a_line_is_split_as_a_shell_would(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", "/a home")
+    for name in ("in_2.dat", "in_1.dat", "[x].dat"):
+        Path(name).touch()
+    line = r"""~/out '~' a~ in_*.dat 'in_*' no*match "[x]".d?t a\ b "q\"\$x\n" '$y' '' a#b # c"""
+    by_shell = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"], text=True)
+    assert words.split(line) == by_shell.splitlines()
+    assert words.split("x" * 4_000_000 + ' "' + "y\\y" * 1_000_000 + '"')[0] == "x" * 4_000_000
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,7 @@ def test_a_batch_runs_more_programs_than_there_are_devices(daemon, tmp_path, wan
 def test_without_the_library_it_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setattr(per_launch, "PLATFORM", tmp_path / "absent.so")
     with pytest.raises(hetsched.UsageError, match=r"without a C compiler.*Install"):
-        per_launch.PerLaunch("x", None, None)
+        per_launch.check_installed()
 
 
 def test_children_of_a_lease_share_it(daemon):

@@ -3,39 +3,62 @@
 import contextlib
 import fcntl
 import os
+import re
 import subprocess
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hetsched.broker.processes import start_tick
+from hetsched.broker.processes import GRANT_VARIABLE, MARK_VARIABLE, start_tick
 from hetsched.child import module_command
+from hetsched.commands.job import INDEX_VARIABLE, JOB_VARIABLE
+from hetsched.commands.setting import VARIABLES
 from hetsched.environment import unconfined
 from hetsched.errors import UsageError
 from hetsched.history.jobs import JobStore
+from hetsched.opencl import visibility
+
+_OF_A_JOB = (GRANT_VARIABLE, MARK_VARIABLE, JOB_VARIABLE, INDEX_VARIABLE, *VARIABLES.values())
+
+
+def own_variables() -> dict[str, str]:
+    """This process's, without what it has as a job itself."""
+    return {name: value for name, value in unconfined().items() if name not in _OF_A_JOB}
 
 
 class QueueFiles:
+    """Each Slurm allocation has its own queue, since only its processes can reach its cards."""
+
     def __init__(self, host_folder: Path) -> None:
         self.host_folder = host_folder
-        self.folder = folder = host_folder / "queue"
+        self._allocation = re.sub(r"\W", "_", os.environ.get(visibility.ALLOCATION, ""))[:40]
+        name = f"queue-slurm-{self._allocation}" if self._allocation else "queue"
+        self.folder = folder = host_folder / name
         self.store = JobStore(folder / "jobs.sqlite")
         self.forecast, self.runner_log = folder / "forecast.json", folder / "runner.log"
         self.logs, self.scratch, self.bell = folder / "logs", folder / "scratch", folder / "bell"
+        self.machine, self.forkers = folder / "machine.json", folder / "forkers"
         self._lock = folder / "lock"
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use {self.folder}: {error.strerror}. Make room there, or set "
+                "HETSCHED_HOME to a folder that you can write."
+            ) from None
 
     def prepare(self) -> None:
         """Make the folder, which only this user can enter."""
-        try:
+        with self.writing():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             if self.folder.stat().st_uid != os.getuid():
                 raise PermissionError(1, "it belongs to another user")
             self.folder.chmod(0o700)
-            self.logs.mkdir(0o700, exist_ok=True)
+            for folder in (self.logs, self.scratch, self.forkers):
+                folder.mkdir(0o700, exist_ok=True)
             self.store.path.touch(0o600)
-        except OSError as error:
-            raise UsageError(
-                f"Cannot use {self.folder}: {error.strerror}. Set HETSCHED_HOME to a folder of "
-                "your own."
-            ) from None
 
     def log(self, id: int, attempt: int) -> Path:
         return self.logs / self.log_name(id, attempt)
@@ -46,7 +69,8 @@ class QueueFiles:
 
     def take_lock(self) -> int | None:
         """The runner's. None if another process has it."""
-        lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
+        with self.writing():
+            lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -56,29 +80,45 @@ class QueueFiles:
 
     def ring(self) -> None:
         """Tell the runner, if there is one, that the queue has changed."""
-        with contextlib.suppress(OSError):
-            bell = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
-            with os.fdopen(bell, "wb", 0) as pipe:
-                pipe.write(b".")
+        tell(self.bell, b".")
 
     def wake_runner(self) -> None:
         """Start one if need be. It is handed the lock, so that no second is started meanwhile."""
         if (lock := self.take_lock()) is None:
             return self.ring()
-        command = module_command("hetsched.commands.queue.runner", str(lock))
-        environment = unconfined() | {"HETSCHED_HOME": str(self.host_folder.parent)}
+        try:
+            with self.writing():
+                self.machine.unlink(missing_ok=True)
+                self.start_service("runner", [str(lock)], lock)
+        finally:
+            os.close(lock)
+
+    def start_service(self, module: str, args: Sequence[str], descriptor: int) -> None:
+        """It serves every job, so it sees every card, unless those are an allocation's."""
+        hidden = () if self._allocation else visibility.VARIABLES
+        environment = {name: value for name, value in own_variables().items() if name not in hidden}
         with self.runner_log.open("ab") as log:
             subprocess.Popen(
-                command,
+                module_command(f"{__package__}.{module}", *args),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env=environment,
-                pass_fds=[lock],
+                env=environment | {"HETSCHED_HOME": str(self.host_folder.parent)},
+                pass_fds=[descriptor],
                 start_new_session=True,
             )
-        os.close(lock)
+
+
+def tell(fifo: Path, data: bytes) -> bool:
+    """Whether anybody has it open for reading, and it had room."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            return os.write(descriptor, data) == len(data)
+        finally:
+            os.close(descriptor)
+    return False
 
 
 def process_mark(pid: int) -> str:
@@ -87,8 +127,9 @@ def process_mark(pid: int) -> str:
 
 
 def living_pid(mark: str) -> int | None:
-    pid = int(mark.split()[1])
-    return pid if process_mark(pid) == mark else None
+    words = mark.split()
+    pid = int(words[1]) if len(words) == 3 and words[1].isdecimal() else None
+    return pid if pid and process_mark(pid) == mark else None
 
 
 def boot_id() -> str:

@@ -1,36 +1,36 @@
-"""When the queue's jobs are expected to start and end."""
+"""When the queue's jobs are expected to start and end, from the real scheduler in simulation."""
 
 import heapq
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from hetsched.core.jobs import Job
-from hetsched.core.policy import OVERRUN_SHARE, Policy
+from hetsched.core.bookings import Place
+from hetsched.core.jobs import Grant, Job
+from hetsched.core.policy import Policy, remaining
 from hetsched.core.scheduler import Scheduler
-from hetsched.core.values import Demand, Device, Option, Pricer, format_seconds
-
-SIMULATED_JOBS = 128
-"""The real scheduler is run on so many. Later ones go, in order, wherever they end soonest."""
+from hetsched.core.values import Demand, Device, Pricer
 
 
 class Pending(NamedTuple):
     """Moments are seconds from now."""
 
     id: int
-    demand: Demand
+    demand: Demand | float
+    """For a job on the platform, just its time."""
     priority: int = 0
     deadline: float = math.inf
     after: Sequence[int] = ()
+    at: float = 0.0
     started: float | None = None
-    """For one that is running, on its demand's only device."""
+    place: Place | None = None
+    """These two are for one that is running."""
 
 
 class Expected(NamedTuple):
     start: float
     end: float
-    device: str
+    device: str | None
     reason: str
 
 
@@ -40,72 +40,62 @@ class _Job(Job):
     def __init__(self, pending: Pending) -> None:
         super().__init__(pending.id, pending.priority)
         self.pending, self.deadline = pending, pending.deadline
+        if isinstance(pending.demand, Demand):
+            self.work = pending.demand.work
 
-    def demand(self) -> Demand:
-        return self.pending.demand
+    def demand(self) -> Demand | None:
+        return demand if isinstance(demand := self.pending.demand, Demand) else None
 
 
 def forecast(
-    jobs: Sequence[Pending], devices: Sequence[Device], policy: type[Policy], pricer: Pricer
-) -> dict[int, Expected]:
-    """`jobs` has the running ones first, and then the rest in their order."""
-    expected: dict[int, Expected] = {}
-    scheduler, simulated = Scheduler(devices, policy, pricer), dict[int, _Job]()
-    ends: list[tuple[float, int]] = []
-    known, rest = {job.id for job in jobs}, []
-
-    def start(now: float) -> None:
-        for grant in scheduler.decide(now):
-            assert grant.device is not None
-            end = now + grant.costs[grant.device.id].prediction.seconds
-            end = end if end > 0 else -now * OVERRUN_SHARE
-            expected[grant.job.id] = Expected(now, end, grant.device.id, grant.reason())
-            heapq.heappush(ends, (end, grant.job.id))
-
-    for job in jobs:
-        after = [id for id in job.after if id in known]
-        if len(simulated) >= SIMULATED_JOBS or any(id not in simulated for id in after):
-            rest.append(job)
-            continue
-        simulated[job.id] = _Job(job)
-        scheduler.submit(simulated[job.id], [simulated[id] for id in after], job.started or 0.0)
-        if job.started is not None:
-            start(job.started)
-    start(0.0)
-    while ends:
-        now, id = heapq.heappop(ends)
-        scheduler.finish(simulated[id], now)
-        start(now)
-    _extend(rest, {device.id: device for device in devices}, scheduler, expected)
-    return expected
-
-
-def _extend(
     jobs: Sequence[Pending],
-    devices: Mapping[str, Device],
-    scheduler: Scheduler,
-    expected: dict[int, Expected],
-) -> None:
-    rivals = {
-        id: [o for o, other in devices.items() if other.resources & d.resources]
-        for id, d in devices.items()
-    }
-    free_at = {
-        id: max((e.end for e in expected.values() if e.device in rivals[id]), default=0.0)
-        for id in devices
-    }
-    for demand, alike in itertools.groupby(jobs, lambda job: job.demand):
-        seconds = {id: cost.prediction.seconds for id, cost in scheduler.prices(demand).items()}
-        reasons = {
-            id: f"{id}: it is far back in the queue. Predicted {format_seconds(s)}"
-            for id, s in seconds.items()
-        }
-        for job in alike:
-            ready = max((expected[id].end for id in job.after if id in expected), default=0.0)
-            end, id = min((max(free_at[id], ready) + own, id) for id, own in seconds.items())
-            expected[job.id] = Expected(end - seconds[id], end, id, reasons[id])
-            free_at |= dict.fromkeys(rivals[id], end)
+    devices: Sequence[Device],
+    policy: type[Policy],
+    pricer: Pricer,
+    platform_places: int,
+) -> dict[int, Expected]:
+    """`jobs` has the running ones first, and each after those that it follows."""
+    expected: dict[int, Expected] = {}
+    scheduler, simulated = Scheduler(devices, policy, pricer), {job.id: _Job(job) for job in jobs}
+    events: list[tuple[float, int, bool]] = []
+    """Ends, and the moments of --at."""
+    platform = [-math.inf] * platform_places
 
+    def start(grant: Grant, now: float) -> None:
+        job = simulated[grant.job.id]
+        if isinstance(seconds := job.pending.demand, float):
+            now = max(now, heapq.heappop(platform)) if job.pending.started is None else now
+            end, device, reason = now + seconds, None, "Each launch is placed."
+            heapq.heappush(platform, end)
+        else:
+            booking = scheduler.packer.bookings.of[job]
+            end, reason = booking.end, grant.reason()
+            device = ",".join(booking.place.cards or [booking.device.id])
+        end = end if end > 0 else remaining(now, end, 0.0)
+        expected[job.id] = Expected(now, end, device, reason)
+        heapq.heappush(events, (end, job.id, True))
 
-def pinned(demand: Demand, device: str) -> Demand:
-    return Demand(demand.work, (Option(device),))
+    gates = {job.id: Job(-job.id) for job in jobs if job.at > 0}
+    for job in simulated.values():
+        pending = job.pending
+        if pending.started is None:
+            before = [simulated[id] for id in pending.after if id in simulated]
+            scheduler.submit(job, [*before, *filter(None, [gates.get(job.id)])], 0.0)
+            if job.id in gates:
+                heapq.heappush(events, (pending.at, job.id, False))
+        elif job.demand() is None:
+            heapq.heappop(platform)
+            start(Grant(job, None, 0.0, "", {}), pending.started)
+        else:
+            start(
+                scheduler.seat(job, "it is running", pending.started, pending.place),
+                pending.started,
+            )
+    now = 0.0
+    while True:
+        for grant in scheduler.decide(now):
+            start(grant, now)
+        if not events:
+            return expected
+        now, id, is_end = heapq.heappop(events)
+        scheduler.finish(simulated[id] if is_end else gates[id], now)

@@ -1,352 +1,325 @@
-"""The runner: a process of the user's own that gets the queue's jobs their devices.
+"""The runner: a process of the user's own that gets the queue's jobs their places.
 
 All that matters is in the queue's file, so a new runner takes up where the last one was killed.
 """
 
 import contextlib
+import errno
 import json
 import math
 import os
-import subprocess
+import shutil
 import sys
-import tempfile
 import threading
 import time
 import warnings
-from collections import ChainMap
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from time import perf_counter
 
-from hetsched import titles
-from hetsched.broker.address import Address
-from hetsched.child import module_command
-from hetsched.commands import per_launch
-from hetsched.commands.broker import CommandBroker
-from hetsched.commands.confinement import confined
-from hetsched.commands.identity import Command
+import msgspec
+
+from hetsched.broker import processes
+from hetsched.broker.protocol import PlaceSpec
+from hetsched.commands.admission import Admission
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
-from hetsched.commands.platform_setup import platform_variables
-from hetsched.commands.queue import jobs
-from hetsched.commands.queue.files import QueueFiles, living_pid
-from hetsched.commands.queue.forecast import Pending, forecast, pinned
+from hetsched.commands.queue import forkers, notices, orphans, standing
+from hetsched.commands.queue.backlog import Backlog
+from hetsched.commands.queue.files import QueueFiles, process_mark, tell
 from hetsched.commands.queue.keeper import Order
-from hetsched.core.jobs import Grant
-from hetsched.core.policies import BUILT_IN
-from hetsched.core.values import Demand
-from hetsched.daemon import control
-from hetsched.errors import HetschedError
-from hetsched.history.jobs import DONE, FAILED, RUNNING, UNFINISHED, WAITING, Entry
+from hetsched.commands.queue.listing import label
+from hetsched.commands.queue.outlook import outlook
+from hetsched.commands.setting import Setting
+from hetsched.core.values import Needs, Option, Work
+from hetsched.errors import HetschedError, HistoryError
+from hetsched.history.jobs import FAILED, RUNNING, WAITING, Entry, LaterQueueError
+from hetsched.history.outcomes import Usage
 from hetsched.home import host_folder, write_atomically
 
-PLANNED_JOBS = 256
-"""The scheduler sees so many at once, as many as its policy does. The most urgent come first."""
 IDLE_SECONDS = 30.0
 """Then it ends. The next command starts another, which takes a second or two."""
 _PATROL_SECONDS = 1.0
-_FORECAST_SHARE = 0.05
+_FORECAST_SHARE = 0.03
 """Of its time, at most."""
+_CREDIT_SECONDS = 30.0
+"""Forecasts may use the share of so long at once, since the first imports much."""
+_CLAIM_SECONDS, _MOST_ORDERS = 5.0, 6
+"""An order that no keeper has claimed by then is called off. After so many the job fails."""
 
 
 class _Job(CommandJob):
-    in_order = True
     entry: Entry
-    keeper: str | None = None
-    """The mark of the process that this runner started for it."""
-    submitted = False
+    ordered = math.inf
+    """When a keeper was told to start it, until one has claimed it."""
 
-    def demand(self) -> Demand:
-        return pinned(super().demand(), self.device) if self.device else super().demand()
+    @property
+    def title(self) -> str:
+        with contextlib.suppress(HetschedError, OSError):  # a running job's program may be gone
+            return super().title
+        return self.label
+
+
+class _Holding(msgspec.Struct):
+    """As it is stored, for the next runner."""
+
+    option: Option
+    place: PlaceSpec
 
 
 class Runner:
     def __init__(self, files: QueueFiles) -> None:
         self._files, self._store = files, files.store
-        self._member = Membership("runner")
-        self._broker = CommandBroker(self._member, self._member.select("all"))
-        self._environment = lru_cache(64)(self._store.environment)
-        self._entries: dict[int, Entry] = {}
-        """The unfinished ones."""
-        self._failed: set[int] = set()
-        self._revision = 0
-        self._jobs: dict[int, _Job] = {}
-        """Those whose commands have been read."""
-        self._forker = _start_forker()
         self._news = threading.Event()
-        self._forecast_at = 0.0
-        self._forecast_pause = 0.0
+        self._number, self._mark = self._store.take_over(), process_mark(os.getpid())
+        self._standing = standing.Standing.own()
+        forkers.own(files, self._standing)
+        self._member = Membership("runner")
+        self._admission = Admission(self._member, self._news.set, self._launch, self._refuse)
+        self._submitter = lru_cache(256)(lambda id: standing.restored(self._store.environment(id)))
+        self._backlog = Backlog()
+        self._jobs: dict[int, _Job] = {}
+        """Those that have been handed to the admission."""
+        self._failing: list[tuple[Entry, str, int | None]] = []
+        self._orders = Counter[int]()
+        self._revision = self._removals = 0
+        self._forecast_at = self._forecast_pause = self._paid_until = self._retry_at = 0.0
 
     def run(self, idle_seconds: float) -> None:
-        broker, patrol_at, busy_at = self._broker, 0.0, perf_counter()
-        self._files.bell.unlink(missing_ok=True)
-        os.mkfifo(self._files.bell, 0o600)
-        threading.Thread(
-            target=self._listen, args=[os.open(self._files.bell, os.O_RDWR)], daemon=True
-        ).start()
-        jobs.fail_orphans(self._files)
-        self._read_changes()
-        self._admit(RUNNING)  # before the daemon is joined, so that it is told of them
-        broker.wake()
-        broker.start(broker.lock, self._news.set)
-        file = self._file_identity()
-        with contextlib.closing(broker):
-            while (
-                now := perf_counter()
-            ) < busy_at + idle_seconds and self._file_identity() == file:
-                self._news.clear()
-                if now >= patrol_at:
-                    jobs.fail_orphans(self._files)
-                with broker.lock:
-                    self._step(now >= patrol_at)
-                patrol_at = now + _PATROL_SECONDS if now >= patrol_at else patrol_at
-                busy_at = now if self._entries else busy_at
-                wake_at = min(patrol_at, broker.wake_at or math.inf, self._forecast_at)
-                self._news.wait(wake_at - perf_counter())
-        self._forker.communicate()
-
-    def _file_identity(self) -> int | None:
-        """Changes when the queue is removed or moved aside."""
+        files, patrol_at, busy_at = self._files, 0.0, perf_counter()
+        files.bell.unlink(missing_ok=True)
+        os.mkfifo(files.bell, 0o600)
+        bell = os.open(files.bell, os.O_RDWR)
+        threading.Thread(target=self._listen, args=[bell], daemon=True).start()
         with contextlib.suppress(OSError):
-            return self._store.path.stat().st_ino
+            write_atomically(files.machine, msgspec.json.encode(self._member.machine))
+        notices.send(files, None)
+        self._clear_scratch()
+        identity = self._identity()
+        with contextlib.closing(self._admission):
+            while (now := perf_counter()) < busy_at + idle_seconds and self._identity() == identity:
+                self._news.clear()
+                wake_at = patrol_at = (
+                    now + _PATROL_SECONDS if (is_due := now >= patrol_at) else patrol_at
+                )
+                try:
+                    wake_at = min(patrol_at, self._step(is_due))
+                except LaterQueueError:
+                    return
+                except HistoryError as error:  # a full disk may get room again
+                    warnings.warn(str(error), stacklevel=1)
+                busy_at = now if self._backlog.unfinished else busy_at
+                self._news.wait(wake_at - perf_counter())
+
+    def _identity(self) -> tuple[int, str] | None:
+        """Changes when the queue is removed or moved aside, and when hetsched is upgraded."""
+        with contextlib.suppress(OSError):
+            return (
+                self._store.path.stat().st_ino,
+                forkers.installed_version() or forkers.loaded_version(),
+            )
         return None
 
     def _listen(self, bell: int) -> None:
         while os.read(bell, 4096):
             self._news.set()
 
-    def _step(self, patrolling: bool) -> None:
-        ended = [
-            job
-            for job in self._jobs.values()
-            if patrolling and job.keeper is not None and not (job.keeper and living_pid(job.keeper))
-        ]
-        grants = self._read_changes()
-        for job in ended:
-            if job.id in self._jobs and job.entry.state == WAITING:
-                self._fail(
-                    job.entry, f"Its keeper ended before it began. See {self._files.runner_log}."
-                )
-        self._start_all(grants)
-        self._admit(RUNNING)
-        self._admit(WAITING)
-        self._start_all(self._broker.wake())
-        if perf_counter() >= self._forecast_at:
-            began = perf_counter()
-            holds = self._write_forecast()
-            self._forecast_pause = began + (perf_counter() - began) / _FORECAST_SHARE
+    def _clear_scratch(self) -> None:
+        names = [path.name for path in self._files.scratch.iterdir()]
+        for name in set(names) - processes.in_use(names):
+            shutil.rmtree(self._files.scratch / name, ignore_errors=True)
+
+    def _step(self, is_patrol: bool) -> float:
+        """Returns when the next is due."""
+        if is_patrol:
+            orphans.tend(self._files)
+            self._call_off_unclaimed()
+            self._admission.look_again()
+        self._read_changes()
+        ready, hopeless = self._backlog.take(time.time())
+        self._failing += [(entry, reason, None) for entry, reason in hopeless]
+        new = {entry.id: self._job(entry) for entry in ready if entry.id not in self._jobs}
+        self._jobs |= new
+        self._admission.add(list(new.values()))
+        patience = self._admission.step() if perf_counter() >= self._retry_at else _PATROL_SECONDS
+        self._write_failures()
+        if (began := perf_counter()) >= self._forecast_at:
+            rows, holds = outlook(self._member, self._admission, self._backlog, self._job)
+            with contextlib.suppress(OSError):
+                text = json.dumps(rows | {"revision": self._revision})
+                write_atomically(self._files.forecast, text.encode())
+            spent = perf_counter() - began
+            self._paid_until = max(self._paid_until, began) + spent / _FORECAST_SHARE
+            self._forecast_pause = max(self._paid_until - _CREDIT_SECONDS, began + 3 * spent)
             self._forecast_at = max(self._forecast_pause, began + max(holds, _PATROL_SECONDS))
+        patience = min(patience, self._backlog.next_moment - time.time())
+        return min(perf_counter() + patience, self._forecast_at)
 
     # The queue's file
 
-    def _read_changes(self) -> list[Grant]:
-        grants = []
-        for entry in self._store.entries(since=self._revision):
-            self._revision = max(self._revision, entry.revision)
-            self._forecast_at = max(self._forecast_pause, perf_counter())
-            self._entries.pop(entry.id, None)
-            self._failed.discard(entry.id)
-            if entry.state in UNFINISHED:
-                self._entries[entry.id] = entry
-            elif entry.state != DONE:
-                self._failed.add(entry.id)
-            if (job := self._jobs.get(entry.id)) is None:
-                continue
-            if entry.state not in UNFINISHED or entry.attempt != job.entry.attempt:
-                grants += self._conclude(job, entry)
-            elif entry.state == RUNNING and job.keeper is None and job.grant is None:
-                self._conclude(job, entry)  # an earlier runner's keeper has only now claimed it
-            job.entry = entry
-        return grants
-
-    def _conclude(self, job: _Job, entry: Entry) -> list[Grant]:
-        del self._jobs[job.id]
-        job.cancelled = job.grant is None or entry.exit_status is None or entry.device != job.device
-        if job.cancelled:
-            self._broker.withdraw(job)
-            return []
-        job.status, job.seconds = entry.exit_status, (entry.ended or 0.0) - (entry.started or 0.0)
-        job.launches_by_device = None if entry.launches is None else {job.device: entry.launches}
-        timed_out = job.seconds >= (entry.request.timeout or math.inf)
-        return self._broker.conclude(job, bool(entry.cancelling) or timed_out)
-
-    def _fail(self, entry: Entry, reason: str, status: int | None = None) -> None:
-        ending = {"ended": time.time(), "reason": reason, "exit_status": status}
-        self._store.change([(entry.id, entry.attempt)], [WAITING], state=FAILED, **ending)
-        self._failed.add(entry.id)
-        self._entries.pop(entry.id, None)
-        self._news.set()
-
-    # Getting devices
-
-    def _in_order(self, state: str) -> list[Entry]:
-        entries = (entry for entry in self._entries.values() if entry.state == state)
-        return sorted(
-            entries, key=lambda e: (-e.request.priority, e.request.deadline or math.inf, e.id)
-        )
-
-    def _read(self, entry: Entry) -> _Job:
-        request = entry.request
-        environment = ChainMap(dict(request.variables), self._environment(entry.environment))
-        job = _Job(
-            Command(request.argv, request.size, environment, Path(request.folder)),
-            request.priority,
-            request.memory,
-        )
-        job.id, job.entry, job.label, job.text = (
-            entry.id,
-            entry,
-            f"#{entry.id}: ",
-            jobs.title(entry),
-        )
-        titles.keep(self._files.host_folder, [job.text])
-        if request.deadline is not None:
-            job.deadline = request.deadline - time.time() + perf_counter()
-        if entry.state == RUNNING:
-            job.token, job.device = entry.token, entry.device or ""
-        self._broker.prepare(job, self._member.select(request.devices or "all"))
+    def _job(self, entry: Entry) -> _Job:
+        job = _Job(entry.id, entry.request, partial(self._variables_and_cores, entry.environment))
+        job.entry, job.label = entry, label(entry)
         return job
 
-    def _admit(self, state: str) -> None:
-        room = per_launch.programs_at_once(self._member.devices)
-        room -= sum(job.submitted and job.entry.request.per_launch for job in self._jobs.values())
-        planned = 0
-        for entry in self._in_order(state):
-            request, job = entry.request, self._jobs.get(entry.id)
-            if state == WAITING and (failed := self._failed.intersection(request.after)):
-                self._fail(entry, f"Job {min(failed)}, which it comes after, did not succeed.")
-                continue
-            if state == WAITING and any(id in self._entries for id in request.after):
-                continue
-            planned += not request.per_launch
-            full = room <= 0 if request.per_launch else planned > PLANNED_JOBS
-            if (job and job.submitted) or (full and state == WAITING):
-                continue
-            if job is not None:  # it was read for the forecast, before its inputs were made
-                self._broker.withdraw(self._jobs.pop(entry.id))
-            try:
-                job = self._jobs[entry.id] = self._read(entry)
-            except HetschedError as error:
-                if state == WAITING:
-                    self._fail(entry, str(error), getattr(error, "status", None))
-                continue
-            job.submitted = True
-            if not request.per_launch:
-                self._broker.scheduler.submit(job, (), perf_counter())
-            elif state == WAITING:
-                room -= 1
-                self._start(job, None)
+    def _variables_and_cores(self, id: int) -> tuple[Mapping[str, str], Collection[int]]:
+        variables, its = self._submitter(id)
+        return variables, its.cores
 
-    def _start_all(self, grants: list[Grant]) -> None:
-        for grant in grants:
-            job = grant.job
-            assert isinstance(job, _Job)
-            if grant.device is None:
-                self._broker.finish(job, perf_counter(), [])
-            elif job.id in self._jobs and job.entry.state == WAITING:
-                self._start(job, grant)
+    def _read_changes(self) -> None:
+        entries, removals = self._store.changes(self._revision)
+        self._backlog.update(entries)
+        for entry in entries:
+            self._revision = max(self._revision, entry.revision)
+            if (job := self._jobs.get(entry.id)) is not None:
+                self._follow(job, entry)
+            if entry.state == RUNNING and entry.id not in self._jobs:
+                self._adopt(entry)
+        if has_lost_some := removals != self._removals:  # a job may have ended unseen before that
+            self._removals = removals
+            for id in self._backlog.unfinished.keys() - self._store.ids():
+                self._backlog.forget(id)
+                if id in self._jobs:
+                    self._admission.remove(self._jobs.pop(id))
+        if entries or has_lost_some:
+            self._forecast_at = max(self._forecast_pause, perf_counter())
 
-    def _start(self, job: _Job, grant: Grant | None) -> None:
-        request, member = job.entry.request, self._member
+    def _follow(self, job: _Job, entry: Entry) -> None:
+        is_ours = job in self._admission.running and entry.token == job.token
+        job.entry = entry
+        if is_ours and entry.state == RUNNING:
+            job.ordered = math.inf
+            return
+        del self._jobs[job.id]
+        if not (is_ours and entry.usage and (entry.request.per_launch or hasattr(job, "known"))):
+            return self._admission.remove(job)
+        self._orders.pop(job.id, None)
         try:
-            self._files.scratch.mkdir(exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(dir=self._files.scratch))
-            if grant is not None and grant.device is not None:
-                job.device, job.reason = grant.device.id, grant.reason(job.left_out())
-                setting = confined(
-                    job, grant.device, member.access[job.device], request.pretend, scratch
-                )
-            else:
-                devices = per_launch.platform_devices(member, request.devices or "all")
-                variables = platform_variables(
-                    member.address, devices, member.access, request.pretend
-                )
-                setting, job.reason = (
-                    per_launch.on_platform(job, variables, devices, scratch),
-                    "Each launch is placed.",
-                )
-            where = str(self._files.host_folder), job.id, job.entry.attempt, job.token
-            order = Order(*where, job.device or None, job.reason, str(scratch), setting)
-            job.keeper = self._fork_keeper(order)
-        except (HetschedError, OSError) as error:
-            self._fail(job.entry, f"It could not be started: {error}", 126)
+            job.status, job.usage = entry.exit_status, msgspec.json.decode(entry.usage, type=Usage)
+            job.launches_by_device = None if entry.launches is None else {"": entry.launches}
+            timed_out = job.seconds >= (entry.request.timeout or math.inf)
+            self._admission.conclude(job, bool(entry.cancelling) or timed_out)
+        except (HetschedError, OSError, ValueError) as error:
+            self._admission.remove(job)
+            warnings.warn(f"Nothing was learned from job {job.id}: {error}", stacklevel=1)
 
-    def _fork_keeper(self, order: Order) -> str:
-        """Its mark, which is empty if it has ended already."""
-        if self._forker.poll() is not None:
-            self._forker = _start_forker()
-        assert self._forker.stdin and self._forker.stdout
-        print(json.dumps(order), file=self._forker.stdin, flush=True)
-        return self._forker.stdout.readline().strip()
+    def _adopt(self, entry: Entry) -> None:
+        """It keeps its place even if nothing else can be told of it."""
+        job = self._jobs[entry.id] = self._job(entry)
+        job.token, job.device = entry.token, entry.device or ""
+        try:
+            self._admission.broker.study(job)
+        except (HetschedError, OSError, ValueError):
+            job.work = getattr(job, "work", Work(f"job {entry.id}", "a job", 1))
+        if not entry.request.per_launch:
+            devices = {device.id: device for device in self._member.machine.devices}
+            with contextlib.suppress(msgspec.DecodeError):
+                holding = msgspec.json.decode(entry.place or "", type=_Holding)
+                job.option, job.place = holding.option, holding.place
+            if job.place is None and (device := devices.get(job.device)):
+                job.option = Option(device.id, needs=Needs())
+                job.place = PlaceSpec((device.id,) * (device.kind != "cpu"), device.cores)
+            if not (
+                job.option and job.place and {job.option.device, *job.place.cards} <= devices.keys()
+            ):
+                return  # the daemon no longer has its device
+        self._admission.adopt(job)
 
-    # The forecast
+    def _refuse(self, job: CommandJob, error: Exception) -> None:
+        assert isinstance(job, _Job)
+        del self._jobs[job.id]
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            self._backlog.update([job.entry])
+            self._retry_at = perf_counter() + _PATROL_SECONDS
+        else:
+            reason = (
+                str(error)
+                if isinstance(error, HetschedError)
+                else f"It could not be started: {error}"
+            )
+            self._failing.append((job.entry, reason, getattr(error, "status", None)))
 
-    def _write_forecast(self) -> float:
-        """Returns for how many seconds it holds: until a job should have ended."""
-        now, pending, usual = time.time(), list[Pending](), None
-        running = sorted(self._in_order(RUNNING), key=lambda entry: entry.started or 0.0)
-        for entry in (e for e in (*running, *self._in_order(WAITING)) if not e.request.per_launch):
-            if entry.id not in self._jobs and len(pending) < PLANNED_JOBS:
-                with contextlib.suppress(HetschedError):  # an earlier job may yet make its program
-                    self._jobs[entry.id] = self._read(entry)
-            job, request = self._jobs.get(entry.id), entry.request
-            # Jobs that have not been read are taken to be like the last that was.
-            usual = usual if job is None else CommandJob.demand(job)
-            if usual is not None:
-                started = None if entry.started is None else entry.started - now
-                deadline = (request.deadline or math.inf) - now
-                demand = usual if job is None else job.demand()
-                pending.append(
-                    Pending(entry.id, demand, request.priority, deadline, request.after, started)
-                )
-        connection = self._member.link.connection
-        policy = BUILT_IN.get(
-            connection.welcome.policy if connection else "", BUILT_IN["throughput"]
-        )
-        expected = forecast(pending, self._member.devices, policy, self._broker.predictor)
-        # Time is shared evenly, so each other user with work stretches every wait once more.
-        others = self._other_users()
-        rows = {
-            id: [now + e.start + delay, now + e.end + delay, e.device, e.reason]
-            for id, e in expected.items()
-            for delay in [max(e.start, 0.0) * others]
-        }
-        write_atomically(
-            self._files.forecast, json.dumps({"revision": self._revision, "jobs": rows}).encode()
-        )
-        return min((e.end for e in expected.values()), default=math.inf)
+    def _write_failures(self) -> None:
+        by_cause: dict[tuple[str, int | None], list[Entry]] = {}
+        for entry, reason, status in self._failing:
+            by_cause.setdefault((reason, status), []).append(entry)
+        for (reason, status), entries in by_cause.items():
+            ending = {"ended": time.time(), "reason": reason, "exit_status": status}
+            self._store.change(
+                ((e.id, e.attempt) for e in entries), [WAITING], state=FAILED, **ending
+            )
+            notices.send(self._files, entries)
+            self._news.set()
+        self._failing.clear()
 
-    def _other_users(self) -> int:
-        with contextlib.suppress(HetschedError):
-            address = Address.in_use(self._files.host_folder)
-            if address.shared and (state := control.status(address)) is not None:
-                return sum(u["uid"] != os.getuid() and bool(u["waiting"]) for u in state["users"])
-        return 0
+    # Orders
 
+    def _launch(self, job: CommandJob, setting_in: Callable[[Path], Setting]) -> None:
+        assert isinstance(job, _Job)
+        files, entry = self._files, job.entry
+        wanted = self._submitter(entry.environment)[1]
+        forker = None if self._standing.can_give(wanted) else forkers.able(files, wanted)
+        if forker is None and not self._standing.can_give(wanted):
+            job.reason += ". It may lack some of its submitter's limits or groups"
+        (scratch := files.scratch / job.token).mkdir(parents=True)
+        try:
+            place = (
+                job.option and job.place and msgspec.json.encode(_Holding(job.option, job.place))
+            )
+            marks = entry.id, entry.revision, self._number, self._mark
+            about = job.device or None, place.decode() if place else None, job.reason
+            (scratch / "order").write_text(
+                json.dumps(Order(*marks, *about, setting_in(scratch), wanted))
+            )
+            tell(forker or forkers.own(files, self._standing), job.token.encode())
+        except BaseException:
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
+        job.ordered = perf_counter()
 
-def _start_forker() -> "subprocess.Popen[str]":
-    command = module_command("hetsched.commands.queue.keeper")
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
-    )
+    def _call_off_unclaimed(self) -> None:
+        """The change voids the order. It is heard of like any other, and the job asks again."""
+        for job in list(self._admission.running):
+            if isinstance(job, _Job) and perf_counter() - job.ordered > _CLAIM_SECONDS:
+                forkers.resume_all(self._files)
+                if self._store.change([(job.id, job.entry.attempt)], [WAITING]):
+                    shutil.rmtree(self._files.scratch / job.token, ignore_errors=True)
+                    self._orders[job.id] += 1
+                if self._orders[job.id] >= _MOST_ORDERS:
+                    del self._orders[job.id]
+                    reason = f"Its keeper ended before it began. See {self._files.runner_log}."
+                    self._failing.append((job.entry, reason, None))
+        self._write_failures()
 
 
 def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:
     """The caller has taken `lock`."""
     os.set_inheritable(lock, False)
-    os.pwrite(lock, f"{os.getpid():<20}\n".encode(), 0)
+    forkers.loaded_version()
     try:
-        Runner(files).run(idle_seconds)
+        files.prepare()
+        with files.writing():
+            os.pwrite(lock, f"{os.getpid():<20}\n".encode(), 0)
+            runner = Runner(files)
     except HetschedError as error:
-        write_atomically(files.forecast, json.dumps({"error": str(error)}).encode())
+        with contextlib.suppress(OSError):
+            write_atomically(files.forecast, json.dumps({"error": str(error)}).encode())
         raise
+    runner.run(idle_seconds)
     os.close(lock)
     # A command that added a job just now found the lock taken, and started no runner.
-    if files.store.unfinished():
-        files.wake_runner()
+    with contextlib.suppress(LaterQueueError):
+        if not files.store.unfinished():
+            return
+    files.wake_runner()
 
 
 if __name__ == "__main__":
     warnings.showwarning = lambda message, *_, **__: print(time.ctime(), message, flush=True)
-    os.sched_setaffinity(0, range(os.cpu_count() or 1))  # whatever the command that started it had
-    serve(QueueFiles(host_folder()), int(sys.argv[1]), IDLE_SECONDS)
+    standing.shed()
+    try:
+        serve(QueueFiles(host_folder()), int(sys.argv[1]), IDLE_SECONDS)
+    except HetschedError as error:
+        sys.exit(f"{time.ctime()} {error}")
