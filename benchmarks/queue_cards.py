@@ -123,7 +123,7 @@ def bound_of(kinds, devices):
 
 
 def on_card_alone(folder):
-    """Variables under which OpenCL shows only the simulated cards, as on a machine with no other."""
+    """Variables under which OpenCL shows only the simulated cards."""
     (vendors := Path(folder, "only-cards")).mkdir(exist_ok=True)
     for file in Path(os.environ["OCL_ICD_VENDORS"]).iterdir():
         if "fake" in file.read_text():

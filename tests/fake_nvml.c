@@ -1,4 +1,5 @@
-// A simulated NVML. It is compiled against NVIDIA's header, so its calls and structures are NVIDIA's.
+// A simulated NVML. It is compiled against NVIDIA's header, so its calls and structures are
+// NVIDIA's.
 //
 // The folder in FAKE_NVML has a file `cards`, with a line for each card and MIG instance:
 //   UUID BUS BYTES PARENT NAME      PARENT is the line of an instance's card, or else -1

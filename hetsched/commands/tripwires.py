@@ -1,6 +1,6 @@
 """Telling whether a program has looked for a card's driver, however briefly it had that loaded.
 
-A folder at the head of its LD_LIBRARY_PATH has a dangling link under each driver's name. The dynamic
+A folder at the head of its LD_LIBRARY_PATH has a dangling link under each driver's name. The
 loader follows the link, finds nothing, and goes on as usual. That sets the link's time of access,
 except on a file system mounted with noatime.
 """
