@@ -4,8 +4,10 @@ CONDA := $(firstword $(foreach c,micromamba mamba conda,$(shell command -v $(c))
 SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
+DAEMON_TESTS := $(addprefix tests/,broker cluster commands daemon report cli/test_demo.py opencl/test_gpus.py)
+PLATFORM_TESTS := tests/opencl_platform tests/test_docs.py
 
-.PHONY: demo test test-platform test-system test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
+.PHONY: demo test test-daemon test-platform test-system test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -15,11 +17,15 @@ test: setup .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadgroup --ignore tests/opencl_platform --ignore tests/test_docs.py
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(addprefix --ignore ,$(DAEMON_TESTS) $(PLATFORM_TESTS))
 
-# Whole programs under real daemons: the platform, and the manual's examples.
+# These start daemons and Dask's servers. They mostly wait, so a third worker pays.
+test-daemon: setup .venv/tools
+	$(BIN)/pytest -q -n 3 --dist loadgroup $(DAEMON_TESTS)
+
+# Whole programs on the platform, and the manual's examples.
 test-platform: setup .venv/tools
-	$(BIN)/pytest -q -n 2 --dist loadgroup tests/opencl_platform tests/test_docs.py
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(PLATFORM_TESTS)
 
 # Needs the system's PoCL, its loader, Khronos's headers, Clang and Oclgrind.
 test-system: setup .venv/tools

@@ -103,6 +103,22 @@ def one_queue():
         )
 
 
+def halos():
+    """A simulated card, which runs its kernels on PoCL, beside the bed's first device."""
+    sys.path.append(os.environ.setdefault("PYTHONPATH", str(Path(__file__).parents[1] / "tests")))
+    import fake_gpu
+
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = os.environ["POCL_CPU_MAX_CU_COUNT"] = "1"
+    fake_gpu.install(home)
+    common.BED = f"fake,{BED.partition(',')[0]}"
+    with daemon(home):
+        rounds = [placed("iterated", 1024) for _ in range(2)][-1]
+    rows = [moved / 10 for launches, moved in rounds if launches >= 10]
+    what = f"rows moved in a step, over the halos' two: the median of {10 * len(rows)} shared steps"
+    report(what, statistics.median(rows) / 2, 1)
+    report("the mean, with the first spreading and each move of the cut", statistics.mean(rows) / 2)
+
+
 def tuning():
     words = "waited", "multiply=40"
     with daemon(home):
@@ -253,5 +269,5 @@ def picture():
 with scratch_home() as home:
     os.environ["HETSCHED_HOME"] = home
     os.environ.pop("HETSCHED_DEVICES", None)
-    modes = alone, memory, one_queue, tuning, phases, queues, batch, picture
+    modes = alone, memory, one_queue, halos, tuning, phases, queues, batch, picture
     {mode.__name__: mode for mode in modes}[sys.argv[1]]()

@@ -46,7 +46,7 @@ commands = [
     ["first_prediction.py"],
     ["processes.py"],
     ["programs.py"],
-    *(["per_launch.py", mode] for mode in ("alone", "memory", "one_queue", "tuning")),
+    *(["per_launch.py", mode] for mode in ("alone", "memory", "one_queue", "halos", "tuning")),
     *(["per_launch.py", mode] for mode in ("phases", "queues", "batch")),
     ["compatibility.py", *(options.kernels or [])[:1]],
     *(["queue_cards.py", mode] for mode in ("mixed", "kills")),

@@ -23,6 +23,12 @@ NAIVE = """kernel void naive(global float *c, global const float *a, global cons
     for (int k = 0; k < n; k++) sum += a[y * n + k] * b[k * n + x];
     c[y * n + x] = sum;
 }"""
+RELAX = """kernel void relax(global uint *to, global const uint *from, int n) {
+    int x = get_global_id(0), y = get_global_id(1);
+    uint h = from[max(y - 1, 0) * n + x] + 3 * from[min(y + 1, n - 1) * n + x];
+    for (int i = 0; i < 64; i++) h = (h ^ h >> 15) * 2246822519u;
+    to[y * n + x] = h;
+}"""
 warnings.simplefilter("ignore", cl.CompilerWarning)
 marks = [time.perf_counter()]
 context = cl.create_some_context(interactive=False)
@@ -80,8 +86,25 @@ def with_many_queues(count):
     return time.perf_counter() - began
 
 
+def iterated(n):
+    """For each ten steps of a stencil: the card's launches, and the rows that it moved."""
+    import fake_gpu
+
+    card, queue, rounds = fake_gpu.attach().cards[0], cl.CommandQueue(context), []
+    relax, grids = cl.Program(context, RELAX).build(["-w"]).relax, [floats(n * n), floats(n * n)]
+    for _ in range(30):
+        launches, moved = card.launches, card.uploaded + card.downloaded
+        for _ in range(10):
+            relax(queue, (n, n), None, *grids, np.int32(n))
+            grids.reverse()
+        queue.finish()
+        rounds.append((card.launches - launches, (card.uploaded + card.downloaded - moved) / 4 / n))
+    return rounds
+
+
 mode, *words = sys.argv[1:]
-if special := {"differing": with_differing_arguments, "many": with_many_queues}.get(mode):
+modes = {"differing": with_differing_arguments, "many": with_many_queues, "iterated": iterated}
+if special := modes.get(mode):
     print(json.dumps(special(int(words[0]))))
     sys.exit()
 parts = [(*launcher(word.partition("=")[0]), int(word.partition("=")[2])) for word in words]

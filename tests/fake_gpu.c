@@ -86,11 +86,12 @@ static cl_int get_platform_info(cl_platform_id platform, QUERY) {
     return below->GetPlatformInfo(real_platform, QUERY_ARGS);
 }
 
-// Like NVIDIA's driver, this shows only the cards in CUDA_VISIBLE_DEVICES, in that order.
+// Under NVIDIA's name or beside its NVML, it shows only the cards in CUDA_VISIBLE_DEVICES.
 static cl_int get_device_ids(cl_platform_id platform, cl_bitfield type, cl_uint room,
                              cl_device_id *list, cl_uint *count) {
     char words[MOST], *rest = words;
-    snprintf(words, MOST, "%s", getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3");
+    int is_nvidias = strstr(settings->platform_name, "NVIDIA") || getenv("FAKE_NVML");
+    snprintf(words, MOST, "%s", (is_nvidias ? getenv("CUDA_VISIBLE_DEVICES") : NULL) ?: "0,1,2,3");
     cl_uint found = 0;
     for (char *word; type & (CL_DEVICE_TYPE_GPU | 1) && (word = strsep(&rest, ",")) && *word;) {
         int card = strncmp(word, "GPU-", 4) ? atoi(word) : word[5] - '1';

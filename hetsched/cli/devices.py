@@ -1,10 +1,14 @@
 """`hetsched devices`."""
 
-from typing import Annotated, Any
+import os
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hetsched.cli.output import JsonFlag, console, note, print_json
+
+if TYPE_CHECKING:
+    from hetsched.opencl.discovery import Found
 
 DevicesOption = Annotated[
     str | None,
@@ -28,7 +32,8 @@ def devices(
     from hetsched.report.terminal import table
 
     found, notes = discovery.survey(selection, host_folder(), recheck)
-    if not found:
+    others = _other_cards([f for f in found if not f.problem], selection)
+    if not found and not others:
         raise discovery.no_device(notes)
     entries: list[dict[str, Any]] = [
         {
@@ -53,7 +58,7 @@ def devices(
     for line in notes:
         note(line)
     if json:
-        return print_json({"devices": entries})
+        return print_json({"devices": entries, "other_cards": others})
     headings = ["id", "kind", "name", "cores", "shares hardware with", "state", "memory"]
     rows = [
         [
@@ -64,10 +69,30 @@ def devices(
         ]
         for e in entries
     ]
+    rows += [
+        [o["id"], "gpu", o["name"], "", "", "for commands", f"{o['memory_bytes'] / 2**30:.1f} GiB"]
+        for o in others
+    ]
     out = console()
     out.print(table(headings, rows, text_columns=6))
     for entry in entries:
         if entry["problem"]:
             out.print(f"\n{entry['id']} is unusable: {entry['problem']}")
+    if others:
+        out.print("\nA card without a usable OpenCL driver serves `run`, `batch` and the queue.")
     if any(entry["shares_hardware_with"] for entry in entries):
         out.print("\nDevices that share hardware take turns: each job gets the one that suits it.")
+
+
+def _other_cards(usable: list["Found"], selection: str | None) -> list[dict[str, Any]]:
+    from hetsched.broker.protocol import Access
+    from hetsched.daemon.survey import without_opencl
+    from hetsched.opencl import cards
+
+    offered = [(f.device, Access(card=cards.find(f.device.chip, f.facts.uuid))) for f in usable]
+    selection = os.environ.get("HETSCHED_DEVICES", "") if selection is None else selection
+    return [
+        {"id": device.id, "name": device.name, "memory_bytes": device.global_mem_size}
+        for device, access in without_opencl(offered, selection)
+        if access.card
+    ]

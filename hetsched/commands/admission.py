@@ -27,12 +27,6 @@ _MOST_ASKING = 2048
 _Urgency = tuple[int, float, int]
 
 
-def _kind(job: CommandJob) -> Hashable:
-    """A crowd of one kind must not hide a job that could run on other hardware."""
-    request = job.request
-    return request.per_launch or (request.devices, request.gpus, request.cpus, request.share)
-
-
 class Admission:
     """Jobs are added when they are ready to run. The most urgent ask for places.
 
@@ -53,7 +47,7 @@ class Admission:
         self.running: dict[CommandJob, None] = {}
         self.asking: dict[CommandJob, None] = {}
         self._ready: dict[Hashable, list[tuple[_Urgency, CommandJob]]] = {}
-        """By kind, the most urgent last."""
+        """By kind, so that a crowd of one hides no other. The most urgent is last."""
         self._has_changed = False
         self._broker: CommandBroker | None = None
 
@@ -71,7 +65,7 @@ class Admission:
             self._broker.close()
 
     def add(self, jobs: list[CommandJob]) -> None:
-        for kind, alike in itertools.groupby(jobs, _kind):
+        for kind, alike in itertools.groupby(jobs, lambda job: job.kind):
             ready, new = self._ready.setdefault(kind, []), [(_key(job), job) for job in alike]
             if len(new) == 1:
                 bisect.insort(ready, new[0])
@@ -114,7 +108,12 @@ class Admission:
                 self._has_changed = False
                 self._ask()
             for job in self._broker.grants() if self._broker else ():
-                self._start(job, partial(confined, job, self._member.machine))
+                with self._alone(job):
+                    if self.broker.still_suits(job):
+                        self._start(job, partial(confined, job, self._member.machine))
+                    else:
+                        self.remove(job)
+                        self.add([job])
             if not self._has_changed:
                 return self._broker.patience if self._broker else math.inf
 
@@ -162,7 +161,7 @@ class Admission:
 
     def _unlist(self, job: CommandJob) -> None:
         self.asking.pop(job, None)
-        self._has_changed, ready = True, self._ready.get(kind := _kind(job), [])
+        self._has_changed, ready = True, self._ready.get(kind := job.kind, [])
         at = bisect.bisect_left(ready, (_key(job),))
         if at < len(ready) and ready[at][1] is job:
             del ready[at]

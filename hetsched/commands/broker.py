@@ -23,6 +23,7 @@ from hetsched.commands.job import CommandJob
 from hetsched.commands.learning import Learning
 from hetsched.commands.membership import Membership
 from hetsched.core.jobs import Grant, Job
+from hetsched.core.packing import whole
 from hetsched.core.records import MAX_NOTE_CHARACTERS
 from hetsched.core.values import Cost, Option
 from hetsched.daemon.bars import LOOK_SECONDS
@@ -79,7 +80,10 @@ class CommandBroker:
 
     def study(self, job: CommandJob) -> None:
         """Raises a `HetschedError` if it cannot run."""
-        job.known, command = self.learning.known(job), job.command
+        known, command = self.learning.known(job), job.command
+        if job in self._id_of:  # another's success elsewhere does not make a suspect device safe
+            known = known._replace(avoided=tuple(dict(job.known.avoided + known.avoided).items()))
+        job.known = known
         job.work = command.work(self.learning.program(job).outputs)
         if not job.request.per_launch:
             self.own.check(self._client.user, job.work)
@@ -91,6 +95,16 @@ class CommandBroker:
         job.arrival = perf_counter()
         self._alike.setdefault(job.work.kernel, {})[job] = None
         self._request(job)
+
+    def still_suits(self, job: CommandJob) -> bool:
+        """Whether its place does, now that its program and its files are as it will find them."""
+        outputs = self.learning.program(job).outputs
+        before, options = (job.command.kernel, job.exactly(outputs)), job.alternatives.options
+        job.read_again()
+        if before == (job.command.kernel, job.exactly(outputs)):
+            return True
+        self.study(job)
+        return options == job.alternatives.options
 
     def adopt(self, job: CommandJob) -> None:
         """For one that was started by another process, and has its `option` and `place`."""
@@ -145,12 +159,13 @@ class CommandBroker:
     def _accept(self, job: CommandJob, grant: protocol.Grant) -> None:
         self._forget(job)
         options = {option.device: option for option in job.alternatives.options}
-        job.option, job.place, job.started = options[grant.device], grant.place, perf_counter()
-        job.device = ",".join((grant.place and grant.place.cards) or [grant.device])
+        device = self.own.scheduler.view.devices[grant.device]
+        job.option, job.started = options[grant.device], perf_counter()
+        job.place = grant.place or protocol.PlaceSpec(*whole(device))  # a lent device has none
+        job.device = ",".join(job.place.cards or [grant.device])
         job.predicted = grant.predictions[grant.device].seconds
         costs = {id: Cost(options[id], p.seconds, p, 0) for id, p in grant.predictions.items()}
         why = grant.why + ", says the daemon" * bool(self._connection)
-        device = self.own.scheduler.view.devices[grant.device]
         reasons = {id: why for id, why in job.known.avoided if id not in options}
         job.reason = Grant(Job(0), device, 0.0, why, costs).reason(reasons)
         self._id_of[job], self._running[grant.id] = grant.id, job

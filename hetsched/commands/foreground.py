@@ -13,15 +13,21 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from hetsched.broker import processes
+from hetsched.broker.address import Address
 from hetsched.commands.admission import Admission
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
 from hetsched.commands.output import Output
+from hetsched.commands.queue.files import QueueFiles
 from hetsched.commands.setting import Setting
 from hetsched.commands.watch import Watch
-from hetsched.errors import HetschedWarning
+from hetsched.daemon import control
+from hetsched.errors import HetschedError, HetschedWarning
+from hetsched.history.jobs import RUNNING
 
 _LONGEST_WAIT_SECONDS = 1.0
+_DECLARING_SECONDS = 10.0
+"""For a runner to start, on a busy machine."""
 _DRAINING_SECONDS = 2.0
 """For the rest of a job's output. A process that it has left behind may never close the pipe."""
 
@@ -53,6 +59,8 @@ class Foreground(contextlib.ExitStack):
         """Jobs that have ended, and None for any other news."""
         self.member = Membership(name)
         self.callback(self.member.link.close)
+        if self.member.has_started_daemon:
+            _let_the_queue_declare(self.member.address)
         self.admission = Admission(
             self.member,
             lambda: self._events.put(None),
@@ -71,6 +79,8 @@ class Foreground(contextlib.ExitStack):
         admission.add(list(jobs))
         while left and (admission.running or not self._stopping):
             patience = _LONGEST_WAIT_SECONDS if self._stopping else admission.step()
+            if self._stopping and not admission.running and self._events.empty():
+                return
             try:
                 job = self._events.get(timeout=max(min(patience, _LONGEST_WAIT_SECONDS), 0))
             except Empty:
@@ -97,8 +107,6 @@ class Foreground(contextlib.ExitStack):
     def _tell_of_bars(self, told: set[str]) -> None:
         """Nothing else would say why a free machine starts no job."""
         if self.admission.asking and not self.admission.running:
-            from hetsched.daemon import control
-
             wanted = {o.device for job in self.admission.asking for o in job.alternatives.options}
             for device in (control.status(self.member.address) or {}).get("devices", ()):
                 if device["id"] in wanted - told and (why := device.get("barred")):
@@ -112,6 +120,8 @@ class Foreground(contextlib.ExitStack):
 
     def _launch(self, job: CommandJob, setting_in: Callable[[Path], Setting]) -> None:
         assert isinstance(job, ForegroundJob)
+        if self._stopping:
+            return self.admission.remove(job)
         with contextlib.ExitStack() as resources:
             scratch = resources.enter_context(tempfile.TemporaryDirectory(prefix="hetsched-run-"))
             setting, output = setting_in(Path(scratch)), Output(job.log) if job.log else None
@@ -167,3 +177,16 @@ class Foreground(contextlib.ExitStack):
                 if self._stopping or not output.is_stalled:
                     break
         self._events.put(job)
+
+
+def _let_the_queue_declare(address: Address) -> None:
+    """A new daemon does not know which devices the queue's running jobs have."""
+    with contextlib.suppress(HetschedError):
+        files, give_up = QueueFiles(address.host_folder), time.monotonic() + _DECLARING_SECONDS
+        while time.monotonic() < give_up and any(
+            not entry.request.per_launch for entry in files.store.entries(states=[RUNNING])
+        ):
+            files.wake_runner()
+            if any(user["running"] for user in (control.status(address) or {}).get("users", ())):
+                return
+            time.sleep(0.05)

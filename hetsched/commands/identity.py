@@ -83,10 +83,10 @@ class Command:
         )
         return Work(self.kernel, self.name, min(float(size), 2.0**62), scalars=tuple(self._numbers))
 
-    def exactly(self, outputs: Collection[int], variables: Mapping[str, str]) -> str:
+    def exactly(self, outputs: Collection[int], variables: str) -> str:
         """Equal for runs of the same words, in the same folder, on the same inputs."""
         inputs = [state for at, state in self._before.items() if at not in outputs and any(state)]
-        return named_kernel(repr((self.argv, str(self._folder), inputs, sorted(variables.items()))))
+        return named_kernel(repr((self.argv, str(self._folder), inputs, variables)))
 
     def written(self) -> set[int]:
         """The positions of the files that have changed since the command was read."""

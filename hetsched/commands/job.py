@@ -1,5 +1,6 @@
 """A command as a job, from its request to its exit status."""
 
+import contextlib
 import functools
 import math
 import os
@@ -7,26 +8,29 @@ import re
 import secrets
 import shlex
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from hetsched import titles
-from hetsched.broker.protocol import PlaceSpec
+from hetsched.broker.protocol import PlaceSpec, named_kernel
 from hetsched.commands.identity import Command
 from hetsched.commands.knowledge import Knowledge
 from hetsched.commands.watch import OPENCL
 from hetsched.core.values import Option, Work
+from hetsched.errors import HetschedError
 from hetsched.history.outcomes import Usage
 from hetsched.history.requests import Request
+from hetsched.opencl import visibility
 from hetsched.textfile import printable
 
 JOB_VARIABLE, INDEX_VARIABLE = "HETSCHED_JOB", "HETSCHED_INDEX"
 _TITLE_CHARACTERS = 200
-_STEERS = re.compile(
-    r"(?!HETSCHED_|.*VISIBLE).*(GPU|CUDA|DEVICE|BACKEND|PLATFORM|VIRTUAL_ENV|CONDA_PREFIX).*"
+_OF_THE_LOGIN = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|XAUTHORITY|STY|INVOCATION_ID|JOURNAL_STREAM|.*_PID"
+    r"|(SSH|TERM|TMUX|WINDOW|XDG_SESSION|DBUS|VSCODE|SLURM|HETSCHED).*"
 )
-"""Inherited variables that may decide whether a program uses a card."""
+"""Variables that differ from login to login. Any other may decide whether a program uses a card."""
 
 Submitter = Callable[[], tuple[Mapping[str, str], Collection[int]]]
 """Gives the variables and the cores of the process that asked for a job."""
@@ -100,10 +104,27 @@ class CommandJob:
         request = self.request
         return Command(request.argv, request.size, self.environment, Path(request.folder))
 
+    @functools.cached_property
+    def _variables(self) -> str:
+        found = (pair for pair in self.environment.items() if pair[0] not in visibility.VARIABLES)
+        return named_kernel(repr(sorted(p for p in found if not _OF_THE_LOGIN.fullmatch(p[0]))))
+
+    @functools.cached_property
+    def kind(self) -> Hashable:
+        """Equal for jobs that are declared to want about the same hardware."""
+        request, cards = self.request, None
+        with contextlib.suppress(HetschedError):  # it is refused when it asks
+            cards = visibility.settings(ChainMap(request.variables, self._submitter()[0]))  # type: ignore[arg-type]
+        declared = request.devices, request.gpus, request.cpus, request.share
+        return request.per_launch or (*declared, request.memory.bit_length(), repr(cards))
+
+    def read_again(self) -> None:
+        """Its program and its files may have changed while it waited."""
+        self.__dict__.pop("command", None)
+
     def exactly(self, outputs: Collection[int]) -> list[str]:
         """What is equal for runs of the very same command, and then for those of one index too."""
-        steering = {n: value for n, value in self._submitter()[0].items() if _STEERS.fullmatch(n)}
-        command = self.command.exactly(outputs, steering | self.request.variables)
+        command = self.command.exactly(outputs, self._variables)
         index = self.request.array_index
         return [command] if index is None else [command, f"{command} {index}"]
 
@@ -114,7 +135,9 @@ class CommandJob:
     @property
     def title(self) -> str:
         """For the daemon and the history, which get no argument's text."""
-        return titles.public(f"{self.label}{printable(self.command.name)[:100]}", self.text)
+        return titles.public(
+            printable(self.label)[:100] + printable(self.command.name)[:100], self.text
+        )
 
     @property
     def seconds(self) -> float:

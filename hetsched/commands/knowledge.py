@@ -10,6 +10,8 @@ PLATFORM = "platform"
 """In place of a device, for runs with --per-launch."""
 BAN_SECONDS = 24 * 3600.0
 """A ban that is no longer deserved costs a day of one device; renewing one costs a failed run."""
+_PLAIN_MEMBERS = 3
+"""So many indices vouch for the rest of their array. The first may be a baseline on the CPU."""
 _RECENT = 16
 """Runs whose card memory counts for words that have not run yet."""
 
@@ -45,6 +47,10 @@ class Program:
         runs = sorted((s for o in self._outcomes.values() for s in o.seen), key=lambda s: s.when)
         self._last = {seen.command: seen for seen in runs}
         worked = [seen for seen in runs if seen.worked]
+        self._members: dict[str, list[bool]] = {}
+        """By array: whether each index that has worked was plain."""
+        for seen in (seen for seen in self._last.values() if seen.worked and " " in seen.command):
+            self._members.setdefault(seen.command.split()[0], []).append(seen.is_plain)
         self.blamed = self._blamed()
         self._latest_seconds = worked[-1].usage.seconds if worked else None
         self._shared = Knowledge(
@@ -64,12 +70,18 @@ class Program:
         for id, outcome in self._outcomes.items() if own is None or not own.worked else ():
             if _failures(outcome, commands[-1]):
                 avoided.setdefault(id, "this very command failed there")
-        if (last := own or self._last.get(commands[0])) is None or not last.worked:
+        last = own or self._last.get(commands[0])
+        is_guess = last and last.is_plain and not own
+        if not (last and last.worked) or (is_guess and not self._is_plain_array(commands[0])):
             return self._shared._replace(avoided=tuple(avoided.items()))
         memory = last.usage.card_memory
         return self._shared._replace(
             same=_habit(last), card_memory=memory, avoided=tuple(avoided.items())
         )
+
+    def _is_plain_array(self, command: str) -> bool:
+        members = self._members.get(command, [])
+        return len(members) >= _PLAIN_MEMBERS and all(members)
 
     def seconds(self, command: str) -> float | None:
         """Of its last run, or else the program's. For jobs on the platform."""

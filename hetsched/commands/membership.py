@@ -23,10 +23,14 @@ IDLE_EXIT_SECONDS = 600
 class Membership:
     """Starts the daemon if need be, and goes on without it if that fails. Close its `link`."""
 
+    has_started_daemon = False
+
     def __init__(self, name: str, lasting: bool = False) -> None:
         self.address = address = Address.in_use(host_folder())
         try:
-            control.start(address, [] if lasting else ["--idle-exit", str(IDLE_EXIT_SECONDS)])
+            self.has_started_daemon = control.start(
+                address, [] if lasting else ["--idle-exit", str(IDLE_EXIT_SECONDS)]
+            )
             if not address.socket.exists():
                 control.status(address)  # another process is starting it
         except DaemonError as error:

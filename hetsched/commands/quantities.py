@@ -27,7 +27,7 @@ def moment(text: str, now: float, option: str) -> float:
             return now + duration(text, "")
     with contextlib.suppress(ValueError, OverflowError):
         if re.match(r"[0-9]{1,2}:", text := text.strip()):
-            clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
+            clock = time.fromisoformat(text if text[2:3] == ":" else f"0{text}")
             today = datetime.combine(datetime.fromtimestamp(now), clock)
             return (today + timedelta(days=today.timestamp() <= now)).timestamp()
         if (when := datetime.fromisoformat(text).timestamp()) > 0:

@@ -94,23 +94,33 @@ class Packer:
         return found
 
     def starts(
-        self, others: Iterable[Group], rank: Callable[[int], int], policies_follow: bool
+        self,
+        others: Iterable[Group],
+        rank: Callable[[int], int],
+        favoured: Job | None,
+        policies_follow: bool,
     ) -> Iterator[Start]:
         """Each must be started before the next is asked for. `others` wait for the policies.
 
         If those follow, a free device is left for an earlier job of theirs.
         """
         turn = _Turn(self, policies_follow)
+        if favoured is not None and favoured in self.waiting:
+            self.waiting[favoured].jobs.move_to_end(favoured, last=False)
 
-        def entry(group: Group, is_ours: bool) -> tuple[int, float, int, int, bool, Group]:
-            first = group.first
-            return -rank(first.priority), first.deadline, first.id, id(group), is_ours, group
+        def entry(group: Group, is_ours: bool) -> tuple[tuple[float, ...], bool, Group]:
+            first, is_owed = group.first, favoured in group.jobs
+            return (
+                (-rank(first.priority), -is_owed, first.deadline, first.id, id(group)),
+                is_ours,
+                group,
+            )
 
         heap = [entry(group, True) for group in self._groups.values()]
         heap += [entry(group, False) for group in others]
         heapq.heapify(heap)
         while heap and self.waiting:
-            *_, is_ours, group = heapq.heappop(heap)
+            _, is_ours, group = heapq.heappop(heap)
             if start := turn.pack(group) if is_ours else turn.let_in(group):
                 yield start
                 turn.busy = self.busy()

@@ -279,9 +279,8 @@ class Scheduler:
 
     def _pack(self, policies_follow: bool) -> None:
         others = [group for level in self._levels.values() for group in level.policy.groups]
-        for job, device, why, costs, place in self.packer.starts(
-            others, self._rank, policies_follow
-        ):
+        starts = self.packer.starts(others, self._rank, self.favoured, policies_follow)
+        for job, device, why, costs, place in starts:
             if job.group is None:
                 self.packer.remove(job)
             else:

@@ -22,8 +22,9 @@ def _name(device: Device) -> str:
 
 
 def drained(folder: Path, devices: Collection[Device]) -> list[str]:
-    with contextlib.suppress(OSError):
-        names = (folder / _FILE).read_text(errors="replace").split()
+    with contextlib.suppress(OSError), (folder / _FILE).open(errors="replace") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        names = file.read().split()
         return [device.id for device in devices if _name(device) in names]
     return []
 

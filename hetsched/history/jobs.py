@@ -95,8 +95,10 @@ class Entry(NamedTuple):
 
 
 class JobStore:
-    def __init__(self, path: Path, for_keeper: bool = False) -> None:
-        self.path, self._for_keeper = path, for_keeper
+    def __init__(
+        self, path: Path, for_keeper: bool = False, after_upgrade: Callable[[], None] | None = None
+    ) -> None:
+        self.path, self._for_keeper, self._after_upgrade = path, for_keeper, after_upgrade
         self._reserve = path.with_name("reserve")
 
     def add(self, requests: Iterable[Request], environment: Mapping[str, str]) -> list[int]:
@@ -234,13 +236,13 @@ class JobStore:
             is_any = db.execute(query, values).fetchone()
         return self._write(take) if is_any else []
 
-    def remove(self, ids: Sequence[int]) -> list[int]:
-        """Only jobs that have ended. Their environments are overwritten."""
-        delete = "DELETE FROM jobs WHERE id = ? AND state NOT IN ('waiting', 'running')"
+    def remove(self, jobs: Sequence[tuple[int, int]]) -> list[int]:
+        """Only jobs that have ended, by id and attempt. Their environments are overwritten."""
+        delete = "DELETE FROM jobs WHERE id = ? AND attempt = ? AND ended IS NOT NULL"
         unused = "id NOT IN (SELECT environment FROM jobs)"
 
         def remove(db: sqlite3.Connection, _: int) -> list[int]:
-            removed = [id for id in ids if db.execute(delete, [id]).rowcount]
+            removed = [job[0] for job in jobs if db.execute(delete, job).rowcount]
             db.executemany("DELETE FROM details WHERE id = ?", [[id] for id in removed])
             # The latest stays, so that no id is used again while a runner remembers it.
             latest = "(SELECT max(id) FROM environments)"
@@ -304,6 +306,8 @@ class JobStore:
                 db.execute(statement)
         db.execute("UPDATE format SET version = ?", [len(_MIGRATIONS)])
         db.execute("COMMIT")
+        if 0 < version < len(_MIGRATIONS) and self._after_upgrade:
+            self._after_upgrade()
 
 
 def _version(db: sqlite3.Connection) -> int:

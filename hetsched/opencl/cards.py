@@ -17,6 +17,8 @@ KFD = Path("/sys/class/kfd/kfd")
 RENDER_NODES = Path("/dev/dri")
 _VIDEO_HEAPS = (1, 2)
 """HSA_HEAPTYPE_FRAME_BUFFER_PUBLIC and _PRIVATE."""
+_DESKTOP_BYTES = 512 << 20
+"""A process that also draws is a desktop's up to this, and else a renderer or a simulator."""
 _SERVES_OTHERS = "nvidia-cuda-mps"
 
 
@@ -106,7 +108,8 @@ def at_work(card: Card) -> dict[int, int]:
             return {
                 process.pid: process.usedGpuMemory or 0
                 for process in nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
-                if process.pid not in drawing and not _is_service(process.pid)
+                if process.pid not in drawing or (process.usedGpuMemory or 0) > _DESKTOP_BYTES
+                if not _is_service(process.pid)
             }
     return {}
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 
 from hetsched.environment import Changes
-from hetsched.opencl.cards import AMD, INTEL, NVIDIA, Card
+from hetsched.opencl.cards import AMD, INTEL, NVIDIA, Card, listed
 
 VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ZE_AFFINITY_MASK"),
@@ -20,6 +20,20 @@ _NO_INTEL_CARD = "255"
 def settings(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Processes with equal ones see the same cards."""
     return {name: environment[name] for name in (*VARIABLES, ALLOCATION) if name in environment}
+
+
+def show_allocation() -> None:
+    """Inside Slurm's allocation, undo what this process's starter has narrowed.
+
+    Slurm lists the cards by their numbers on the node. Where a cgroup hides the others, they are
+    numbered afresh.
+    """
+    if ids := os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS"):
+        are_others_hidden = len(listed()) == len(ids.split(","))
+        for name in {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"} & os.environ.keys():
+            os.environ[name] = (
+                ",".join(map(str, range(len(listed())))) if are_others_hidden else ids
+            )
 
 
 def visible(cards: Sequence[Card], environment: Mapping[str, str]) -> list[Card]:
@@ -50,8 +64,8 @@ def _named(cards: list[Card], words: str | None) -> list[Card]:
             len(word) > 4 and card.name.lower().startswith(word)
         )
 
-    listed = (word.strip() for word in words.lower().split(","))
-    valid = itertools.takewhile(lambda w: w[:1].isdecimal() or w[:4] in ("gpu-", "mig-"), listed)
+    given = (word.strip() for word in words.lower().split(","))
+    valid = itertools.takewhile(lambda w: w[:1].isdecimal() or w[:4] in ("gpu-", "mig-"), given)
     return list(dict.fromkeys(card for word in valid for card in cards if matches(word, card)))
 
 

@@ -33,5 +33,5 @@ def test_demo_scripts_run(script, request, tmp_path, monkeypatch):
         request.getfixturevalue("daemon")
         assert "on hetsched" in cli("run", "--per-launch", sys.executable, script).stdout
     else:
-        code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+        code = "import runpy, sys; runpy.run_path(sys.argv.pop(), run_name='__main__')"
         assert python(code, script).stdout

@@ -55,6 +55,7 @@ def on_cards(libraries, tmp_path, home, monkeypatch):
 def test_a_cuda_program_is_timed_and_keeps_to_cards_and_a_plain_one_leaves_them(on_cards):
     queue = on_cards()
     assert [device["id"] for device in queue.daemon.status()["devices"]] == [FAST, SLOW, "cores"]
+    assert cli("devices").stdout.count("for commands") == 2
     cards, plain = [], []
     for _ in range(3):
         ids = queue.submit(*CUDA_LIKE, 0.3, 200) + queue.shell(SEES)
@@ -69,6 +70,20 @@ def test_a_cuda_program_is_timed_and_keeps_to_cards_and_a_plain_one_leaves_them(
     assert 0.3 <= job["expected_end"] - job["expected_start"] < 5
     assert listed()[1]["used"]["card_memory"] == 200 << 20
     assert listed()[1]["used"]["interfaces"] == ["nvidia"]
+
+
+def test_a_plain_program_that_changes_while_it_waits_gets_a_card_again(on_cards):
+    queue = on_cards()
+    Path("script").write_text(SEES)
+    queue.outputs(queue.submit("sh", "script"))
+    queue.running(*queue.shell("until [ -e go ]; do sleep 0.05; done", gpus=0, cpus=CORES))
+    ids = queue.submit("sh", "script")
+    until(lambda: queue.daemon.status()["waiting_jobs"])
+    Path("script").write_text(f"{SEES} # with CUDA")
+    Path("go").touch()
+    assert queue.outputs(ids)[0].startswith("[GPU-")
+    seen = [queue.outputs(queue.shell(SEES, array=index))[0][:4] for index in range(4)]
+    assert seen == ["[GPU"] * 3 + ["[] 1"]
 
 
 def test_declared_cards_and_cores_are_given_and_impossible_ones_refused(on_cards, tmp_path):

@@ -153,6 +153,28 @@ def test_a_keeper_writes_into_a_later_file_and_other_code_leaves_that_alone(queu
     until(lambda: not queue.runner())
 
 
+def test_a_name_of_any_bytes_and_length_reaches_the_daemon(queue, daemon):
+    queue.running(*queue.shell(GATE, name="\udcff" + "x" * 300))
+    until(daemon.running)
+
+
+def test_a_run_that_starts_a_new_daemon_waits_for_the_queues_running_job(
+    queue, daemon, spawn, monkeypatch
+):
+    device = daemon.status()["devices"][0]["id"]
+    queue.running(*queue.shell(GATE, devices=device))
+    queue.kill_runner()
+    daemon.stop(signal.SIGKILL)
+    monkeypatch.setenv("HETSCHED_DEVICES", daemon.selection)
+    try:
+        run = spawn("import hetsched.__main__", "run", "--devices", device, "test", "-e", "go")
+        until(lambda: run.poll() is not None or (daemon.status() or {}).get("waiting_jobs"))
+        Path("go").touch()
+        assert run.wait() == 0
+    finally:
+        cli("daemon", "stop")
+
+
 def test_a_job_has_what_its_submitter_had_and_nothing_of_the_runners(queue):
     def limited():
         os.nice(5), os.umask(0o077), resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300))

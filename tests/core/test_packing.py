@@ -148,3 +148,12 @@ def test_any_mixture_ends_and_nothing_is_held_twice(seed):
         needs, place = job.options[0].needs, started[job.id][1]
         assert not needs.cores or len(place.cores) == needs.cores
         assert len(set(place.cards)) in (0, needs.cards)
+
+
+def test_a_job_that_is_owed_its_turn_goes_before_earlier_ones():
+    scheduler = Scheduler([CPU], BUILT_IN["throughput"], Predictor([CPU]))
+    jobs = [Program(id, 1, [CPU], name="same", cores=4) for id in range(5)]
+    for job in jobs:
+        scheduler.submit(job, (), 0.0)
+    scheduler.favoured = jobs[3]
+    assert [grant.job for grant in scheduler.decide(0.0)] == [jobs[3]]

@@ -184,8 +184,7 @@ def test_two_platforms_of_one_name_are_told_apart(gpus):
     os.environ["HETSCHED_DEVICES"] = "gpu"
     try:
         for number, id in enumerate((FIRST, SECOND)):
-            # The simulated cards hide with NVIDIA's variable, which `run` clears for other vendors.
-            command = ["env", "-u", "CUDA_VISIBLE_DEVICES", sys.executable, "-c", SEES]
+            command = [sys.executable, "-c", SEES]
             assert cli("run", "--devices", id, "--", *command).stdout == f"{number}\n"
     finally:
         cli("daemon", "stop")

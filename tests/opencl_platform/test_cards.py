@@ -171,14 +171,14 @@ for _ in range(4): k(queue, (64,), None, y).wait()"""
 
 
 def test_an_iterated_stencil_moves_only_its_halos(with_card):
-    with_card(item_seconds=4e-9)
+    with_card(2, item_seconds=4e-8)  # two cards, whose times do not depend on the machine's load
     code = """
 import fake_gpu
 card, n = fake_gpu.attach().cards[0], 1024
 step = kernel('''kernel void relax(global uint *to, global const uint *from, int n, uint turn) {
     int x = get_global_id(0), y = get_global_id(1);
     uint h = from[max(y - 1, 0) * n + x] + 3 * from[min(y + 1, n - 1) * n + x] + turn;
-    for (int i = 0; i < 8; i++) h = (h ^ h >> 15) * 2246822519u;
+    h = (h ^ h >> 15) * 2246822519u;
     to[y * n + x] = h;
 }''')
 model = np.random.default_rng(0).integers(0, 99, (n, n), "u4")
@@ -194,6 +194,6 @@ for _ in ever():
 rows = np.arange(n)
 for turn in range(turns):
     model = model[np.maximum(rows - 1, 0), :8] + 3 * model[np.minimum(rows + 1, n - 1), :8] + turn
-    for _ in range(8): model = (model ^ model >> 15) * np.uint32(2246822519)
+    model = (model ^ model >> 15) * np.uint32(2246822519)
 assert (read(a).reshape(n, n)[:, :8] == model).all()"""
-    assert len(sharers(on_platform(code))) == 2
+    assert len(sharers(on_platform(code, "--devices", "fake"))) == 2

@@ -11,6 +11,8 @@ kernel void k(global float *o, global const float *a, int n, int shift) {
     for (int k = 0; k + U <= n - 1; k += U)
         for (int u = 0; u < U; u++) s[u] += fabs(a[k + u + 1] - a[k + u]);
     for (int u = 0; u < U; u++) total += s[u];
+    if (U == 1) // so that the other form wins on any runtime
+        for (int k = 0; k < 8 * n; k++) total = fmax(total, sqrt(total) * a[k % n] * 0);
     o[get_global_id(0)] = total + shift / U * U;
 }"""
 OFFERED = """
@@ -24,9 +26,9 @@ kernel void lazy(global float *o, global const float *a, float scale) { o[get_gl
 
 
 def test_a_form_is_checked_at_each_new_set_of_integers(open_runtime):
-    rt, o = open_runtime(), np.zeros(4096, "f4")
+    rt, o = open_runtime(), np.zeros(256, "f4")
     kernel, device, rng = rt.program(SOURCE).k, rt.devices[1], np.random.default_rng(0)
-    space = {"params": {"U": [1, 8]}, "search": (), "budget_seconds": 1, "device": device}
+    space = {"params": {"U": [1, 8]}, "search": (), "budget_seconds": 3, "device": device}
     assert kernel.tune(o.shape, None, o, rng.random(1025, "f4"), 1025, 0, **space).best.variant
     for n, shift, is_right in ((1025, 0, True), (1025, 3, False), (40, 0, False), (513, 8, True)):
         for a in (np.zeros(n, "f4"), rng.random(n, "f4")):

@@ -37,7 +37,8 @@ class Backlog:
         self._awaited.pop(id, None)
         for follower in self.followers.pop(id, ()):
             (awaited := self._awaited.get(follower, set())).discard(id)
-            if not awaited or id in self._failed:
+            entry = self.unfinished.get(follower)
+            if not awaited or (id in self._failed and entry and id in entry.request.after):
                 self._due.add(follower)
 
     def take(self, now: float) -> tuple[list[Entry], list[tuple[Entry, str]]]:

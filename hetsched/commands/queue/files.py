@@ -5,8 +5,11 @@ import fcntl
 import os
 import re
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import psutil
 
 from hetsched.broker.processes import GRANT_VARIABLE, MARK_VARIABLE, start_tick
 from hetsched.child import module_command
@@ -17,6 +20,8 @@ from hetsched.errors import UsageError
 from hetsched.history.jobs import JobStore
 from hetsched.opencl import visibility
 
+_READ_ALLOCATION = "HETSCHED_ALLOCATION"
+_ENDING_SECONDS = 5.0
 _OF_A_JOB = (GRANT_VARIABLE, MARK_VARIABLE, JOB_VARIABLE, INDEX_VARIABLE, *VARIABLES.values())
 
 
@@ -30,10 +35,12 @@ class QueueFiles:
 
     def __init__(self, host_folder: Path) -> None:
         self.host_folder = host_folder
-        self._allocation = re.sub(r"\W", "_", os.environ.get(visibility.ALLOCATION, ""))[:40]
-        name = f"queue-slurm-{self._allocation}" if self._allocation else "queue"
+        self._allocation = os.environ.get(visibility.ALLOCATION, "")
+        named = os.environ.get(_READ_ALLOCATION) or self._allocation
+        self._is_outside = named != self._allocation
+        name = "queue-slurm-" + re.sub(r"\W", "_", named)[:40] if named else "queue"
         self.folder = folder = host_folder / name
-        self.store = JobStore(folder / "jobs.sqlite")
+        self.store = JobStore(folder / "jobs.sqlite", after_upgrade=self._end_runner)
         self.forecast, self.runner_log = folder / "forecast.json", folder / "runner.log"
         self.logs, self.scratch, self.bell = folder / "logs", folder / "scratch", folder / "bell"
         self.machine, self.forkers = folder / "machine.json", folder / "forkers"
@@ -78,6 +85,20 @@ class QueueFiles:
             return None
         return lock
 
+    def _end_runner(self) -> None:
+        """An earlier hetsched's cannot read what this one writes. Its jobs go on."""
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            runner = psutil.Process(int(self._lock.read_text()))
+            if runner.pid != os.getpid() and re.search(
+                r"hetsched\b.*runner", " ".join(runner.cmdline())
+            ):
+                runner.kill()
+                give_up = time.monotonic() + _ENDING_SECONDS
+                while (lock := self.take_lock()) is None and time.monotonic() < give_up:
+                    time.sleep(0.01)
+                if lock is not None:
+                    os.close(lock)
+
     def ring(self) -> None:
         """Tell the runner, if there is one, that the queue has changed."""
         tell(self.bell, b".")
@@ -95,6 +116,10 @@ class QueueFiles:
 
     def start_service(self, module: str, args: Sequence[str], descriptor: int) -> None:
         """It serves every job, so it sees every card, unless those are an allocation's."""
+        if self._is_outside:
+            raise UsageError(
+                f"Its jobs run only inside their allocation. Unset {_READ_ALLOCATION}."
+            )
         hidden = () if self._allocation else visibility.VARIABLES
         environment = {name: value for name, value in own_variables().items() if name not in hidden}
         with self.runner_log.open("ab") as log:

@@ -222,7 +222,7 @@ def clean(files: QueueFiles, older_than: float, failed_too: bool) -> list[int]:
         for id, entry in old.items():  # first, since a full disk has no room for the change
             for attempt in range(1, entry.attempt + 1):
                 files.log(id, attempt).unlink(missing_ok=True)
-        removed = files.store.remove(list(old)) if old else []
+        removed = files.store.remove([(id, e.attempt) for id, e in old.items()]) if old else []
         files.ring()
         kept = {str(entry.id) for entry in entries} - set(map(str, removed))
 

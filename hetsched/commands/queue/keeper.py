@@ -174,7 +174,9 @@ def _wait_for(keeper: int) -> tuple[bool, bool]:
     while child := os.waitid(os.P_ALL, 0, events | os.WNOWAIT):
         if child.si_pid == keeper and child.si_code not in (os.CLD_STOPPED, os.CLD_CONTINUED):
             return bool(child.si_status), was_stopped
-        was_stopped |= child.si_pid == keeper
+        if child.si_pid == keeper:  # it may hold the queue's file locked, so nobody else could tell
+            was_stopped = True
+            os.kill(keeper, signal.SIGCONT)
         with contextlib.suppress(ChildProcessError):
             others = events if child.si_pid != keeper else events & ~os.WEXITED
             os.waitid(os.P_PID, child.si_pid, others | os.WNOHANG)

@@ -33,11 +33,13 @@ from hetsched.commands.queue.keeper import Order
 from hetsched.commands.queue.listing import label
 from hetsched.commands.queue.outlook import outlook
 from hetsched.commands.setting import Setting
+from hetsched.core.packing import whole
 from hetsched.core.values import Needs, Option, Work
 from hetsched.errors import HetschedError, HistoryError
 from hetsched.history.jobs import FAILED, RUNNING, WAITING, Entry, LaterQueueError
 from hetsched.history.outcomes import Usage
 from hetsched.home import host_folder, write_atomically
+from hetsched.opencl import visibility
 
 IDLE_SECONDS = 30.0
 """Then it ends. The next command starts another, which takes a second or two."""
@@ -127,7 +129,7 @@ class Runner:
             self._news.set()
 
     def _clear_scratch(self) -> None:
-        names = [path.name for path in self._files.scratch.iterdir()]
+        names = [path.name for path in self._files.scratch.glob("?" * forkers.ORDER_BYTES)]
         for name in set(names) - processes.in_use(names):
             shutil.rmtree(self._files.scratch / name, ignore_errors=True)
 
@@ -220,7 +222,7 @@ class Runner:
                 job.option, job.place = holding.option, holding.place
             if job.place is None and (device := devices.get(job.device)):
                 job.option = Option(device.id, needs=Needs())
-                job.place = PlaceSpec((device.id,) * (device.kind != "cpu"), device.cores)
+                job.place = PlaceSpec(*whole(device))
             if not (
                 job.option and job.place and {job.option.device, *job.place.cards} <= devices.keys()
             ):
@@ -286,7 +288,7 @@ class Runner:
                 forkers.resume_all(self._files)
                 if self._store.change([(job.id, job.entry.attempt)], [WAITING]):
                     shutil.rmtree(self._files.scratch / job.token, ignore_errors=True)
-                    self._orders[job.id] += 1
+                    self._orders[job.id] += not processes.in_use([job.token])  # or it is only slow
                 if self._orders[job.id] >= _MOST_ORDERS:
                     del self._orders[job.id]
                     reason = f"Its keeper ended before it began. See {self._files.runner_log}."
@@ -319,6 +321,7 @@ def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:
 if __name__ == "__main__":
     warnings.showwarning = lambda message, *_, **__: print(time.ctime(), message, flush=True)
     standing.shed()
+    visibility.show_allocation()
     try:
         serve(QueueFiles(host_folder()), int(sys.argv[1]), IDLE_SECONDS)
     except HetschedError as error:
