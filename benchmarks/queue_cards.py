@@ -150,15 +150,18 @@ def spooler(lines):
 def gflow(lines):
     """It is told which jobs want a card, which it cannot learn."""
     with scratch_home() as own, socket.create_server(("127.0.0.1", 0)) as free:
-        (config := Path(own, "gflow.toml")).write_text(
-            f'[daemon]\nhost = "127.0.0.1"\nport = {free.getsockname()[1]}\n'
-        )
+        (config := Path(own, ".config/gflow/gflow.toml")).parent.mkdir(parents=True)
+        config.write_text(f'[daemon]\nhost = "127.0.0.1"\nport = {free.getsockname()[1]}\n')
         free.close()
         env = on_card_alone(own) | {"HOME": own, "TMUX_TMPDIR": own, "XDG_RUNTIME_DIR": own}
+        env = {
+            name: value for name, value in env.items() if name not in ("TMUX", "XDG_CONFIG_HOME")
+        }
+        # Its jobs run in login shells.
+        Path(own, ".bash_profile").write_text(f"export PATH={shlex.quote(env['PATH'])}\n")
 
-        def call(program, *args):
-            words = [program, "--config", config, *args]
-            return subprocess.run(words, env=env, capture_output=True, text=True, check=True).stdout
+        def call(*words):
+            return subprocess.run(words, env=env, capture_output=True, text=True).stdout
 
         call("gflowd", "start")
         try:
@@ -175,6 +178,7 @@ def gflow(lines):
             return time.time() - began
         finally:
             call("gflowd", "stop")
+            call("tmux", "kill-server")  # its own, in TMUX_TMPDIR
 
 
 def kills():

@@ -211,7 +211,7 @@ def test_a_full_disk_loses_no_output_and_can_be_cleaned_and_a_read_only_one_is_t
         h() { "$0" -m hetsched "$@"; }
         trap 'h cancel --all; h daemon stop; kill $(cat disk/*/queue/lock)' EXIT
         h submit head -c 6000000 /dev/zero; h wait
-        h submit head -c 5000000 /dev/zero; h submit sleep 600
+        h submit --hold head -c 5000000 /dev/zero; h submit sleep 600; h release 2
         until [ "$(stat -f -c %a disk)" = 0 ]; do sleep 0.1; done
         h cancel 3; h clean; h wait 2; [ "$(h log 2 | wc -c)" = 5000000 ]
         h submit --hold true; h daemon stop

@@ -93,8 +93,9 @@ def test_nobody_can_cancel_or_read_anothers_job(lab):
         MEMBER, "submit", "--", "sh", "-c", "echo of the log; exec sleep 600", "of-the-arguments"
     )
     owner, member = lab.connect(OWNER), lab.connect(MEMBER)
-    until(lambda: "of-the-arguments" in json.dumps(status(member)["devices"]))
-    assert "of-the-arguments" not in json.dumps(status(owner)) and "another user's" in json.dumps(
+    until(lambda: "#1: sh" in json.dumps(status(member)["devices"]))
+    assert "of-the-arguments" in lab.run(MEMBER, "daemon", "status", "--json").stdout
+    assert "#1: sh" not in json.dumps(status(owner)) and "another user's" in json.dumps(
         status(owner)
     )
     for command in ("cancel", "log"):

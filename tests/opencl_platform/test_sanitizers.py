@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from platform_support import TESTS, launches, on_platform
+from platform_support import TESTS, launches, on_platform, script
 from support import tool
 
 from hetsched.broker import records
@@ -22,6 +22,18 @@ PROGRAMS = {
 }
 OURS = re.compile(r"(?:Direct leak|of size).*\n(?:.*#0 .*libsanitizer.*\n)?.*native/platform")
 """Python and the drivers have leaks of their own, in which the first caller is not the platform."""
+PLANTED = """#include <pthread.h>
+#include <stdlib.h>
+#line 1 "native/platform/planted.c"
+static void *volatile kept;
+static void *lose(void *unused) {
+    for (int i = 0; i < 100; i++) kept = malloc(64);
+    return unused;
+}
+__attribute__((visibility("default"))) void plant(void) {
+    pthread_t other;
+    if (!pthread_create(&other, 0, lose, 0)) pthread_join(other, lose(0));
+}"""
 
 
 @pytest.fixture(scope="module", params=CHECKS)
@@ -29,7 +41,10 @@ def checked(request, tmp_path_factory):
     """The words that put a command on a platform with that sanitizer."""
     folder, name = tmp_path_factory.mktemp("checked"), request.param
     flags = [*FLAGS, f"-fsanitize={CHECKS[name]}", "-shared", "-fPIC", "-Wl,-Bsymbolic,-z,nodelete"]
-    subprocess.run([tool("gcc"), *flags, *SOURCES, "-o", folder / "checked.so"], check=True)
+    (planted := folder / "planted.c").write_text(PLANTED)
+    subprocess.run(
+        [tool("gcc"), *flags, *SOURCES, planted, "-o", folder / "checked.so"], check=True
+    )
     (folder / "checked.icd").write_text(f"{folder}/checked.so\n")
     runtimes = [
         subprocess.check_output(["gcc", f"-print-file-name={file}"], text=True).strip()
@@ -49,6 +64,12 @@ def test_on_a_card_beside_a_cpu(with_card, checked, program, mode):
     result = on_platform([*checked, sys.executable, TESTS / path, *args], mode=mode)
     assert launches(result) and "runtime error" not in result.stderr
     assert not (found := OURS.search(result.stderr)), result.stderr[found.start() :][:4000]
+
+
+def test_a_planted_leak_or_race_is_found(with_card, checked):
+    with_card()
+    code = "import ctypes; ctypes.CDLL(os.environ['OCL_ICD_VENDORS'] + 'checked.so').plant()"
+    assert OURS.search(on_platform([*checked, *script(code)]).stderr)
 
 
 def test_damaged_records_and_binaries_are_read_safely(tmp_path):

@@ -37,6 +37,9 @@ LOCKED static struct queue *asker_of(uint64_t request) {
     return found;
 }
 
+// No sum of such times overflows, whatever a damaged record says.
+static int64_t bounded(uint64_t ns) { return MIN(ns, (uint64_t)NEVER / 1024); }
+
 LOCKED static bool begin(uint64_t id, uint64_t d) {
     if (d >= MAX_DEVICES || !(loaded & BIT(d))) return false;
     release(d);
@@ -54,15 +57,15 @@ void take_lease(const struct lease_record *record) {
     if (!queue) return release(d);
     LOG("queue %" PRIu64 " has %s for %" PRIu64 " ms", queue->object.serial, drivers[d].id,
         record->ns / MILLISECONDS);
-    lease->until = lease->began + record->ns, lease->idle = record->idle_ns;
-    lease->spare = lease->allowance = record->spare_ns;
+    lease->until = lease->began + bounded(record->ns), lease->idle = bounded(record->idle_ns);
+    lease->spare = lease->allowance = bounded(record->spare_ns);
     lease->reserved = queue->launches_waiting ? queue : NULL, lease->owner = queue->object.serial;
     detach(&queue->asking);
     queue->request = 0, queue->placed = latest_device = d, queue->unasked_time = 0;
-    queue->placed_until = lease->began + record->stands_ns;
+    queue->placed_until = lease->began + bounded(record->stands_ns);
     for (uint64_t i = 0; i + 1 < record->covered.length; i += 2) {
         struct function *function = enrolled_as(FUNCTION, LIST_OF(record, covered)[i]);
-        int64_t time = LIST_OF(record, covered)[i + 1];
+        int64_t time = bounded(LIST_OF(record, covered)[i + 1]);
         if (!function) continue;
         function->on[d].covered_time = MAX(time, lease->spare);
         function->on[d].covered_until = time ? queue->placed_until : 0;
@@ -81,8 +84,8 @@ void recall(const struct recall_record *record) {
     EACH_OF(d, loaded) {
         if (leases[d].id != record->id) continue;
         LOG("%s is recalled", drivers[d].id);
-        leases[d].until = MIN(leases[d].until, leases[d].began + (int64_t)record->ns);
-        leases[d].idle = record->idle_ns;
+        leases[d].until = MIN(leases[d].until, leases[d].began + bounded(record->ns));
+        leases[d].idle = bounded(record->idle_ns);
     }
 }
 
