@@ -109,11 +109,11 @@ def halos():
     import fake_gpu
 
     os.environ["POCL_MAX_PTHREAD_COUNT"] = os.environ["POCL_CPU_MAX_CU_COUNT"] = "1"
-    fake_gpu.install(home)
+    fake_gpu.install(home, item_seconds=3e-8)  # longer than PoCL really takes
     common.BED = f"fake,{BED.partition(',')[0]}"
     with daemon(home):
         rounds = [placed("iterated", 1024) for _ in range(2)][-1]
-    rows = [moved / 10 for launches, moved in rounds if launches >= 10]
+    rows = [moved / 10 for launches, moved in rounds if launches >= 10 and moved]
     what = f"rows moved in a step, over the halos' two: the median of {10 * len(rows)} shared steps"
     report(what, statistics.median(rows) / 2, 1)
     report("the mean, with the first spreading and each move of the cut", statistics.mean(rows) / 2)

@@ -163,7 +163,7 @@ def gflow(lines):
         def call(*words):
             return subprocess.run(words, env=env, capture_output=True, text=True).stdout
 
-        call("gflowd", "start")
+        call("gflowd", "start", "--gpu-poll-interval-secs", "1")
         try:
             time.sleep(2)
             began = time.time()
@@ -173,12 +173,14 @@ def gflow(lines):
             while (
                 "Queued" in (listed := call("gqueue", "--all", "-o", "csv")) or "Running" in listed
             ):
+                assert time.time() < began + 150, listed
                 time.sleep(0.2)
             assert listed.count("Finished") == len(lines), listed
             return time.time() - began
         finally:
             call("gflowd", "stop")
             call("tmux", "kill-server")  # its own, in TMUX_TMPDIR
+            time.sleep(1)
 
 
 def kills():

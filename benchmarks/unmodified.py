@@ -26,7 +26,7 @@ NAIVE = """kernel void naive(global float *c, global const float *a, global cons
 RELAX = """kernel void relax(global uint *to, global const uint *from, int n) {
     int x = get_global_id(0), y = get_global_id(1);
     uint h = from[max(y - 1, 0) * n + x] + 3 * from[min(y + 1, n - 1) * n + x];
-    for (int i = 0; i < 64; i++) h = (h ^ h >> 15) * 2246822519u;
+    if (x % 64 == 0) for (int i = 0; i < 40; i++) h = ((ulong)h * h + 1) % (1000000007 + x);
     to[y * n + x] = h;
 }"""
 warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -92,7 +92,7 @@ def iterated(n):
 
     card, queue, rounds = fake_gpu.attach().cards[0], cl.CommandQueue(context), []
     relax, grids = cl.Program(context, RELAX).build(["-w"]).relax, [floats(n * n), floats(n * n)]
-    for _ in range(30):
+    for _ in range(20):
         launches, moved = card.launches, card.uploaded + card.downloaded
         for _ in range(10):
             relax(queue, (n, n), None, *grids, np.int32(n))

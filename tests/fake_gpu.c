@@ -186,7 +186,8 @@ static cl_context create_context(const intptr_t *properties, cl_uint count,
 static cl_context create_context_of(const intptr_t *properties, cl_bitfield type,
                                     context_callback notify, void *data, cl_int *error) {
     cl_device_id device;
-    cl_int status = get_device_ids((void *)properties[1], type, 1, &device, NULL);
+    cl_int status =
+        get_device_ids(properties ? (void *)properties[1] : platforms, type, 1, &device, NULL);
     return status ? refuse(status, error) : create_context(NULL, 1, &device, notify, data, error);
 }
 

@@ -30,6 +30,8 @@ class _Defaults:
     """If set, so do the children that its process starts after this moment of the boot clock."""
     preemptible = False
     """It is a queue of launches, which gives its device back after a lease and asks again."""
+    divides = False
+    """Such a queue's launches can be split, so it can use every device once it is the last."""
     near: Sequence[str] = ()
     """Members of a pool that it prefers, since its data is there."""
     slack = 0.0

@@ -165,11 +165,10 @@ class Platforms:
             raise DaemonError(
                 "it serves none of the devices that can run this program. Start the program again"
             )
-        # A launch does not try a device that a probe could, unless it would otherwise wait.
+        # A launch does not try a device that a probe could, unless it or another queue would wait.
         tried = [id for id in able if attachment.price(first.work, Option(id)).kernel_samples]
-        if idle := [
-            id for id in tried or [ticket.queue.device] if id in able and not view.wait(id)
-        ]:
+        idle = [id for id in tried or [ticket.queue.device] if id in able and not view.wait(id)]
+        if idle and all(other is ticket or other.grant or other.done for other in self._waiting):
             able = [id for id in able if id in tried or not attachment.are_apart(id, idle[0])]
         missing = {
             id: n for id, n in zip(attachment.ids, message.missing, strict=False) if id in able
@@ -179,6 +178,7 @@ class Platforms:
         )
         ticket.work, ticket.options, ticket.weighed = first.work, ticket.outlook.options, now
         ticket.names = {id: id for id in able}
+        ticket.divides = all(each.splits for each in (first, *rest))
         wait = now - ticket.arrival + min(map(view.wait, able))
         scouting.consider_builds(attachment, message.next, ticket.outlook.seconds, wait)
 

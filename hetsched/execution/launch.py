@@ -106,19 +106,25 @@ class Launch(Task):
     # Where it can run
 
     def candidates(self) -> Sequence[str]:
-        able = Task.candidates(self)
         if not (why := self.info.why_fixed):
-            return able
-        # Only what holds for all of the kernel's launches may decide, and no passing failure.
-        devices, results = self.context.devices, self.builds.results
+            return Task.candidates(self)
+        self.left_out = {id: own for id, own in self.left_out.items() if not own.endswith(why)}
+        # Only what holds for all such launches of the kernel may decide, and no passing failure.
+        devices, able = self.context.devices, Task.candidates(self)
         ids = (id for id in self.allowed if self.accepts(id) and id not in self.grid.left_out)
-        built = [id for id in ids if not isinstance(results.get(id), BuildError)]
+        built = [id for id in ids if not self._can_never_run(id)]
         if not built:
             return able
         home = min(built, key=lambda id: devices[id].device.kind != "gpu")
         for id in set(built) - {home}:
             self.leave_out(id, f"the kernel stays on {home}, since {why}")
         return [home] if home in able else []
+
+    def _can_never_run(self, id: str) -> bool:
+        result = self.builds.results.get(id)
+        if isinstance(result, dict) and (kernel := result.get(self.name)):
+            return bool(self.grid.kernel_misfit(self.context.devices[id], kernel))
+        return isinstance(result, BuildError)
 
     def needs(self) -> Demand | None:
         options, building = self.present_options(), []

@@ -63,10 +63,11 @@ def test_kernels_that_keep_to_their_barriers_stay_free(body):
 
 def test_such_a_kernel_stays_on_one_device_and_says_why(rt):
     kernel = rt.program(with_tile("", "volatile local int s[64]")).k
-    jobs = [kernel((1 << 14,), (64,), np.ones(1 << 14, np.int32), 1) for _ in range(24)]
+    jobs = [kernel((1 << 14,), (32,), np.ones(1 << 14, np.int32), 1) for _ in range(24)]
     rt.wait()
     assert {part.device for job in jobs for part in job.parts} == {rt.devices[0]}
     assert f"stays on {rt.devices[0].id}, since it uses volatile" in jobs[0].reason
+    kernel((256,), (64,), np.ones(256, np.int32), 1).result(PATIENCE)  # past the limit on rusticl
 
 
 def test_a_kernel_that_sees_its_groups_gets_the_same_ones_everywhere(rt):
@@ -101,7 +102,7 @@ def test_a_race_leaves_a_value_that_some_work_item_wrote(open_runtime, type, val
     every, raced = np.zeros((n, size), np.uint8), np.zeros((64, size), np.uint8)
     kernel((n,), (64,), every, np.arange(n, dtype=np.int32), split=False).result(PATIENCE)
     to = np.random.default_rng(0).integers(0, 64, n, np.int32)
-    (job := kernel((n,), (64,), raced, to, split=True)).result(PATIENCE)
+    (job := kernel((n,), (32,), raced, to, split=True)).result(PATIENCE)
     assert all((every[to == at] == cell).all(1).any() for at, cell in enumerate(raced))
     assert (len(job.parts) == 1) == bool(detour)
 

@@ -34,7 +34,11 @@ class Throughput(PlannedPolicy):
         mean = (sum(map(min, seconds)) + sum(ready)) / len(ready)
         parts = [
             _PARTS
-            if (min(row) <= mean if g.first.preemptible else can_be_split(g.first, g.costs[g.best]))
+            if (
+                g.first.divides or min(row) <= mean
+                if g.first.preemptible
+                else can_be_split(g.first, g.costs[g.best])
+            )
             else 1
             for g, row in zip(groups, seconds, strict=True)
         ]

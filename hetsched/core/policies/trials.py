@@ -22,6 +22,8 @@ _LEAST_PRICE = 1e-3
 """However short a chain's kernel, a check elsewhere drains a queue and takes two decisions."""
 _RUNS_OF_OTHER_SIZES = 4
 """In a chain, so many confirm a time as one of its own size does. Else each size is tried anew."""
+_LEASES_BEFORE = 4
+"""A queue has been timed so often before one of its launches tries a device that others use."""
 _REMEMBERED_KERNELS = 4096
 TRIAL = "a trial, since too little is known about it here"
 
@@ -118,12 +120,13 @@ class Trials:
         if group.demand.deadline < math.inf and group.costs[group.best].samples and loss > 0:
             return False
         devices = self._view.devices
+        cost, best = group.costs[device], group.costs[group.best]
         if (
             group.first.preemptible
             and not devices[device].resources & devices[group.best].resources
         ):
-            return False  # a probe beside its queue costs it nothing
-        cost = group.costs[device]
+            # A probe beside its queue costs it nothing, but needs a device that nobody waits for.
+            return not alone and not cost.kernel_samples and best.kernel_samples >= _LEASES_BEFORE
         spent = self._spent.get(group.demand.work.kernel)
         stake = spent.get(device, 0.0) if spent else 0.0
         if alone and cost.seconds < cost.slowdown * group.seconds[group.best] and cost.slowdown > 1:
@@ -134,7 +137,6 @@ class Trials:
             runs = max(cost.samples, alone * cost.kernel_samples // _RUNS_OF_OTHER_SIZES)
             price = max(loss, cost.seconds, _LEAST_PRICE if alone and runs > 2 else 0.0)
             return stake > min(4.0 * runs**2, _MAX_PATIENCE) * price
-        best = group.costs[group.best]
         if cost.prediction.low > best.seconds:
             return stake > _MAX_PATIENCE * loss
         if not cost.kernel_samples:
