@@ -67,7 +67,16 @@ def mixed():
         misplaced.append(sum("-c" in e.request.argv and "cpu" not in e.device for e in ended))
         known = [entry for entry in ended if expected[entry.id]]
         errors.append(median(abs(expected[e.id] - e.ended) / (e.ended - began) for e in known))
-        return max(entry.ended for entry in ended) - began
+        end, on_cards = (
+            max(entry.ended for entry in ended),
+            [e for e in ended if "cpu" not in e.device],
+        )
+        idle = 1 - sum(e.ended - e.started for e in on_cards) / (2 * (end - began))
+        guests = sum("hash" in entry.request.argv for entry in on_cards)
+        print(
+            f"{end - began:.1f} s: the cards were idle for {idle:.0%}, and had {guests} OpenCL jobs"
+        )
+        return end - began
 
     common.BED = "fake,pocl"
     with daemon(home):

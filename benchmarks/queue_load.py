@@ -78,6 +78,7 @@ def length():
 
     with daemon(home):
         short, long = cost(1_000), cost(100_000)
+        hetsched("cancel", "--all")
     report(f"with 100,000 waiting, over {short * 1e3:.1f} ms with 1,000", long / short, 2)
 
 

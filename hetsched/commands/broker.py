@@ -118,7 +118,9 @@ class CommandBroker:
         self._release(job, [], False)
 
     def conclude(self, job: CommandJob, was_interrupted: bool, lingers: bool = False) -> None:
+        before = self.learning.gist(job)
         lesson = self.learning.learn(job, was_interrupted)
+        alike = self._alike.get(job.command.kernel, ()) if self.learning.gist(job) != before else ()
         error = job.error or (f"it exited with {job.status}" if job.status else "")
         report = protocol.Report(
             job.seconds * lesson.is_timed,
@@ -130,8 +132,8 @@ class CommandBroker:
             predicted_seconds=job.predicted or None,
             error=error.encode(errors="replace").decode()[:MAX_NOTE_CHARACTERS],
         )
-        # What was learned must reach the daemon before the place does, or it would go by the old.
-        for other in list(self._alike.get(job.command.kernel, ())):
+        # The daemon must hear of other needs first, or it would give the place away by the old.
+        for other in list(alike):
             work = other.command.work(lesson.outputs)
             if (self.learning.known(other), work) != (other.known, other.work):
                 before = other.work, other.alternatives.options

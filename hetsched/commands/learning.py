@@ -50,6 +50,11 @@ class Learning:
     def known(self, job: CommandJob) -> Knowledge:
         return (program := self.program(job)).of(job.exactly(program.outputs))
 
+    def gist(self, job: CommandJob) -> object:
+        """Changes if a run of this job has taught anything about the others of its program."""
+        command = job.exactly((program := self.program(job)).outputs)[0]
+        return program.outputs, program.of([command]), program.of([command, "another index"])
+
     def _remember(self, job: CommandJob, outcomes: dict[str, Outcome]) -> Program:
         by_id = {id: outcomes[key] for key, id in self._ids.items() if key in outcomes}
         program = Program(by_id, job.request.per_launch)

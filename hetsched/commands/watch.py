@@ -26,7 +26,7 @@ _MAPPED = {
 """By interface: files in a process's memory map that show it. OpenCL's loader shows nothing, since
 many programs are linked with it and never call it."""
 _PATTERN = re.compile(b"|".join(b"(?P<%s>%s)" % (n.encode(), p) for n, p in _MAPPED.items()))
-_SOONEST, _LATEST = 0.01, 0.1
+FIRST_LOOK_SECONDS, _LATEST = 0.02, 0.1
 """Seconds between looks. Setting up a card takes a process longer than the latter."""
 _COST_SHARE = 0.02
 """Of a core, at most. Looks get rarer for a program with very many processes."""
@@ -68,7 +68,7 @@ class Watch:
             if held := [size for pid, size in found if pid in pids or not self._shares]:
                 self._interfaces.add(card.vendor)
                 self._card_memory = max(self._card_memory, sum(held))
-        usual = min(max((time.monotonic() - self._began) / 10, _SOONEST), _LATEST)
+        usual = min(max((time.monotonic() - self._began) / 2, FIRST_LOOK_SECONDS), _LATEST)
         return max(usual, (time.thread_time() - spent) / _COST_SHARE * (usual == _LATEST))
 
     def usage(self, seconds: float, cpu_seconds: float, traced: set[str]) -> Usage:

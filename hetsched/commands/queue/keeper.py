@@ -7,6 +7,7 @@ parent becomes the keeper's child, or the guard's if the keeper is killed, so no
 
 import contextlib
 import ctypes
+import importlib
 import json
 import math
 import os
@@ -29,7 +30,7 @@ from hetsched.commands.queue import forkers, notices, standing
 from hetsched.commands.queue.files import QueueFiles, living_pid, process_mark, tell
 from hetsched.commands.queue.orphans import KILLED
 from hetsched.commands.setting import Setting
-from hetsched.commands.watch import Watch
+from hetsched.commands.watch import FIRST_LOOK_SECONDS, Watch
 from hetsched.errors import CommandError, HistoryError
 from hetsched.history.jobs import CANCELLED, DONE, FAILED, RUNNING, Entry, JobStore
 from hetsched.history.outcomes import Usage
@@ -144,7 +145,11 @@ class Keeper:
             output.start()
         self._files.ring()
         watch = Watch(os.getpid(), True, setting.cards, setting.shares)
-        limit, cause, look_at = began + (request.timeout or math.inf), "", began
+        limit, cause, look_at = (
+            began + (request.timeout or math.inf),
+            "",
+            began + FIRST_LOOK_SECONDS,
+        )
         while not cause and (statuses := _reap()).get(process.pid) is None:
             if (now := time.monotonic()) >= look_at:
                 look_at = now + (_RETRY_SECONDS if request.per_launch else watch.look())
@@ -287,4 +292,5 @@ def serve(files: QueueFiles, orders: int, fifo: Path) -> None:
 if __name__ == "__main__":
     standing.shed()
     forkers.loaded_version()
+    importlib.import_module("pynvml")  # once, and not in each keeper
     serve(QueueFiles(host_folder()), int(sys.argv[1]), Path(sys.argv[2]))
