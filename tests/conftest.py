@@ -1,16 +1,18 @@
 import contextlib
 import dataclasses
+import faulthandler
 import json
 import math
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from daemon_support import Daemon, Raw
 from hypothesis import settings
-from support import KERNELS, c_program, cli, python_command, validated
+from support import KERNELS, PATIENCE, c_program, cli, python_command, validated
 
 import hetsched
 from hetsched.history.summary import device_label
@@ -44,6 +46,7 @@ def home(tmp_path, monkeypatch, machine):
     shutil.copy(machine[1] / "probes.json", folder)
     (folder / "builds").symlink_to(machine[1] / "builds")
     monkeypatch.setenv("HETSCHED_HOME", str(folder.parent))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # Dask sets it, and `nproc` obeys it
     # Training at `close` would add seconds to each long test.
     monkeypatch.setattr("hetsched.profiling.learning.WORTH_WAITING_AFTER", math.inf)
     return folder
@@ -149,6 +152,12 @@ def spawn():
 def wants_gpu(tmp_path_factory):
     source = Path(__file__).parents[1] / "benchmarks/wants_gpu.c"
     return c_program(source, tmp_path_factory.mktemp("c"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    """A failure stops both of the test's timers, and may leave things that never close."""
+    faulthandler.dump_traceback_later(3 * PATIENCE, exit=True, file=sys.__stderr__)
 
 
 def pytest_addoption(parser):

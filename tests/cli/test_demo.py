@@ -29,7 +29,7 @@ def test_demo_json_on_one_device(machine):
 def test_demo_scripts_run(script, request, tmp_path, monkeypatch):
     """Each checks its own result."""
     monkeypatch.chdir(tmp_path)
-    if script.name.startswith("plain"):
+    if "import hetsched" not in (text := script.read_text()) and "from hetsched" not in text:
         request.getfixturevalue("daemon")
         assert "on hetsched" in cli("run", "--per-launch", sys.executable, script).stdout
     else:

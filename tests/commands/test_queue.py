@@ -135,19 +135,23 @@ def test_waiting_jobs_can_be_held_edited_and_put_off(queue, daemon, tmp_path):
     assert late["expected_end"] - late["expected_start"] == pytest.approx(7200, rel=0.01)
     assert "can have" in cli("edit", 3, "--cpus", 4000, status=2).stderr
     cli("edit", 2, "--priority", 5), cli("release", "1-2"), cli("edit", 3, "--at", "1s")
-    reader, terminal = pty.openpty()
-    subprocess.run(
-        [sys.executable, "-c", RUN, "wait"], stderr=terminal, check=True, timeout=PATIENCE
-    )
-    os.write(terminal, b".")
-    shown = os.read(reader, 1 << 16)
-    os.close(reader), os.close(terminal)
-    assert (
-        Path("order").read_text() == "2\n1\n"
-        and queue.entry(3).started >= queue.entry(3).request.at
-    )
-    assert b" ended" in shown or shown == b"."  # they may have ended before it began
+    cli("wait")
+    assert Path("order").read_text() == "2\n1\n"
+    assert queue.entry(3).started >= queue.entry(3).request.at
     assert "has started or ended" in cli("hold", 1, status=2).stderr
+
+
+def test_wait_shows_progress_on_a_terminal(queue, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    queue.shell("until [ -e go ]; do sleep 0.05; done")
+    reader, terminal = pty.openpty()
+    with os.fdopen(reader, "rb", 0) as screen, os.fdopen(terminal, "wb") as errors:
+        waiting = subprocess.Popen([sys.executable, "-c", RUN, "wait"], stderr=errors)
+        shown = b""
+        while b"0 of 1 ended" not in shown:
+            shown += screen.read(1 << 16)
+        Path("go").touch()
+        assert waiting.wait(PATIENCE) == 0
 
 
 def test_deadlines_go_first_and_a_hopeless_one_is_warned_of(queue, daemon, connect, tmp_path):

@@ -54,8 +54,8 @@ def test_each_driver_call_and_each_command_fails_in_turn(gpus, counter):
             setattr(gpus, f"fail_{counter}", 0)
             assert two_launches(rt) == (12, 8)
         del rt
-        gc.collect()
-        until(lambda: not any(card.used for card in gpus.cards))
+        # One of its threads may hold the last reference for a moment more.
+        until(lambda: (gc.collect(), sum(card.used for card in gpus.cards))[1] == 0)
         if not reached:
             break
     assert len(outcomes) > 5 and outcomes[-1] == "right"
