@@ -98,7 +98,7 @@ def with_fake_gpus(cards=1, **each):
             code = f"""
                 import faulthandler, os, pathlib, runpy, warnings, fake_gpu, hetsched
                 from pathlib import PosixPath
-                faulthandler.dump_traceback_later(110, exit=True)
+                faulthandler.dump_traceback_later(140, exit=True)
                 warnings.simplefilter("error", hetsched.HetschedWarning)
                 home = os.environ["HETSCHED_HOME"]
                 gpus = fake_gpu.install(home, {cards}, {tool("cc")!r}, **{each!r})

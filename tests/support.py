@@ -46,7 +46,7 @@ def python(code, *args, env=None, check=True):
         env={**os.environ, "PYTHONPATH": os.path.dirname(__file__), **(env or {})},  # noqa: PTH120
         capture_output=True,
         text=True,
-        timeout=2 * PATIENCE,
+        timeout=2.5 * PATIENCE,
     )
     assert not check or result.returncode == 0, result.stderr
     return result

@@ -38,6 +38,9 @@ def two_launches(rt):
 @pytest.mark.parametrize("counter", ["call", "command"])
 @with_fake_gpus(cards=2)
 def test_each_driver_call_and_each_command_fails_in_turn(gpus, counter):
+    cli("devices", "--devices", "fake")
+    for card in gpus.cards:
+        card.used = 0  # the process that tried them was killed, and never gave its memory back
     with hetsched.Runtime("fake") as rt:
         two_launches(rt)
     outcomes, count = [], f"{counter}s"

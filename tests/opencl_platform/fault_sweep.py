@@ -17,6 +17,7 @@ from daemon_support import until
 
 warnings.simplefilter("ignore", cl.CompilerWarning)
 gpus, steps = fake_gpu.attach(), int(sys.argv[1])
+gpus.cards[0].used = 0  # the process that tried the card was killed, and never gave its memory back
 engine, outcomes = random_commands.Platform(), collections.Counter()
 random_commands.run(engine, 0, steps)
 gc.freeze()

@@ -47,7 +47,7 @@ struct memory {
     uint64_t in_place;
     struct segment *segments;
     size_t segment_count;
-    struct node views, mappings, uses;
+    struct node views, spares, mappings, uses;
     unsigned use_count, uses_of[HOST + 1], staging_uses; // by copy
     bool is_moving, is_being_evicted;
     struct object *spreader; // the shape of the split launch that last wrote it, if one did

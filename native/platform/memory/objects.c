@@ -4,6 +4,17 @@
 // CPU runtimes align their own memory for their widest type, a long16.
 enum { HOST_ALIGNMENT = 128 };
 
+// The real sub-buffer of a view that is gone. It is kept for the next view of that region, since
+// PoCL 7 may crash if one is freed while another thread enqueues a command on its parent.
+struct spare {
+    struct node node;
+    size_t offset, size;
+    int device;
+    cl_mem real;
+};
+// Of one root. PoCL looks at each of them for each such command.
+enum { MOST_SPARES = 64 };
+
 RELEASER(MemObject, cl_mem)
 
 LOCKED static void release(struct memory *memory, int d) {
@@ -11,11 +22,40 @@ LOCKED static void release(struct memory *memory, int d) {
     memory->on[d].real = NULL;
 }
 
+LOCKED static cl_mem take_spare(struct spare *spare) {
+    cl_mem real = spare->real;
+    detach(&spare->node), free(spare);
+    return real;
+}
+
+LOCKED static void retire(struct memory *view, int d) {
+    if (is_image(view) || !view->on[d].real) return release(view, d);
+    struct node *spares = &view->root->spares;
+    struct spare *spare = allocate(sizeof *spare);
+    *spare = (struct spare){{0}, view->offset, view->size, d, view->on[d].real};
+    append(spares, &spare->node);
+    size_t count = 0;
+    EACH(each, struct spare, node, spares) count++;
+    if (count > MOST_SPARES)
+        after_unlock(release_real_cl_mem, take_spare(FIRST(spares, struct spare, node)));
+}
+
+LOCKED static cl_mem spare_for(const struct memory *view, int d) {
+    EACH(spare, struct spare, node, &view->root->spares) {
+        if (spare->device == d && spare->offset == view->offset && spare->size == view->size)
+            return take_spare(spare);
+    }
+    return NULL;
+}
+
 // Views were made after their parents, and go before them.
 void unrealise(struct memory *root, int d) {
     for (struct memory *view = LAST(&root->views, struct memory, view); view;
          view = BESIDE(view, view, previous, &root->views))
         release(view, d);
+    EACH(spare, struct spare, node, &root->spares) {
+        if (spare->device == d) after_unlock(release_real_cl_mem, take_spare(spare));
+    }
     release(root, d);
     note_gone(root, d);
 }
@@ -30,7 +70,7 @@ LOCKED static void destroy_memory(void *address) {
     struct memory *memory = address;
     strike_off(memory);
     detach(&memory->view);
-    EACH_OF(d, loaded) memory->parent ? release(memory, d) : unrealise(memory, d);
+    EACH_OF(d, loaded) memory->parent ? retire(memory, d) : unrealise(memory, d);
     EACH(mapping, struct mapping, node, &memory->root->mappings) {
         if (mapping->memory == memory) detach(&mapping->node), free(mapping);
     }
@@ -121,9 +161,12 @@ cl_int realise(struct memory *memory, int d) {
     cl_int status = memory->parent ? realise(memory->parent, d) : 0;
     if (status) return status;
     cl_mem parent = memory->parent ? memory->parent->on[d].real : NULL;
-    unlock();
-    cl_mem real = new_real(memory, parent, d, &status);
-    lock();
+    cl_mem real = parent && !is_image(memory) ? spare_for(memory, d) : NULL;
+    if (!real) {
+        unlock();
+        real = new_real(memory, parent, d, &status);
+        lock();
+    }
     if (!real) return status ?: CL_OUT_OF_RESOURCES;
     memory->on[d].real = real, memory->on[d].serial = new_serial();
     if (!parent && copy_for(memory, d) != HOST) note_resident(memory, d);
