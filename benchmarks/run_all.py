@@ -43,6 +43,8 @@ commands = [
     ["scaling.py"],
     ["prediction.py"],
     ["replay_fidelity.py"],
+    ["replay_logs.py", "months"],
+    ["replay_logs.py", "size"],
     ["first_prediction.py"],
     ["processes.py"],
     ["programs.py"],

@@ -1,13 +1,16 @@
 """`hetsched replay`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hetsched.cli.output import HtmlOption, JsonFlag, check_outputs, console, note, print_json, save
 from hetsched.cli.policies import allow_local_policies
 from hetsched.errors import UsageError
+
+if TYPE_CHECKING:
+    from hetsched.replay.logs.log import JobLog
 
 RunOption = Annotated[
     str | None, typer.Option(metavar="ID", help="One run from `history runs`, or `last`.")
@@ -16,14 +19,16 @@ RunOption = Annotated[
 
 def replay(
     file: Annotated[
-        Path | None, typer.Argument(help="A trace or a runtime table. Default: your history.")
+        Path | None,
+        typer.Argument(help="A job log, a trace or a runtime table. Default: your history."),
     ] = None,
     policy: Annotated[
         list[str] | None,
         typer.Option(help="A name, module:Class, or `all`. Repeat it, or use commas."),
     ] = None,
     devices: Annotated[
-        list[str] | None, typer.Option(help="Names or kinds. A repeat adds another such device.")
+        list[str] | None,
+        typer.Option(help="Names or kinds, as in gpu*4,gpu@2x: a count, and a speed."),
     ] = None,
     oracle: Annotated[
         bool, typer.Option("--oracle", help="Policies know each job's time, and need not learn.")
@@ -46,6 +51,7 @@ def replay(
         typer.Option(metavar="DEVICE=WATTS", help="What a device draws when busy."),
     ] = None,
     run: RunOption = None,
+    queue: Annotated[bool, typer.Option("--queue", help="Replay your queue's ended jobs.")] = False,
     example: Annotated[bool, typer.Option("--example", help="Replay the example trace.")] = False,
     schedule: Annotated[Path | None, typer.Option(help="Write each job's place as CSV.")] = None,
     html: HtmlOption = None,
@@ -54,13 +60,13 @@ def replay(
 ) -> None:
     """Compare scheduling policies on recorded work, in simulation. Needs no OpenCL."""
     from hetsched.replay import compare, sources
-    from hetsched.report import replay as report
-    from hetsched.report import schedules
+    from hetsched.replay.logs.compare import LogResult
+    from hetsched.report import logs, replay, schedules
     from hetsched.report.terminal import table
     from hetsched.textfile import printable
 
-    if example and (file or run):
-        raise UsageError("Give only one of a file, --run and --example.")
+    if sum(map(bool, (file, run, queue, example))) > 1:
+        raise UsageError("Give only one of a file, --run, --queue and --example.")
     check_outputs([schedule, html, perfetto], [file])
     allow_local_policies(policy or [])
     try:
@@ -72,7 +78,7 @@ def replay(
             "--watts takes a device's name or kind and a number, as in gpu=250."
         ) from None
     result = compare.replay(
-        sources.EXAMPLE if example else file,
+        _own_queue() if queue else sources.EXAMPLE if example else file,
         policies=policy,
         devices=devices,
         oracle=oracle,
@@ -88,9 +94,10 @@ def replay(
     )
     if not example and result.source == sources.EXAMPLE_NAME:
         note("Your history is empty, so this replays the example trace.")
-    save(schedule, lambda: schedules.schedule_csv(result))
+    report, files = (logs, logs) if isinstance(result, LogResult) else (replay, schedules)
+    save(schedule, lambda: files.schedule_csv(result))
     save(html, lambda: report.page(result))
-    save(perfetto, lambda: schedules.chrome_trace(result))
+    save(perfetto, lambda: files.chrome_trace(result))
     if Path("-") in (schedule, html, perfetto):
         return
     if json:
@@ -98,3 +105,10 @@ def replay(
     console().print(
         *map(printable, report.summary(result)), "", table(*report.comparison(result)), sep="\n"
     )
+
+
+def _own_queue() -> "JobLog":
+    from hetsched.cli.queue import open_files
+    from hetsched.commands.queue.as_log import as_log
+
+    return as_log(open_files())

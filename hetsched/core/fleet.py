@@ -1,11 +1,11 @@
 """The scheduler for many devices: equal ones form a pool, which a policy sees as one device."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from hetsched.core.bookings import Place
 from hetsched.core.jobs import Grant, Job
-from hetsched.core.policy import Policy, View
+from hetsched.core.policy import Policy
 from hetsched.core.scheduler import Scheduler
 from hetsched.core.values import Cost, Device, Pricer
 
@@ -59,9 +59,7 @@ class Fleet(Scheduler):
     A decision costs in proportion to the pools, however many members they have.
     """
 
-    def __init__(
-        self, devices: Iterable[Device], policy: Callable[[View], Policy], pricer: Pricer
-    ) -> None:
+    def __init__(self, devices: Iterable[Device], policy: type[Policy], pricer: Pricer) -> None:
         self._members = {device.id: device for device in devices}
         self.pools: dict[str, list[Device]] = {}
         self._pools: dict[str, _Pool] = {}

@@ -21,7 +21,9 @@ class _Defaults:
     deadline = math.inf
     """When it should have ended, on the scheduler's clock."""
     in_order = False
-    """People wait for it, so it is not overtaken on its device without a reason."""
+    """People wait for it, so jobs on its device go by their turns."""
+    ready_at: float | None = None
+    """When it first asked for a device."""
     memory = 0
     """Bytes to book on its device."""
     token = ""

@@ -8,13 +8,14 @@ The jobs that wait for a policy have their turns in the same order.
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from hetsched.core import sharing
+from hetsched.core import sharing, turns
 from hetsched.core.bookings import Booking, Bookings, Place, core_unit
 from hetsched.core.jobs import Group, Job
-from hetsched.core.policy import View, remaining
+from hetsched.core.policy import Policy, View, remaining
 from hetsched.core.queues import DeviceQueue
 from hetsched.core.values import Cost, Demand, Device, Needs, Pricer
 
@@ -43,11 +44,12 @@ class Packer:
         self,
         view: View,
         queues: Mapping[str, DeviceQueue],
+        policy: type[Policy],
         pricer: Callable[[], Pricer],
         price: Callable[[Group], None],
     ) -> None:
         self.view, self.queues, self.pricer, self.price = view, queues, pricer, price
-        self.bookings = Bookings()
+        self.policy, self.bookings = policy, Bookings()
         self.waiting: dict[Job, Group] = {}
         self.closed: dict[str, Job] = {}
         """By unit: the job that has reserved it, and so keeps the policies from it."""
@@ -108,16 +110,24 @@ class Packer:
         if favoured is not None and favoured in self.waiting:
             self.waiting[favoured].jobs.move_to_end(favoured, last=False)
 
+        groups = dict.fromkeys(self._groups.values(), True) | dict.fromkeys(others, False)
+        for group in groups:
+            self.price(group)
+        urgent = self._would_end_last(groups, turn.busy)
+        # A wide job keeps its reservation, or its hardware would be drained for nothing.
+        held = Counter(self.closed.values())
+
         def entry(group: Group, is_ours: bool) -> tuple[tuple[float, ...], bool, Group]:
             first, is_owed = group.first, favoured in group.jobs
+            place = -1 if held[first] > 1 else urgent.get(group, len(urgent))
+            due = place, self.policy.turn_of(group), first.id
             return (
-                (-rank(first.priority), -is_owed, first.deadline, first.id, id(group)),
+                (-rank(first.priority), -is_owed, first.deadline, *due, id(group)),
                 is_ours,
                 group,
             )
 
-        heap = [entry(group, True) for group in self._groups.values()]
-        heap += [entry(group, False) for group in others]
+        heap = [entry(*pair) for pair in groups.items()]
         heapq.heapify(heap)
         while heap and self.waiting:
             _, is_ours, group = heapq.heappop(heap)
@@ -126,7 +136,31 @@ class Packer:
                 turn.busy = self.busy()
                 if group.jobs:
                     heapq.heappush(heap, entry(group, is_ours))
+            elif not self.policy.fills_in:
+                break
         self.closed = turn.closed if self.waiting else {}
+
+    def _would_end_last(
+        self, groups: Iterable[Group], busy: Mapping[str, float]
+    ) -> dict[Group, int]:
+        """Their ranks, once no more jobs come. Those for cards are ranked apart from the others."""
+        ranks: dict[Group, int] = {}
+        if not self.policy.end_weight or self.view.arrivals.go_on(self.view.now):
+            return ranks
+        devices, in_turn = self.view.devices, sorted(groups, key=self.policy.turn_of)
+        for is_cpu in (False, True):
+            own = [group for group in in_turn if (devices[group.best].kind == "cpu") == is_cpu]
+            units = {
+                u for d in devices.values() if (d.kind == "cpu") == is_cpu for u in d.resources
+            }
+            jobs = []
+            for group in own:
+                needs = group.costs[group.best].option.needs or _WHOLE
+                width = (needs.cores or len(units)) if is_cpu else needs.cards
+                jobs.append((group.seconds[group.best], width * len(group.jobs) / len(units)))
+            under_way = sum(busy.get(unit, 0.0) / len(units) for unit in units)
+            ranks |= {own[i]: at for at, i in enumerate(turns.for_early_end(jobs, under_way))}
+        return ranks
 
 
 def whole(device: Device) -> Place:
@@ -138,7 +172,7 @@ class _Turn:
 
     def __init__(self, packer: Packer, policies_follow: bool) -> None:
         self._packer, self._devices, self._is_polite = packer, packer.view.devices, policies_follow
-        self.busy = packer.busy()
+        self.busy, self._waits = packer.busy(), packer.policy.waits_for_faster
         self.closed: dict[str, Job] = {}
         self._reserved: dict[str, float] = {}
         """By unit: in how many seconds an earlier job wants it."""
@@ -148,10 +182,9 @@ class _Turn:
     def pack(self, group: Group) -> Start | None:
         if (options := group.demand.options) in self._hopeless:
             return None
-        self._packer.price(group)
         now = min(self._slots(group, self._usable_now), default=None)
         later = min(self._slots(group, self._usable_later), default=None)
-        if now and not (later and later.wait and later.end < now.end):
+        if now and not (later and later.wait and later.end < now.end and self._waits):
             why = "it ends soonest here"
             if any(unit in self._reserved for unit in now.units):
                 why = "it should end before an earlier job can start here"
@@ -167,7 +200,6 @@ class _Turn:
 
     def let_in(self, group: Group) -> Start | None:
         """A policy's job fills in before a reservation, or else wants its best device."""
-        self._packer.price(group)
         for id in sorted(group.seconds, key=group.seconds.__getitem__):
             device, high = self._devices[id], group.costs[id].prediction.high
             if not self.closed.keys().isdisjoint(device.resources) and not any(

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hetsched.core import turns
 from hetsched.core.jobs import Group, Job
 from hetsched.core.values import Device
 
@@ -37,6 +38,7 @@ class View:
     def __init__(self) -> None:
         self.now = 0.0
         self.devices: dict[str, Device] = {}
+        self.arrivals = turns.Arrivals()
         self.revision = 0
         """Goes up when prices have changed or a running job has overrun."""
         self.held: dict[str, tuple[float, float]] = {}
@@ -82,6 +84,24 @@ class Policy:
     on its device, and those that come while nothing waits."""
     splits = False
     """Whether a chosen job may be split with the devices that `planned_seconds` leaves idle."""
+
+    # How whole programs are served, also those that need several cards or only some cores.
+    passing = 0.0
+    """A job's turn comes so many times its own size after its arrival; see `turns`."""
+    fills_in = True
+    """Whether a later job may start where that should not delay an earlier one."""
+    waits_for_faster = True
+    end_weight: float | None = None
+    """Once no more jobs come: what their last end counts for, beside their mean end. With None they
+    are not planned, and keep their turns."""
+
+    @classmethod
+    def turn_of(cls, group: Group) -> float:
+        """Of its first job."""
+        needs = group.costs[group.best].option.needs
+        width = max(needs.cards, needs.cores * (needs.cards == 1)) if needs else 1
+        delay = turns.delay(cls.passing, group.seconds[group.best], width)
+        return (group.first.ready_at or 0.0) + delay
 
     def __init__(self, view: View) -> None:
         self.view = view

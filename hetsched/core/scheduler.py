@@ -40,9 +40,7 @@ class Scheduler:
     without a device, so that what follows them still waits for what came before them.
     """
 
-    def __init__(
-        self, devices: Iterable[Device], policy: Callable[[View], Policy], pricer: Pricer
-    ) -> None:
+    def __init__(self, devices: Iterable[Device], policy: type[Policy], pricer: Pricer) -> None:
         self.view = View()
         self.wake_at: float | None = None
         """When to call `decide` if nothing else happens first."""
@@ -58,7 +56,7 @@ class Scheduler:
         self.pricer = pricer
         self._priced_revision = pricer.revision
         self._splitter = Splitter(self.view.devices, self.prices)
-        self.packer = Packer(self.view, self.queues, lambda: self.pricer, self._price)
+        self.packer = Packer(self.view, self.queues, policy, lambda: self.pricer, self._price)
         self._packed_at = -1
         """The `view.revision` of the last packing, if nothing has come or gone since."""
         self._free: dict[str, Device] = {}
@@ -525,6 +523,9 @@ class Scheduler:
             self._parked[job], self.changes[job] = None, demand
             return
         self._packed_at = -1
+        if job.ready_at is None:
+            job.ready_at = self.view.now
+            self.view.arrivals.add(job.ready_at, not (self.is_contended or self.running))
         if any(o.needs and not o.needs.is_one_device for o in demand.options):
             return self.packer.add(job, demand)
         level = self._levels.get(job.priority)

@@ -14,6 +14,11 @@ PIECES = "pieces"
 """As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
 PLAIN = "a plain program"
 """Begins the variant of a run that used only cores. Its time holds for every device."""
+_UNITS = (
+    *(("days", 86400.0, 2 * 86400.0), ("h", 3600.0, 2 * 3600.0), ("min", 60.0, 999.5)),
+    *(("s", 1.0, 0.9995), ("ms", 1e-3, 0.9995e-3)),
+)
+"""With their seconds, and the least time that is given in each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +165,7 @@ class Pricer(Protocol):
 
 def format_seconds(seconds: float) -> str:
     """Three significant digits, in a unit that suits the size."""
-    for unit, scale in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= 999.5 * scale:
-            return f"{seconds / scale:.0f} {unit}"
-        if seconds >= 0.9995 * scale:
-            return f"{seconds / scale:.3g} {unit}"
+    for unit, scale, least in _UNITS:
+        if seconds >= least:
+            return f"{seconds / scale:{'.0f' if seconds >= 999.5 * scale else '.3g'}} {unit}"
     return f"{seconds * 1e6:.3g} us"

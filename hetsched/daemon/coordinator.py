@@ -220,6 +220,7 @@ class Coordinator:
         broker = client.user.broker
         if request.replaces is not None and (replaced := client.tickets.get(request.replaces)):
             ticket.id, ticket.arrival = replaced.id, replaced.arrival
+            ticket.ready_at = replaced.ready_at
             self.end(replaced)
         for held in self.running() if request.running and request.token else ():
             if held.token == request.token and held.client.user is client.user:

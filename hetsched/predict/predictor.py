@@ -26,6 +26,8 @@ _NEWS_SECONDS = 5e-6
 _KERNELS_COMPARED = 128
 _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
+_BACK = 1.5
+"""A run within this factor of its time before a slowdown is back at that."""
 _SPIKE = 4.0
 _MODEL_RATIO_SIGMA = 0.7
 _LABEL_SIGMA = 0.5
@@ -198,10 +200,11 @@ class Predictor:
         ratio = seconds / series.seconds
         if abs(seconds - series.seconds) < 10 * _NEWS_SECONDS and series.seconds < 1e-4:
             return
-        if ratio * _SURPRISE < 1 < self.slowdown(key) < _SURPRISE / ratio:
+        drop = min(series.recent) / seconds if series.count > 1 else 1.0
+        if drop > _SURPRISE and 1 < self.slowdown(key) < _BACK * drop:
             # Only the end of the load brings a run back to its old time, so one is proof enough.
             self._surprises.pop(key, None)
-            return self._rescale(key, 1 / self.slowdown(key), set())
+            return self._rescale(key, 1 / self.slowdown(key))
         run = self._surprises.setdefault(key, [])
         if 1 / _SURPRISE < ratio < _SURPRISE:
             del self._surprises[key]
@@ -213,18 +216,17 @@ class Predictor:
         if len({id(surprised) for surprised, _ in run}) < 4:
             return
         factor = median(ratio for _, ratio in run)
-        already = {id(surprised) for surprised, _ in run[:-1]}
         del self._surprises[key]
-        self._rescale(key, factor, already)
+        self._rescale(key, factor)
 
-    def _rescale(self, key: str, factor: float, already: set[int]) -> None:
+    def _rescale(self, key: str, factor: float) -> None:
         slowdown = self.slowdown(key) * factor
         self._slowdowns[key] = slowdown if slowdown > _SURPRISE else 1.0
         for curves in self._curves.values():
             if (curve := curves.get(key)) is not None:
                 curve.fit = None
                 for other in curve.series.values():
-                    other.rescale(factor, keep_last=id(other) in already)
+                    other.rescale(factor)
         self.revision += 1
 
     # Predicting

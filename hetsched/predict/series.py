@@ -1,5 +1,6 @@
 """The recent run times of one piece of work on one device."""
 
+import math
 from collections.abc import Iterable
 
 from hetsched.predict.calibration import Margins
@@ -27,10 +28,13 @@ class Series:
             del self.recent[0]
         self.seconds = self._estimate()
 
-    def rescale(self, factor: float, keep_last: bool) -> None:
-        """The device's speed has changed. `keep_last`: the last sample already shows it."""
-        scaled = [seconds * factor for seconds in self.recent]
-        self.recent = scaled[:-1] + self.recent[-1:] if keep_last else scaled
+    def rescale(self, factor: float) -> None:
+        """The device's speed has changed. Samples that show it already are left as they are."""
+        older = sorted(self.recent[: (len(self.recent) + 1) // 2])
+        between = older[(len(older) - 1) // 2] * math.sqrt(factor)
+        self.recent = [
+            own if (own > between) == (factor > 1) else own * factor for own in self.recent
+        ]
         self.seconds = self._estimate()
 
     def interval(self, margins: Margins) -> tuple[float, float]:

@@ -14,6 +14,8 @@ from hetsched.home import Home
 from hetsched.predict.predictor import Predictor
 from hetsched.replay import sources
 from hetsched.replay.from_trace import workload_of
+from hetsched.replay.logs.compare import LogResult, compare_log
+from hetsched.replay.logs.log import JobLog
 from hetsched.replay.pricers import Blurred, Oracle
 from hetsched.replay.results import ReplayResult, summarise
 from hetsched.replay.scenario import bound_of, draw, with_deadlines
@@ -29,7 +31,7 @@ _PolicyName = str | type[Policy]
 
 
 def replay(
-    source: str | os.PathLike[str] | None = None,
+    source: str | os.PathLike[str] | JobLog | None = None,
     *,
     policies: _PolicyName | Sequence[_PolicyName] | None = None,
     devices: str | Sequence[str] | None = None,
@@ -44,14 +46,14 @@ def replay(
     split: bool = False,
     deadlines: float | None = None,
     watts: Mapping[str, float] | None = None,
-) -> ReplayResult:
+) -> ReplayResult | LogResult:
     """Simulate the same jobs under several policies. Equal arguments give equal results.
 
     Args:
-        source: A trace or a runtime table. The default is your history, or while that is
-            empty the example trace.
+        source: A trace, a runtime table or a job log. The default is your history, or while
+            that is empty the example trace.
         policies: Names, `module:Class`, `Policy` subclasses, or `"all"`.
-        devices: Names or kinds. A repeat adds another such device.
+        devices: Names or kinds. A repeat adds another such device, and `card@2x` is twice as fast.
         oracle: Policies know each job's median time. Otherwise they learn from nothing,
             except `preferred` and the single-device baselines, which always know.
         batch: Draw this many jobs with replacement, in place of the jobs as given.
@@ -75,10 +77,22 @@ def replay(
         raise UsageError(f"deadlines must be above zero, not {deadlines!r}. 1 is the lower bound.")
     if source is not None and run is not None:
         raise UsageError("Give a file or a run of the history, not both.")
-    if source is None and (trace := sources.history_trace(run, home)) is not None:
+    workload: Workload | JobLog
+    if isinstance(source, JobLog):
+        workload = source
+    elif source is None and (trace := sources.history_trace(run, home)) is not None:
         workload = workload_of(trace, "your history")
     else:
-        workload = sources.load_file(sources.EXAMPLE if source is None else source)
+        with _without_collection():
+            workload = sources.load_file(sources.EXAMPLE if source is None else source)
+    if isinstance(workload, JobLog):
+        given = {"batch": batch, "batches": batches - 1, "rate": rate, "noise": noise}
+        given |= {"split": split, "deadlines": deadlines, "watts": bool(watts)}
+        if unfit := [name for name, value in given.items() if value]:
+            raise UsageError(f"A job log is replayed as it came, so leave out --{unfit[0]}.")
+        names = list(map(str, _split(devices, set())))
+        with _without_collection():
+            return compare_log(workload, _split(policies, set()), names, oracle)
     workload = (workload.dividing() if split else workload).drawing(watts or {})
     return compare(
         workload, policies, devices, oracle, batch, batches, seed, rate, noise, deadlines
@@ -98,7 +112,8 @@ def compare(
     deadlines: float | None = None,
 ) -> ReplayResult:
     known = {machine.device.id for machine in workload.machines}
-    machines = choose_machines(workload, [str(name) for name in _split(devices, known)])
+    wanted = [str(name) for name in _split(devices, known)]
+    machines = choose_machines(workload := workload.with_speeds(wanted), wanted)
     chosen = [machine.device for machine in machines]
     kinds = {"", *(device.kind for device in chosen)}
     single = "gpu-only" if "gpu" in kinds else "fastest-only"

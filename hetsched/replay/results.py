@@ -59,11 +59,11 @@ class ReplayResult:
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the schedules."""
+        return figures_of(self) | {"policies": list(map(figures_of, self.policies))}
 
-        def plain(value: Any) -> dict[str, Any]:
-            return {f.name: getattr(value, f.name) for f in fields(value) if f.name != "schedule"}
 
-        return plain(self) | {"policies": [plain(result) for result in self.policies]}
+def figures_of(result: Any) -> dict[str, Any]:
+    return {f.name: getattr(result, f.name) for f in fields(result) if f.name != "schedule"}
 
 
 def summarise(

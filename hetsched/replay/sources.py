@@ -1,17 +1,20 @@
-"""Finding what to replay: a table, a trace, the user's history, or the shipped example."""
+"""Finding what to replay: a table, a trace, a job log, the user's history, or the example."""
 
 import os
 from pathlib import Path
 
 from hetsched.core.records import Run
-from hetsched.errors import UsageError
+from hetsched.errors import FormatError, UsageError
 from hetsched.history.records import Session
 from hetsched.history.summary import open_history
 from hetsched.home import Home
 from hetsched.replay.from_trace import workload_of
+from hetsched.replay.logs import columns, swf
+from hetsched.replay.logs.log import JobLog
+from hetsched.replay.sheets import MAX_TITLE_LINES
 from hetsched.replay.table import read_table
 from hetsched.replay.trace import Trace, build_trace, read_trace
-from hetsched.replay.workload import Workload
+from hetsched.replay.workload import MAX_JOBS, Workload
 from hetsched.textfile import read_text
 
 EXAMPLE = Path(__file__).with_name("example.jsonl")
@@ -21,11 +24,19 @@ HISTORY_JOBS = 20_000
 """Earlier runs are taken from the history until there are this many jobs."""
 
 
-def load_file(path: str | os.PathLike[str]) -> Workload:
+def load_file(path: str | os.PathLike[str]) -> Workload | JobLog:
     text = read_text(Path(path), MAX_FILE_BYTES)
     name = EXAMPLE_NAME if path is EXAMPLE else os.fspath(path)
     if text[:1000].lstrip().startswith("{"):
         return workload_of(read_trace(text, name), name)
+    if text.count("\n") > MAX_JOBS + MAX_TITLE_LINES:
+        raise FormatError(
+            f"{name} is over the limit of {MAX_JOBS:,} lines. Split it, or keep fewer."
+        )
+    if swf.is_swf(text):
+        return swf.read_swf(text, name)
+    if layout := columns.find_layout(text):
+        return columns.read_columns(text, layout, name)
     return read_table(text, name)
 
 

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hetsched.core.fleet import FEW_DEVICES, are_separate
 from hetsched.core.records import Use
@@ -19,6 +20,31 @@ MAX_POOLS = 64
 MAX_SECONDS = 1e9
 MIN_SECONDS = 1e-9
 """A time of zero is below the clock's resolution, and counts as this."""
+_SPEEDS = 1e-3, 1e3
+
+
+class Wanted(NamedTuple):
+    """One word of --devices: `card`, `card*4`, `card@2x` or `card@2x*4`."""
+
+    name: str
+    number: int = 1
+    speed: float = 1.0
+
+    @staticmethod
+    def of(word: str) -> "Wanted":
+        name, number, speed = word, 1, 1.0
+        for _ in range(2):
+            if times := re.fullmatch(r"(.+)\*\s*([1-9][0-9]{0,8})", name):
+                name, number = times[1].strip(), int(times[2])
+            elif faster := re.fullmatch(r"(.+)@\s*([0-9]+\.?[0-9]*|\.[0-9]+)x", name):
+                name, speed = faster[1].strip(), float(faster[2])
+        if not _SPEEDS[0] <= speed <= _SPEEDS[1]:
+            raise UsageError(f"The speed in {word!r} must be from 0.001x to 1000x.")
+        return Wanted(name, number, speed)
+
+    @property
+    def id(self) -> str:
+        return self.name if self.speed == 1 else f"{self.name}@{self.speed:g}x"
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,12 +162,40 @@ class Workload:
             machines=[replace(m, watts=given.get(m.device.id, m.watts)) for m in self.machines],
         )
 
+    def with_speeds(self, names: Sequence[str]) -> "Workload":
+        """The same, with a further device for each of these that has a speed."""
+        machines, origins = {machine.device.id: machine for machine in self.machines}, {}
+        for name, _, speed in (Wanted.of(name) for name in names if name not in machines):
+            for machine in _matching(self, name) * (speed != 1):
+                id = Wanted(machine.device.id, 1, speed).id
+                device = replace(machine.device, id=id, key=id, resources=frozenset([id]), cores=())
+                machines[id], origins[id] = (
+                    replace(machine, device=device),
+                    (machine.device.key, speed),
+                )
+        timings: dict[Timing, Timing] = {}
+
+        def faster(job: JobSpec) -> JobSpec:
+            old, more = job.timing, {k: v for k, v in origins.items() if v[0] in job.timing.median}
+            if old not in timings:
+                samples = {id: [t / by for t in old.samples[key]] for id, (key, by) in more.items()}
+                medians = {id: old.median[key] / by for id, (key, by) in more.items()}
+                timings[old] = replace(
+                    old, samples=old.samples | samples, median=old.median | medians
+                )
+            allowed = job.allowed and job.allowed | {
+                k for k, v in more.items() if v[0] in job.allowed
+            }
+            return replace(job, timing=timings[old], allowed=allowed)
+
+        return replace(self._with_jobs(faster), machines=[*machines.values()]) if origins else self
+
     def dividing(self) -> "Workload":
         """The same, with jobs that can all be split."""
-        batches = [
-            [replace(p, jobs=[replace(job, divides=True) for job in p.jobs]) for p in phases]
-            for phases in self.batches
-        ]
+        return self._with_jobs(lambda job: replace(job, divides=True))
+
+    def _with_jobs(self, change: Callable[[JobSpec], JobSpec]) -> "Workload":
+        batches = [[replace(p, jobs=[*map(change, p.jobs)]) for p in ps] for ps in self.batches]
         return replace(self, batches=batches)
 
 
@@ -150,13 +204,15 @@ def choose_machines(workload: Workload, names: Sequence[str] | None) -> list[Mac
     if not names:
         names = [machine.device.id for machine in workload.machines]
     known = {machine.device.id for machine in workload.machines}
-    counted = [(name, 1) if name in known else _counted(name) for name in names]
-    if (total := sum(count for _, count in counted)) > MAX_DEVICES:
+    wanted = [Wanted(name) if name in known else Wanted.of(name) for name in names]
+    if (total := sum(own.number for own in wanted)) > MAX_DEVICES:
         raise _too_many(total, MAX_DEVICES, "devices")
     chosen: list[Machine] = []
     copies: Counter[str] = Counter()
-    for name, count in counted:
-        for machine in _matching(workload, name) * count:
+    by_id = {machine.device.id: machine for machine in workload.machines}
+    for name, count, speed in wanted:
+        ids = (Wanted(machine.device.id, 1, speed).id for machine in _matching(workload, name))
+        for machine in [by_id[id] for id in ids if id in by_id] * count:
             device = machine.device
             copies[device.id] += 1
             if copies[device.id] > 1:
@@ -175,11 +231,6 @@ def is_fleet(machines: Sequence[Machine]) -> bool:
     return len(machines) > FEW_DEVICES and are_separate([machine.device for machine in machines])
 
 
-def _counted(name: str) -> tuple[str, int]:
-    times = re.fullmatch(r"(.+)\*\s*([1-9][0-9]{0,8})", name)
-    return (times[1].strip(), int(times[2])) if times else (name, 1)
-
-
 def _matching(workload: Workload, name: str) -> list[Machine]:
     word = name.strip().casefold()
     machines = workload.machines
@@ -187,6 +238,7 @@ def _matching(workload: Workload, name: str) -> list[Machine]:
         m
         for m in machines
         if word in (m.device.id.casefold(), m.device.kind, m.device.vendor or None)
+        and Wanted.of(m.device.id).speed == 1
     ]
     if not found:
         known = ", ".join(machine.device.id for machine in machines[:MAX_POOLS])

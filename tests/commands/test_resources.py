@@ -217,3 +217,13 @@ def test_new_single_core_jobs_run_side_by_side_on_the_default_devices(idle_daemo
     assert idle_queue.entry(ids[-1]).state == "waiting"
     Path("go").touch()
     assert {entry.state for entry in jobs.wait(idle_queue, ids)} == {"done"}
+
+
+def test_the_queue_can_be_replayed_on_another_machine(on_cards):
+    queue = on_cards(TWO[:1])
+    assert "no job that ran" in cli("replay", "--queue", status=2).stderr
+    queue.outputs(queue.submit(*CUDA_LIKE, 0.2, 200, gpus=1, array="1-3"))
+    queue.submit("true", hold=True)
+    result = json.loads(cli("replay", "--queue", "--json", "--devices", "gpu*3").stdout)
+    assert result["jobs"] == 3 and result["recorded_devices"][FAST] == 1
+    assert result["policies"][0]["longest_wait"] == 0 < result["recorded"]["longest_wait"]

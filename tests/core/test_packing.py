@@ -157,3 +157,16 @@ def test_a_job_that_is_owed_its_turn_goes_before_earlier_ones():
         scheduler.submit(job, (), 0.0)
     scheduler.favoured = jobs[3]
     assert [grant.job for grant in scheduler.decide(0.0)] == [jobs[3]]
+
+
+@pytest.mark.parametrize("needs", [{"on": CARDS[:1]}, {"on": [CPU], "cores": 4}, {"cards": 3}])
+def test_short_programs_pass_a_long_one_except_under_fifo(needs):
+    arrivals = {1: 1, 2: 1, 3: 1}
+    for policy, order in (("throughput", [0, 2, 3, 1]), ("fifo", [0, 1, 2, 3])):
+        jobs = [Program(id, seconds, **needs) for id, seconds in enumerate([4, 50, 5, 5])]
+        assert list(run(jobs, arrivals, policy)) == order
+
+
+def test_a_batch_on_cores_starts_its_longest_program_at_once():
+    jobs = [Program(id, 1 if id < 30 else 10, [CPU], cores=1) for id in range(31)]
+    assert run(jobs)[30][0] == 0

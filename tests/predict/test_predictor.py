@@ -104,6 +104,14 @@ def test_a_device_that_slows_down_is_repriced_for_all_kernels():
     assert predict(predictor, work(9, kernel="f")).seconds == pytest.approx(0.05)
 
 
+def test_work_that_has_run_since_a_slowdown_is_not_slowed_twice():
+    before = [(work(9, kernel=k), CPU, 0.01) for k in "abcdef" * 5]
+    predictor = taught(*before, *((work(9, kernel=k), CPU, 0.05) for k in "ffffabcd"))
+    assert [predict(predictor, work(9, kernel=k)).seconds for k in "aef"] == pytest.approx(
+        [0.05] * 3
+    )
+
+
 def test_one_usual_timing_ends_a_slowdown_for_all_kernels():
     before = [(work(9, kernel=k), CPU, 0.01) for k in "abcdef" * 5]
     predictor = taught(*before, *((work(9, kernel=k), CPU, 4.0) for k in "abcdabcdg"))

@@ -141,3 +141,15 @@ def test_inputs_of_one_size_are_each_tried_where_the_others_were_slow(table):
     for seed in range(4):
         result = replay(path, policies="throughput", batch=100, batches=10, seed=seed)
         assert result["throughput"].ratio_to_bound < 1.2
+
+
+def test_a_device_may_be_given_a_speed(table):
+    result = replay(table(), devices="card@2x", policies="throughput", oracle=True)
+    assert result.devices == ["card@2x"] and result["throughput"].makespan * 8 == pytest.approx(6.5)
+    assert len(replay(table(), devices="gpu,gpu@0.5x*2").devices) == 3
+
+
+def test_short_jobs_go_first_where_that_ends_all_as_soon(table):
+    result = replay(table(), devices="card", policies="throughput,turnaround,fifo", oracle=True)
+    assert result["throughput"].mean_turnaround == result["turnaround"].mean_turnaround
+    assert result["throughput"].mean_turnaround < result["fifo"].mean_turnaround

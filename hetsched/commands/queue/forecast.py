@@ -25,6 +25,7 @@ class Pending(NamedTuple):
     started: float | None = None
     place: Place | None = None
     """These two are for one that is running."""
+    submitted: float = 0.0
 
 
 class Expected(NamedTuple):
@@ -40,6 +41,8 @@ class _Job(Job):
     def __init__(self, pending: Pending) -> None:
         super().__init__(pending.id, pending.priority)
         self.pending, self.deadline = pending, pending.deadline
+        if not pending.after and pending.at <= 0:
+            self.ready_at = pending.submitted
         if isinstance(pending.demand, Demand):
             self.work = pending.demand.work
 

@@ -97,7 +97,8 @@ def _pending(
     started = None if not is_running else entry.started - now if entry and entry.started else 0.0
     place = Place(job.place.cards, job.place.cores) if is_running and job.place else None
     moments = (request.deadline or math.inf) - now, request.awaited, (request.at or now) - now
-    return Pending(job.id, demand, request.priority, *moments, started and min(started, 0.0), place)
+    state = started and min(started, 0.0), place, entry.submitted - now if entry else 0.0
+    return Pending(job.id, demand, request.priority, *moments, *state)
 
 
 def _other_users(member: Membership) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from hetsched.core.policies.dmda import Dmda
 from hetsched.core.policies.earliest_finish import EarliestFinish
 from hetsched.core.policies.energy import Energy
+from hetsched.core.policies.first_come import Easy, Fifo
 from hetsched.core.policies.heteroprio import HeteroPrio
 from hetsched.core.policies.min_min import MinMin
 from hetsched.core.policies.preferred import Preferred
@@ -28,6 +29,8 @@ BUILT_IN: dict[str, type[Policy]] = {
     "min-min": MinMin,
     "dmda": Dmda,
     "earliest-finish": EarliestFinish,
+    "fifo": Fifo,
+    "easy": Easy,
     "round-robin": RoundRobin,
     "preferred": Preferred,
     "fastest-only": FastestOnly,

@@ -38,7 +38,7 @@ class Energy(Throughput):
         return best, ends[best]
 
     def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
-        watts = [self._watts(lane.devices[0].id) for lane in self._lanes]
+        watts = [self._watts(lane.devices[0].id) for lane in self.lanes]
         joules = [[time * own for time, own in zip(row, watts, strict=True)] for row in seconds]
 
         def badness(plan: Plan) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from hetsched.core.deadlines import Plan, meet_deadlines
@@ -17,6 +17,10 @@ GROUPS_PER_EVENT = 32
 """A plan for g groups outlives news for g / GROUPS_PER_EVENT events, for the same reason."""
 MEMBERS_PER_EVENT = 4
 """A plan for pools of m devices, which is costly, lasts m / MEMBERS_PER_EVENT events at least."""
+PASSING = 4.0
+"""More shortens the mean wait only a little further, and lengthens the longest ones."""
+END_WEIGHT = 10.0
+"""So the mean end chooses only among plans that end about as soon."""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,12 +52,13 @@ class _Lane:
             self.seconds -= gone.seconds * gone.count
         return bool(self.shares)
 
-    def next_share(self) -> _Share:
+    def next_share(self, turn_of: Callable[[Group], float]) -> _Share:
         first = self.shares[0].group.first
         if first.in_order and first.deadline == math.inf:
-            oldest = min((s for s in self.shares if s.group.active), key=lambda s: s.group.first.id)
-            self.shares.remove(oldest)
-            self.shares.appendleft(oldest)
+            active = (share for share in self.shares if share.group.active)
+            due = min(active, key=lambda share: (turn_of(share.group), share.group.first.id))
+            self.shares.remove(due)
+            self.shares.appendleft(due)
         return self.shares[0]
 
     def worth(self) -> float:
@@ -76,6 +81,7 @@ class PlannedPolicy(Policy):
 
     ages = splits = True
     budget_seconds = BUDGET_SECONDS
+    passing, end_weight = PASSING, END_WEIGHT
     off_fastest = ""
     """The reason given when a job is planned for another device than its fastest."""
     when_alone = "it ends soonest here"
@@ -87,12 +93,12 @@ class PlannedPolicy(Policy):
         lanes: dict[frozenset[str], _Lane] = {}
         for device in view.devices.values():
             lanes.setdefault(device.resources, _Lane([])).devices.append(device)
-        self._lanes = list(lanes.values())
-        for lane in self._lanes:
+        self.lanes = list(lanes.values())
+        for lane in self.lanes:
             lane.size = view.sizes.get(lane.devices[0].id, 1)
-        self.sizes = [lane.size for lane in self._lanes]
+        self.sizes = [lane.size for lane in self.lanes]
         self._least_lifetime = sum(view.sizes.values()) // MEMBERS_PER_EVENT
-        self._lane_of = {d.id: lane for lane in self._lanes for d in lane.devices}
+        self._lane_of = {d.id: lane for lane in self.lanes for d in lane.devices}
         self._trials = Trials(view)
         self._waiting = 0
         self._unplanned: list[Group] = []
@@ -195,7 +201,7 @@ class PlannedPolicy(Policy):
     def _follow_plan(self, free: Sequence[Device]) -> Choice | None:
         for device in free:
             lane = self._lane_of[device.id]
-            if lane.has_work() and lane.next_share().device is device:
+            if lane.has_work() and lane.next_share(self.turn_of).device is device:
                 return self._take(lane, device)
         return None
 
@@ -210,7 +216,7 @@ class PlannedPolicy(Policy):
 
     def _steal(self, free: Sequence[Device]) -> Choice | None:
         """A pool that has run dry takes the next job of the last one, if it ends sooner so."""
-        last = max((lane for lane in self._lanes if lane.has_work()), key=self._end, default=None)
+        last = max((lane for lane in self.lanes if lane.has_work()), key=self._end, default=None)
         if last is None:
             return None
         seconds = last.shares[0].group.seconds
@@ -220,14 +226,14 @@ class PlannedPolicy(Policy):
 
     def _renew_plan(self) -> None:
         groups = list(self.groups)
-        offers = [[lane.offer(group) for lane in self._lanes] for group in groups]
+        offers = [[lane.offer(group) for lane in self.lanes] for group in groups]
         seconds = [[offer[0] for offer in row] for row in offers]
-        ready = [self.view.load(lane.devices[0].id) for lane in self._lanes]
+        ready = [self.view.load(lane.devices[0].id) for lane in self.lanes]
         plan = self.plan(seconds, [len(group.jobs) for group in groups], ready)
         if any(group.demand.deadline < math.inf for group in groups):
             deadlines = [group.demand.deadline - self.view.now for group in groups]
             plan = meet_deadlines(plan, seconds, deadlines, ready)
-        for i, (lane, entries) in enumerate(zip(self._lanes, plan, strict=True)):
+        for i, (lane, entries) in enumerate(zip(self.lanes, plan, strict=True)):
             lane.shares = deque(
                 _Share(
                     groups[g], device := offers[g][i][1], _busy(groups[g], device, seconds[g][i]), n
@@ -236,8 +242,8 @@ class PlannedPolicy(Policy):
             )
             lane.seconds = sum(share.seconds * share.count for share in lane.shares)
             lane.unused = not entries
-        worth = {device.id: lane.worth() for lane in self._lanes for device in lane.devices}
-        self._trials.survey(groups, max(map(self._end, self._lanes)), worth)
+        worth = {device.id: lane.worth() for lane in self.lanes for device in lane.devices}
+        self._trials.survey(groups, max(map(self._end, self.lanes)), worth)
         self._unplanned.clear()
         self._age = 0
         self._lifetime = 1 + max(self._waiting // REPLAN_SHARE, self._least_lifetime)
@@ -246,8 +252,8 @@ class PlannedPolicy(Policy):
     def _extend_plan(self) -> None:
         """Put each new arrival at the back of the lane where it ends soonest."""
         for group in self._unplanned:
-            ends = [self._end(lane) + lane.offer(group)[0] for lane in self._lanes]
-            lane = self._lanes[ends.index(min(ends))]
+            ends = [self._end(lane) + lane.offer(group)[0] for lane in self.lanes]
+            lane = self.lanes[ends.index(min(ends))]
             seconds, device = lane.offer(group)
             seconds = _busy(group, device, seconds)
             lane.shares.append(_Share(group, device, seconds, 1))

@@ -1,15 +1,18 @@
-"""`throughput`: the least makespan for all that waits."""
+"""`throughput`: the least makespan for all that waits, and with that the shortest waits."""
 
 import math
 
 from hetsched.core.balance import balance
 from hetsched.core.deadlines import Plan
+from hetsched.core.jobs import Group
 from hetsched.core.policies.planned import PlannedPolicy
 from hetsched.core.pooling import share_out
 from hetsched.core.splitting import can_be_split
 
 _PARTS = 32
 """More would balance a little better, and make the search longer."""
+_RISKY = 0.05
+"""A job whose time may be off by this share of the plan's must show that while others can move."""
 
 
 class Throughput(PlannedPolicy):
@@ -18,18 +21,18 @@ class Throughput(PlannedPolicy):
     off_fastest = "the waiting jobs end sooner with this one off its fastest device"
 
     def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
+        groups, go_on = list(self.groups), self.view.arrivals.go_on(self.view.now)
         if self.view.sizes:
             shares = share_out(seconds, counts, ready, self.sizes)
             # Longest first, so that a pool's members end together.
             return [
                 sorted(
                     ((g, own[i]) for g, own in enumerate(shares) if own[i]),
-                    key=lambda e: -seconds[e[0]][i],
+                    key=lambda e: self.turn_of(groups[e[0]]) if go_on else -seconds[e[0]][i],
                 )
                 for i in range(len(ready))
             ]
         # A job that can be split is planned in parts, of which all but a few stay together.
-        groups = list(self.groups)
         # So is a queue, unless it is so long that any time off its best device would make it last.
         mean = (sum(map(min, seconds)) + sum(ready)) / len(ready)
         parts = [
@@ -61,16 +64,29 @@ class Throughput(PlannedPolicy):
             for lane in most[: counts[g] - sum(shares[g])]:
                 last[lane].append((g, 1))
         plan: Plan = []
+        errors = [0.0] * len(groups) if go_on else list(map(self._error, groups, shares))
+        doubt = math.hypot(*errors)
         for lane in range(len(ready)):
-            # First the jobs that would take longest anywhere else. That keeps the short and
-            # the indifferent for last, where a later plan can use them to absorb errors.
             elsewhere = {
                 g: min(seconds[g][:lane] + seconds[g][lane + 1 :], default=math.inf)
                 for g, share in enumerate(shares)
                 if share[lane]
             }
-            order = sorted(elsewhere, key=elsewhere.__getitem__, reverse=True)
+            # The short and the indifferent are kept for last, where a later plan can use them to
+            # absorb errors, and the risky go first. The others go by their turns.
+            order, kept, room = sorted(elsewhere, key=elsewhere.__getitem__), [], doubt
+            while order and room > 0:
+                kept.append(g := order.pop(0))
+                room -= seconds[g][lane] * shares[g][lane]
+            risks = {g: errors[g] * (errors[g] > _RISKY * mean) for g in order}
+            order = sorted(order, key=lambda g: (-risks[g], self.turn_of(groups[g]))) + kept[::-1]
             # A queue runs on one device at a time, so the longest must not be left for last.
             last[lane].sort(key=lambda e: -min(seconds[e[0]]) * groups[e[0]].first.preemptible)
             plan.append([(g, shares[g][lane]) for g in order] + last[lane])
         return plan
+
+    def _error(self, group: Group, shares: list[int]) -> float:
+        """By how much the group's planned time may be off."""
+        lanes = (lane for lane, count in zip(self.lanes, shares, strict=True) if count)
+        times = [group.costs[lane.offer(group)[1].id].prediction for lane in lanes]
+        return sum(shares) * max((own.high - own.low for own in times), default=0.0)

@@ -1,7 +1,7 @@
 """`turnaround`: the least mean time from submission to completion."""
 
 from hetsched.core.deadlines import Plan
-from hetsched.core.policies.planned import PlannedPolicy
+from hetsched.core.policies.planned import PASSING, PlannedPolicy
 
 
 class Turnaround(PlannedPolicy):
@@ -13,6 +13,7 @@ class Turnaround(PlannedPolicy):
 
     off_fastest = "the waiting jobs end sooner on average with this one off its fastest device"
     arrivals_are_news = True
+    passing, end_weight = 10 * PASSING, 0.0
 
     def plan(self, seconds: list[list[float]], counts: list[int], ready: list[float]) -> Plan:
         lanes = range(len(ready))

@@ -1,0 +1,1 @@
+"""Job logs: reading them, inferring their machine, and replaying them."""
