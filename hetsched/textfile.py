@@ -30,7 +30,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     import chardet
 
     data = read_bytes(path, max_bytes)
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    encoding = chardet.detect(data, max_bytes=max_bytes, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise FormatError(f"{path} is not text. Name a text file, or save it as UTF-8.")
     return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read().rstrip("\x1a")

@@ -26,8 +26,6 @@ _NEWS_SECONDS = 5e-6
 _KERNELS_COMPARED = 128
 _TWIN_DOUBT = 8.0
 _SURPRISE = 2.0
-_BACK = 1.5
-"""A run within this factor of its time before a slowdown is back at that."""
 _SPIKE = 4.0
 _MODEL_RATIO_SIGMA = 0.7
 _LABEL_SIGMA = 0.5
@@ -200,9 +198,9 @@ class Predictor:
         ratio = seconds / series.seconds
         if abs(seconds - series.seconds) < 10 * _NEWS_SECONDS and series.seconds < 1e-4:
             return
-        drop = min(series.recent) / seconds if series.count > 1 else 1.0
-        if drop > _SURPRISE and 1 < self.slowdown(key) < _BACK * drop:
+        if ratio * _SPIKE < 1 < self.slowdown(key) < _SURPRISE / ratio:
             # Only the end of the load brings a run back to its old time, so one is proof enough.
+            # A smaller drop may be the work's own scatter.
             self._surprises.pop(key, None)
             return self._rescale(key, 1 / self.slowdown(key))
         run = self._surprises.setdefault(key, [])

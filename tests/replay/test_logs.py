@@ -116,6 +116,7 @@ def test_a_csv_as_people_save_it(saved, text):
         ("submit,duration\n2026-03-01T10:00Z,5\n2026-03-01T10:00,5", {}, "time zone"),
         ("submit,name\n0,a", {}, "Add a column duration"),
         ("JobID|JobName|State\n1|a|COMPLETED", {}, "Export it with: sacct"),
+        ("", {}, "A job log has a header"),
         ("submit,duration\n", {}, "no job that ran"),
         (SACCT, {"devices": "a100"}, "Job 7 .* needs 2 of a100"),
         (SACCT, {"devices": "h100"}, r"Its machine is 'a100\*2,cpu\*24'"),

@@ -11,8 +11,8 @@ from hetsched.core.splitting import can_be_split
 
 _PARTS = 32
 """More would balance a little better, and make the search longer."""
-_RISKY = 0.05
-"""A job whose time may be off by this share of the plan's must show that while others can move."""
+_SURE = 0.1
+"""A plan whose interval is within this share of its length ends about as soon in any order."""
 
 
 class Throughput(PlannedPolicy):
@@ -64,22 +64,18 @@ class Throughput(PlannedPolicy):
             for lane in most[: counts[g] - sum(shares[g])]:
                 last[lane].append((g, 1))
         plan: Plan = []
-        errors = [0.0] * len(groups) if go_on else list(map(self._error, groups, shares))
-        doubt = math.hypot(*errors)
+        is_sure = go_on or math.hypot(*map(self._error, groups, shares)) <= _SURE * mean
         for lane in range(len(ready)):
+            # First the jobs that would take longest anywhere else. That keeps the short and
+            # the indifferent for last, where a later plan can use them to absorb errors.
             elsewhere = {
                 g: min(seconds[g][:lane] + seconds[g][lane + 1 :], default=math.inf)
                 for g, share in enumerate(shares)
                 if share[lane]
             }
-            # The short and the indifferent are kept for last, where a later plan can use them to
-            # absorb errors, and the risky go first. The others go by their turns.
-            order, kept, room = sorted(elsewhere, key=elsewhere.__getitem__), [], doubt
-            while order and room > 0:
-                kept.append(g := order.pop(0))
-                room -= seconds[g][lane] * shares[g][lane]
-            risks = {g: errors[g] * (errors[g] > _RISKY * mean) for g in order}
-            order = sorted(order, key=lambda g: (-risks[g], self.turn_of(groups[g]))) + kept[::-1]
+            order = sorted(elsewhere, key=elsewhere.__getitem__, reverse=True)
+            if is_sure:
+                order.sort(key=lambda g: self.turn_of(groups[g]))
             # A queue runs on one device at a time, so the longest must not be left for last.
             last[lane].sort(key=lambda e: -min(seconds[e[0]]) * groups[e[0]].first.preemptible)
             plan.append([(g, shares[g][lane]) for g in order] + last[lane])

@@ -95,10 +95,8 @@ class Trials:
             cost = group.costs[id]
             loss = expected_seconds(cost) - group.seconds[group.best]
             others = ahead[kernel] - group.seconds[group.best]
-            # A check must not outlast the plan. In pools, which earn trials far faster than the
-            # clock runs, neither must the first run at a new size.
-            is_new = not (cost.kernel_samples if self._view.sizes else cost.samples)
-            in_time = is_new or cost.seconds < span / 2
+            # Pools earn trials far faster than the clock runs, so one must not outlast the plan.
+            in_time = not self._view.sizes or cost.seconds < span / 2 or not cost.kernel_samples
             if in_time and self._affordable(group, id, loss, others):
                 self._candidates.setdefault(id, []).append(group)
         for group in _labelled_alike(groups):

@@ -100,14 +100,14 @@ def read_columns(text: str, layout: Layout, source: str) -> JobLog:
         if seconds is None and start is not None and end is not None:
             seconds = end - start
         worked = not _FAILED.search(state)
-        if state in _WAITING or ("start" in has and start is None) or not (worked or seconds):
+        if submit is None and "submit" in has:
+            log.skipped["have no submit time"] += 1
+        elif state in _WAITING or ("start" in has and start is None) or not (worked or seconds):
             log.skipped[NEVER_RAN] += 1
         elif state in _RUNNING or seconds is None or ("end" in has and end is None):
             log.skipped[UNFINISHED] += 1
         elif seconds < 0:
             log.skipped["end before they start"] += 1
-        elif submit is None and "submit" in has:
-            log.skipped["have no submit time"] += 1
         elif row["id"] and (key := (row["id"], row["name"], submit, start, seconds)) in seen:
             log.skipped["are listed twice"] += 1
         else:
@@ -125,6 +125,8 @@ def read_columns(text: str, layout: Layout, source: str) -> JobLog:
             _give_hardware(job, row, layout, f"{source}, line {line}")
             log.jobs.append(job)
     _note_assumptions(log, layout, late, {row["partition"] for _, row in rows})
+    if "cards" in has and (blank := sum(times.is_missing(row["cards"]) for _, row in rows)):
+        log.assumed.append(f"{blank:,} have no number of cards, and are taken to need none.")
     return log
 
 
