@@ -10,6 +10,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import NamedTuple
 
 from hetsched.core import sharing, turns
@@ -158,8 +159,10 @@ class Packer:
                 needs = group.costs[group.best].option.needs or _WHOLE
                 width = (needs.cores or len(units)) if is_cpu else needs.cards
                 jobs.append((group.seconds[group.best], width * len(group.jobs) / len(units)))
-            under_way = sum(busy.get(unit, 0.0) / len(units) for unit in units)
-            ranks |= {own[i]: at for at, i in enumerate(turns.for_early_end(jobs, under_way))}
+            left = [busy.get(unit, 0.0) for unit in units] or [0.0]
+            ranks |= {
+                own[i]: at for at, i in enumerate(turns.for_early_end(jobs, fmean(left), max(left)))
+            }
         return ranks
 
 

@@ -5,11 +5,8 @@ if it came less than that multiple of their difference later.
 """
 
 import math
-from collections import deque
 from collections.abc import Sequence
 
-_GAPS_KEPT = 64
-"""Steady arrivals then seem to have stopped in about one gap of so many."""
 _HEAD_START = 2.0
 """A job that would end last starts so many of its lengths before the end, since it must also wait
 for its hardware."""
@@ -22,12 +19,14 @@ def delay(passing: float, seconds: float, width: int = 1) -> float:
     return passing * seconds * math.sqrt(width)
 
 
-def for_early_end(jobs: Sequence[tuple[float, float]], busy: float) -> list[int]:
+def for_early_end(jobs: Sequence[tuple[float, float]], busy: float, last: float) -> list[int]:
     """The positions of jobs that are in turn, with those moved up that would end after the rest.
 
     Each is its seconds and its share of the machine, which has `busy` seconds of work under way.
+    The last of that ends in `last` seconds.
     """
-    end, starts = busy + sum(seconds * share for seconds, share in jobs), []
+    spread = busy + sum(seconds * share for seconds, share in jobs)
+    end, starts = max(spread, last, *(seconds for seconds, _ in jobs)), []
     for seconds, share in jobs:
         starts.append(min(busy, end - _HEAD_START * seconds * max(1 - share, 0)))
         busy += seconds * share
@@ -39,15 +38,13 @@ class Arrivals:
 
     def __init__(self) -> None:
         self._last: float | None = None
-        self._gaps = deque[float](maxlen=_GAPS_KEPT)
+        self._longest_gap = 0.0
 
     def add(self, now: float, is_idle: bool) -> None:
         """What comes to an idle machine may be a batch, whatever came before."""
-        if is_idle:
-            self._gaps.clear()
-        elif self._last is not None and now > self._last:
-            self._gaps.append(now - self._last)
+        is_first = is_idle or self._last is None
+        self._longest_gap = 0.0 if is_first else max(self._longest_gap, now - (self._last or 0.0))
         self._last = now
 
     def go_on(self, now: float) -> bool:
-        return bool(self._gaps) and now - (self._last or 0.0) <= max(self._gaps)
+        return self._last is not None and now - self._last < self._longest_gap

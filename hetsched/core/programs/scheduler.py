@@ -264,4 +264,5 @@ class ProgramScheduler:
         for _, group in pairs:
             way, units, _ = group.choices[0]
             jobs.append((group.times[way].seconds, units[0][1] / size))
-        return [pairs[i][0] for i in turns.for_early_end(jobs, busy / size)]
+        last = max(own[-1][0] for own in releases)
+        return [pairs[i][0] for i in turns.for_early_end(jobs, busy / size, last)]

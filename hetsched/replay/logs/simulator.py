@@ -36,14 +36,15 @@ class _Learner:
     """The live predictor. A new name gets its time limit, or else its user's usual time."""
 
     def __init__(self, pools: Sequence[Pool]) -> None:
-        self._predictor = Predictor([pool.device for pool in pools])
+        self._types = {pool.type: pool.device for pool in pools}
+        self._predictor = Predictor(list(self._types.values()))
 
     def _works(self, job: LoggedJob) -> tuple[Work, Work, Work]:
         own = Work(f"{job.user}\0{job.name}\0{job.cards}", job.name, job.size)
         return own, Work(f"{job.user}\0", "", 1.0), Work("", "", 1.0)
 
-    def predict(self, job: LoggedJob, device: Device) -> Prediction:
-        own, *others = self._works(job)
+    def predict(self, job: LoggedJob, pool: Pool) -> Prediction:
+        device, (own, *others) = self._types[pool.type], self._works(job)
         known = (
             work
             for work in (own, *others * (not job.limit))
@@ -54,11 +55,12 @@ class _Learner:
             next(known, own), device, option
         ).prediction
         most = job.limit or math.inf
-        return Prediction(min(seconds, most), min(low, most), min(high, most), basis)
+        seconds, low, high = (min(own, most) / pool.speed for own in (seconds, low, high))
+        return Prediction(seconds, low, high, basis)
 
-    def observe(self, job: LoggedJob, device: Device, seconds: float) -> None:
+    def observe(self, job: LoggedJob, pool: Pool, seconds: float) -> None:
         for work in self._works(job)[: 1 if job.limit else None]:
-            self._predictor.observe(work, device.key, "", seconds)
+            self._predictor.observe(work, self._types[pool.type].key, "", seconds * pool.speed)
 
 
 def simulate(
@@ -73,7 +75,7 @@ def simulate(
 
     def predict(program: Program, device: Device) -> Prediction:
         if not oracle:
-            return learner.predict(jobs[program.id], device)
+            return learner.predict(jobs[program.id], by_id[device.id])
         seconds = seconds_on(jobs[program.id], by_id[device.id])
         return Prediction(seconds, seconds, seconds, "oracle")
 
@@ -88,7 +90,7 @@ def simulate(
         while running and running[0][0] <= now:
             _, id, program, device, seconds = heapq.heappop(running)
             if teaches := jobs[id].worked and not oracle:
-                learner.observe(jobs[id], device, seconds)
+                learner.observe(jobs[id], by_id[device.id], seconds)
             scheduler.finish(program, now, teaches)
         while next_job < len(jobs) and (job := jobs[next_job]).arrival - began <= now:
             kernel = next_job if oracle else (job.user, job.name, job.cards)
