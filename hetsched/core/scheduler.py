@@ -525,7 +525,9 @@ class Scheduler:
         self._packed_at = -1
         if job.ready_at is None:
             job.ready_at = self.view.now
-            self.view.arrivals.add(job.ready_at, not (self.is_contended or self.running))
+            # A batch's first launches may have gone by an earlier decision, and not come here.
+            is_busy = self.is_contended or (not job.pipelined and self.running)
+            self.view.arrivals.add(job.ready_at, not is_busy)
         if any(o.needs and not o.needs.is_one_device for o in demand.options):
             return self.packer.add(job, demand)
         level = self._levels.get(job.priority)

@@ -14,7 +14,7 @@ from hetsched.report import html
 from hetsched.report.plot import Axis, Plot
 from hetsched.report.schedules import csv_text
 
-_STEPS = 300
+_STEPS = 100
 """Of a curve over time. Each is the mean of its stretch."""
 
 
