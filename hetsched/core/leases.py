@@ -27,6 +27,8 @@ WORTH_SHARING_SECONDS = 300e-6
 PATIENCE = 1.0
 """A program is built for a further device once that would have saved so many builds' time. The
 build runs beside the program, but an exit must wait for it."""
+FIRST_BUILD_SECONDS = 0.3
+"""What a compiler takes at least. A build that came from a cache says nothing of that."""
 _COPIED_BYTES_A_SECOND = 1e9
 """Into fresh pages, which is what a probe's copies cost the program."""
 _PROBE_PATIENCE = 10.0
@@ -180,6 +182,7 @@ def is_worth_building(
     """
     own, other = here.prediction.seconds, there.prediction.seconds
     saved = busy_seconds * gain(own, other if there.kernel_samples else None, shares) / own
+    build_seconds = max(build_seconds, FIRST_BUILD_SECONDS * (not there.kernel_samples))
     return max(saved, waiting_seconds) > PATIENCE * build_seconds
 
 

@@ -15,7 +15,10 @@ _WORTH_A_DETOUR_SECONDS = 0.05
 
 
 def first_device(attachment: Attachment, need: protocol.Need, view: View) -> int:
-    """Where a program is built first. Cards come first in the client's list."""
+    """Where a program is built first. It waits for that, so hopes count for nothing here.
+
+    Cards come first in the client's list.
+    """
     able = attachment.among(need.devices)
     if not able:
         return (need.devices & -need.devices).bit_length() - 1
@@ -29,9 +32,9 @@ def first_device(attachment: Attachment, need: protocol.Need, view: View) -> int
         )
         usual = min(alike, key=view.wait)
     program = attachment.program(need.program)
-    gains = {id: _earlier_gain(attachment, program, usual, id, together=False) for id in able}
+    gains = {id: _earlier_gain(attachment, program, usual, id, in_turn=True) for id in able}
     best = max(gains, key=gains.__getitem__)
-    losses = _earlier_gain(attachment, program, best, usual, together=False)
+    losses = _earlier_gain(attachment, program, best, usual, in_turn=True)
     return attachment.ids.index(best if gains[best] - losses > _WORTH_A_DETOUR_SECONDS else usual)
 
 
@@ -95,9 +98,11 @@ def advise(attachment: Attachment, launched: protocol.Launched, free: Sequence[s
 
 
 def _earlier_gain(
-    attachment: Attachment, program: Program, here: str, there: str, together: bool = True
+    attachment: Attachment, program: Program, here: str, there: str, in_turn: bool = False
 ) -> float:
-    """What the second device would have saved of the program's runs in the history."""
+    """What the second device would have saved of the program's runs in the history, beside the
+    first or `in_turn`. Beside it, a build that was never made there is taken off.
+    """
     if not program.kernels:
         return 0.0
     splits = {
@@ -113,9 +118,11 @@ def _earlier_gain(
                     s.device, (0, min(s.recent))
                 )
                 program.earlier[s.work][s.device] = runs + s.runs, min(least, *s.recent)
-    gain, keys = 0.0, (attachment.devices[here].key, attachment.devices[there].key)
+    gain, is_built, keys = 0.0, in_turn, (attachment.devices[here].key, attachment.devices[there].key)
     for work, times in program.earlier.items():
         (runs, own), (other_runs, other) = (times.get(key, (0, None)) for key in keys)
-        shares = together and splits[work.kernel] and attachment.are_apart(here, there)
-        gain += (runs + other_runs) * leases.gain(own, other, shares) if own else 0.0
-    return gain
+        shares = not in_turn and splits[work.kernel] and attachment.are_apart(here, there)
+        if own and (other or not in_turn):
+            gain += (runs + other_runs) * leases.gain(own, other, shares)
+        is_built |= other is not None
+    return gain if is_built else gain - leases.FIRST_BUILD_SECONDS
