@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched
 DAEMON_TESTS := $(addprefix tests/,broker cluster commands daemon report cli/test_demo.py opencl/test_gpus.py)
 PLATFORM_TESTS := tests/opencl_platform tests/test_docs.py
 
-.PHONY: demo test test-daemon test-platform test-system test-rusticl test-sanitizer test-users test-browser bench setup second-runtime
+.PHONY: demo test test-daemon test-platform test-system test-rusticl test-sanitizer test-users test-browser test-slurm bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -50,6 +50,11 @@ test-users: setup .venv/tools
 # Needs Chromium.
 test-browser: setup .venv/tools
 	$(BIN)/pytest -q -n 2 -m browser
+
+# Needs root, to install Slurm and to start it in a network of its own. They mostly wait.
+test-slurm: setup .venv/tools
+	.ci/install slurm-wlm slurmdbd munge mariadb-server iproute2
+	.ci/apart $(BIN)/pytest -q -n 4 -m slurm tests/slurm
 
 bench: setup .venv/tools
 	$(BIN)/python benchmarks/run_all.py $(WITH)

@@ -17,6 +17,8 @@ from hetsched.errors import UsageError
 MAX_CACHED_FILES = 1024
 """Binaries and analyses of some hundred programs, at tens of kilobytes each."""
 
+SLURM_FOLDER = "slurm@"
+"""With a cluster's name, this stands beside the hosts' folders. No host's has such a name."""
 Home = str | os.PathLike[str] | None
 
 

@@ -10,17 +10,20 @@ from daemon_support import until
 from support import cli
 
 from hetsched.commands import batch_file
-from hetsched.commands.queue import jobs
+from hetsched.commands.queue import jobs, queues
 from hetsched.commands.queue.files import QueueFiles, living_pid, process_mark
 
 
 class Queue(QueueFiles):
     def submit(self, *argv, **options):
         """In this process, which saves starting Python. Gives the ids."""
-        given = {name: value if value is True else str(value) for name, value in options.items()}
+        given = {
+            name: value if isinstance(value, bool | list) else str(value)
+            for name, value in options.items()
+        }
         given |= {name: [given[name]] for name in ("after", "after_any") if name in given}
         requests = batch_file.of_command(
-            list(map(str, argv)), given, lambda t: jobs.ids_of(self, t)
+            list(map(str, argv)), given, lambda t: queues.ids_of(self, t)
         )
         return jobs.submit(self, requests)
 

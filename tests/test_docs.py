@@ -31,7 +31,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if re.search(r"```(?!text)\w", page.read_text())],
+    [
+        page
+        for page in PAGES
+        if re.search(r"```(?!text)\w", page.read_text()) and page.name != "slurm.md"  # tests/slurm
+    ],
     ids=lambda path: path.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ from hetsched.errors import DaemonError
 
 if TYPE_CHECKING:
     from hetsched.broker.address import Address
+    from hetsched.commands.queue.files import QueueFiles
 
 app = typer.Typer(no_args_is_help=True, help="Share the devices between processes.")
 NOT_RUNNING = 3
@@ -135,34 +136,59 @@ def top(
     """Watch the daemon until Ctrl-C. Without a terminal, print one view."""
     if web:
         return _serve_page(port, interval)
+    from rich.console import Group, RenderableType
     from rich.live import Live
+    from rich.text import Text
 
+    from hetsched.commands.queue import queues
     from hetsched.daemon import control
+    from hetsched.report import queue
     from hetsched.report.daemon import overview
 
+    clusters, out = [files for files in queues.every() if files.is_slurm], console()
+
+    def view() -> RenderableType:
+        state, jobs = control.status(_address()), _jobs_of(clusters)
+        parts = [overview(state, out.height)] * bool(state or not jobs)
+        if jobs:
+            lines = queue.lines(queue.most_telling(queue.folded(jobs)), out.width)
+            parts.append(Text("\n".join([f"In Slurm: {queue.summary(jobs)}", "", *lines])))
+        return Group(*parts)
+
     if json or not sys.stdout.isatty():
-        return status(json)
-    with Live(console=(out := console()), screen=True, auto_refresh=False) as live:
+        if not (jobs := _jobs_of(clusters)):
+            return status(json)
+        state = control.status(_address()) or {"running": False}
+        return print_json(state | {"slurm_jobs": jobs}) if json else out.print(view())
+    with Live(console=out, screen=True, auto_refresh=False) as live:
         try:
             while True:
-                live.update(overview(control.status(_address()), out.height), refresh=True)
+                live.update(view(), refresh=True)
                 time.sleep(interval)
         except KeyboardInterrupt:
             return
 
 
-def _serve_page(port: int, interval: float) -> None:
+def _jobs_of(queues: list["QueueFiles"]) -> list[dict[str, Any]]:
     from hetsched.commands.queue import listing
-    from hetsched.commands.queue.files import QueueFiles
+
+    return [
+        job
+        for files in queues
+        for job in listing.described(files, files.store.entries(), listing.read_forecast(files))
+    ]
+
+
+def _serve_page(port: int, interval: float) -> None:
+    from hetsched.commands.queue import queues
     from hetsched.daemon import control
     from hetsched.report import live
     from hetsched.report.server import page_server
 
-    files = QueueFiles(_address().host_folder)
     script = live.SCRIPT.replace("INTERVAL", str(round(1000 * max(interval, 1.0))))
 
     def page() -> str:
-        rows = listing.described(files, files.store.entries(), listing.read_forecast(files))
+        rows = _jobs_of(queues.every())
         return live.page(control.status(_address(), timeline=True), rows, script)
 
     server, url = page_server(page, script, port)

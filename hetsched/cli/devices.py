@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hetsched.cli.options import Sbatch
 from hetsched.cli.output import JsonFlag, console, note, print_json
 
 if TYPE_CHECKING:
@@ -23,9 +24,13 @@ def devices(
     recheck: Annotated[
         bool, typer.Option("--recheck", help="Run each device's smoke test again.")
     ] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="List Slurm's kinds of node.")] = False,
+    sbatch: Sbatch = None,
     json: JsonFlag = False,
 ) -> None:
     """List the devices, which share hardware, and why any is unusable."""
+    if slurm or sbatch:
+        return _kinds_of_node(selection or "all", tuple(sbatch or ()), json)
     from hetsched.home import host_folder
     from hetsched.opencl import discovery
     from hetsched.opencl.selectors import format_cores
@@ -96,3 +101,47 @@ def _other_cards(usable: list["Found"], selection: str | None) -> list[dict[str,
         for device, access in without_opencl(offered, selection)
         if access.card
     ]
+
+
+def _kinds_of_node(selection: str, passed: tuple[str, ...], json: bool) -> None:
+    from hetsched.commands.queue.slurm import client, kinds, survey
+    from hetsched.core.values import format_seconds
+    from hetsched.report.terminal import table
+
+    found = kinds.selected(kinds.read(slurm := client.Slurm()), selection)
+    entries: list[dict[str, Any]] = [
+        {
+            "id": kind.id,
+            "partition": kind.partition,
+            "card": kind.card or None,
+            "features": kind.features,
+            "nodes": kind.nodes,
+            "cards": kind.cards,
+            "free_cards": kind.free_cards,
+            "cores": kind.cores,
+            "free_cores": kind.free_cores,
+            "limit_seconds": kind.limit if kind.limit < float("inf") else None,
+            "preemptible": kind.is_preemptible,
+            "usable": not problem,
+            "problem": problem or None,
+        }
+        for kind in found
+        for problem in [survey.refusal(slurm, kind, passed, dict(os.environ))]
+    ]
+    if json:
+        return print_json({"devices": entries})
+    rows = [
+        [
+            *(e["id"], ",".join(e["features"])),
+            "unusable" if e["problem"] else "preemptible" if e["preemptible"] else "ready",
+            e["nodes"],
+            f"{e['free_cards']:,} of {e['cards']:,}" if e["card"] else "",
+            f"{e['free_cores']:,} of {e['cores']:,}",
+            format_seconds(e["limit_seconds"]) if e["limit_seconds"] else "none",
+        ]
+        for e in entries
+    ]
+    headings = ["kind", "features", "state", "nodes", "free cards", "free cores", "time limit"]
+    (out := console()).print(table(headings, rows, text_columns=3))
+    for entry in (entry for entry in entries if entry["problem"]):
+        out.print(f"\nSlurm takes no job on {entry['id']}: {entry['problem']}")

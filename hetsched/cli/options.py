@@ -57,3 +57,13 @@ PerLaunch = Annotated[
 NoSplit = Annotated[
     bool, typer.Option("--no-split", help="On the platform, keep each launch on one device.")
 ]
+Slurm = Annotated[
+    bool | None,
+    typer.Option(
+        "--slurm/--local", help="Slurm's nodes, or this machine. Default: HETSCHED_QUEUE."
+    ),
+]
+Sbatch = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OPTION", help="Passed on to sbatch, as in --sbatch --account=lab."),
+]

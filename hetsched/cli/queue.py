@@ -3,16 +3,18 @@
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hetsched.cli.options import Slurm
 from hetsched.cli.output import JsonFlag, console, note, print_json
 from hetsched.errors import UsageError
 
 if TYPE_CHECKING:
     from hetsched.commands.queue.files import QueueFiles
+    from hetsched.commands.queue.queues import Selection
     from hetsched.history.jobs import Entry
 
 _HELP = "Ids or ranges, such as 7 or 1-30."
@@ -24,18 +26,27 @@ _GLANCE_SECONDS = 0.1
 _TOLD_FAILURES = 20
 
 
-def open_files() -> "QueueFiles":
-    from hetsched.commands.queue.files import QueueFiles
-    from hetsched.home import host_folder
+def open_files(slurm: bool = False) -> "QueueFiles":
+    from hetsched.commands.queue import queues
 
     gc.disable()  # it would take half of the time with 10,000 jobs, and find nothing
-    return QueueFiles(host_folder())
+    return queues.one(slurm)
 
 
-def entries_of(files: "QueueFiles", texts: list[str]) -> list["Entry"]:
-    from hetsched.commands.queue import jobs
+def open_all() -> list["QueueFiles"]:
+    from hetsched.commands.queue import queues
 
-    return files.store.entries(jobs.ids_of(files, texts))
+    gc.disable()
+    return queues.every()
+
+
+def selected(texts: list[str] | None, states: Sequence[str] = ()) -> "Selection":
+    """Without `texts`, every job in those states."""
+    from hetsched.commands.queue import queues
+
+    if texts:
+        return queues.select(open_all(), texts)
+    return [(files, own) for files in open_all() if (own := files.store.entries(states=states))]
 
 
 def count(ids: list[int]) -> str:
@@ -51,12 +62,13 @@ def queue(
     """Show your jobs: their states, devices, and expected starts and ends."""
     from hetsched.commands.queue import jobs, listing
 
-    jobs.resume(files := open_files())
-    entries = files.store.entries()
-    unplanned = max((entry.revision for entry in entries if entry.state == "waiting"), default=0)
-    rows = listing.described(
-        files, entries, listing.read_forecast(files, unplanned, _GLANCE_SECONDS)
-    )
+    rows = []
+    for files in open_all():
+        jobs.resume(files)
+        entries = files.store.entries()
+        unplanned = max((e.revision for e in entries if e.state == "waiting"), default=0)
+        forecast = listing.read_forecast(files, unplanned, _GLANCE_SECONDS)
+        rows += listing.described(files, entries, forecast)
     if json:
         return print_json({"jobs": rows}, indent=None)
     from hetsched.report import queue as report
@@ -70,13 +82,22 @@ def queue(
 
 def why(ids: Ids) -> None:
     """Say, for each device, what a job waits for or why it cannot go there."""
-    from hetsched.commands.queue import hardware, jobs, listing
+    from hetsched.commands.queue import jobs
+
+    for files in open_all():
+        jobs.resume(files)
+    for files, entries in selected(ids):
+        _explain(files, entries)
+
+
+def _explain(files: "QueueFiles", entries: list["Entry"]) -> None:
+    from hetsched.commands.queue import hardware, listing
+    from hetsched.commands.queue.slurm import survey
     from hetsched.history.jobs import UNFINISHED
     from hetsched.report.queue import clock_time
     from hetsched.textfile import printable
 
-    jobs.resume(files := open_files())
-    entries = entries_of(files, ids)
+    by_device = survey.by_kind if files.is_slurm else hardware.by_device
     others = {entry.id: entry for entry in (*files.store.entries(states=UNFINISHED), *entries)}
     revision = max((entry.revision for entry in entries if entry.state == "waiting"), default=0)
     forecast = listing.read_forecast(files, revision, 20 * _GLANCE_SECONDS)
@@ -86,7 +107,7 @@ def why(ids: Ids) -> None:
         lines, row = [listing.outcome(entry)], rows[entry.id]
         if entry.state == "waiting":
             lines += filter(None, [listing.holdup(entry, unfinished)])
-            lines += (f"  {id}: {why}" for id, why in hardware.by_device(files, entry).items())
+            lines += (f"  {id}: {why}" for id, why in by_device(files, entry).items())
             if row["expected_start"]:
                 where = f" on {row['expected_device']}" if row["expected_device"] else ""
                 lines.append(
@@ -106,8 +127,9 @@ def log(
     """Print a job's output. Its id, command and state go to stderr."""
     from hetsched.commands.queue import jobs, listing
 
-    jobs.resume(files := open_files())
-    for entry in entries_of(files, ids):
+    for files in open_all():
+        jobs.resume(files)
+    for files, entry in ((files, e) for files, entries in selected(ids) for e in entries):
         note(listing.outcome(entry))
         for data in jobs.log(files, entry.id, follow):
             sys.stdout.buffer.write(data)
@@ -121,18 +143,21 @@ def wait(ids: _OptionalIds = None) -> None:
     """Wait for those jobs, or for all. The exit status is 1 if one fails, or has failed unseen."""
     from hetsched.commands.queue import jobs, listing
 
-    files = open_files()
+    wanted = selected(ids) if ids else [(files, []) for files in open_all()]
     gc.enable()
-    wanted = jobs.ids_of(files, ids) if ids else []
-    with _progress(files, wanted) as tell:
-        entries = jobs.wait(files, wanted, tell)
-    failed = [entry for entry in entries if entry.state in ("failed", "cancelled")]
-    for entry in failed[:_TOLD_FAILURES]:
+    failed = []
+    for files, _ in wanted[1:]:
+        jobs.resume(files)
+    for files, entries in wanted:
+        with _progress(files, own := [entry.id for entry in entries]) as tell:
+            ended = jobs.wait(files, own, tell)
+        failed += [(files, entry) for entry in ended if entry.state in ("failed", "cancelled")]
+    for _, entry in failed[:_TOLD_FAILURES]:
         note(listing.outcome(entry))
     if len(failed) > _TOLD_FAILURES:
         note(f"{len(failed) - _TOLD_FAILURES:,} more did not succeed. See `hetsched queue`.")
-    if failed:
-        files.store.mark_reported([(entry.id, entry.attempt) for entry in failed])
+    for files in {files for files, _ in failed}:
+        files.store.mark_reported([(e.id, e.attempt) for own, e in failed if own is files])
     raise typer.Exit(bool(failed))
 
 
@@ -168,10 +193,9 @@ def cancel(
 
     if bool(ids) == everything:
         raise UsageError("Give either the ids of the jobs to cancel, or --all.")
-    files = open_files()
-    entries = entries_of(files, ids) if ids else files.store.entries(states=UNFINISHED)
-    cancelled = jobs.cancel(files, entries) if entries else []
-    if ended := sorted({entry.id for entry in entries} - set(cancelled)):
+    chosen = selected(ids, UNFINISHED)
+    cancelled = [id for files, entries in chosen for id in jobs.cancel(files, entries)]
+    if ended := sorted({entry.id for _, own in chosen for entry in own} - set(cancelled)):
         note(f"{count(ended).capitalize()} had ended already.")
     print(f"Cancelled {count(cancelled)}.")
 
@@ -185,9 +209,9 @@ def retry(
 
     if bool(ids) == failed:
         raise UsageError("Give either the ids of the jobs to retry, or --failed.")
-    orphans.tend(files := open_files())
-    entries = entries_of(files, ids) if ids else files.store.entries(states=["failed"])
-    print(f"Queued {count(jobs.retry(files, entries) if entries else [])} again.")
+    orphans.tend(open_files())
+    queued = [id for files, own in selected(ids, ["failed"]) for id in jobs.retry(files, own)]
+    print(f"Queued {count(queued)} again.")
 
 
 def clean(
@@ -201,7 +225,8 @@ def clean(
     from hetsched.commands.queue import jobs
 
     age = quantities.duration(older_than, "--older-than")
-    print(f"Removed {count(jobs.clean(open_files(), age, not keep_failed))}.")
+    removed = [id for files in open_all() for id in jobs.clean(files, age, not keep_failed)]
+    print(f"Removed {count(removed)}.")
 
 
 def drain(device: _Device) -> None:
@@ -235,15 +260,20 @@ def _set_drained(selection: str, is_drained: bool) -> str:
     return ", ".join(device.id for device in devices)
 
 
-def runner() -> None:
+def runner(slurm: Slurm = None) -> None:
     """Run the queue until stopped, as for systemd. Otherwise a runner is started when needed."""
     import math
     import time
 
-    from hetsched.commands.queue.runner import serve
+    from hetsched.commands.queue import queues, runner, serving
+    from hetsched.commands.queue.slurm import runner as over_slurm
+    from hetsched.commands.queue.slurm.files import SlurmFiles
 
-    (files := open_files()).prepare()
+    (files := open_files(queues.wants_slurm(slurm))).prepare()
     gc.enable()
     while (lock := files.take_lock()) is None:
         time.sleep(1)  # another is at work, and ends when the queue is empty
-    serve(files, lock, math.inf)
+    if isinstance(files, SlurmFiles):
+        serving.serve(files, over_slurm.Runner, lock, math.inf)
+    else:
+        serving.serve(files, runner.Runner, lock, math.inf)

@@ -24,12 +24,12 @@ def report(
     from hetsched.core.values import Cost, Device, Option, Work
     from hetsched.history.batches import find_batch
     from hetsched.history.recorder import FLUSH_SECONDS
-    from hetsched.history.summary import open_history
+    from hetsched.history.summary import history_with
     from hetsched.predict.predictor import Predictor
     from hetsched.report import real_run
     from hetsched.report.findings import findings
 
-    store = open_history()
+    store = history_with(run)
     check_outputs([html], [store.path])
     if Address(store.path.parent).socket.exists():
         time.sleep(1.2 * FLUSH_SECONDS)  # the daemon may not have written its last jobs yet

@@ -13,7 +13,7 @@ import typer
 
 from hetsched.cli import options as o
 from hetsched.cli.output import note
-from hetsched.cli.queue import Ids, count, entries_of, open_files
+from hetsched.cli.queue import Ids, count, open_files, selected
 from hetsched.errors import UsageError
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ def submit(
     pretend: o.Pretend = None,
     per_launch: o.PerLaunch = False,
     fill: o.Fill = False,
+    slurm: o.Slurm = None,
+    sbatch: o.Sbatch = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say where and when it is expected to run.")
     ] = False,
@@ -64,11 +66,12 @@ def submit(
     """Queue a command, print its id, and return. It runs whether or not you stay logged in."""
     given = {k: v for k, v in locals().items() if k not in ("command", "file", "verbose")}
     from hetsched.commands import batch_file
-    from hetsched.commands.queue import jobs
+    from hetsched.commands.queue import jobs, queues
 
     if bool(command) == bool(file):
         raise UsageError("Give either a command after --, or --file.")
-    ids_of = partial(jobs.ids_of, files := open_files())
+    given["slurm"] = queues.wants_slurm(slurm)
+    ids_of = partial(queues.ids_of, files := open_files(given["slurm"]))
     if file:
         requests = batch_file.read_batch(file, given, ids_of)
     else:
@@ -153,9 +156,9 @@ def release(ids: Ids) -> None:
 def _change(ids: list[str], given: dict[str, Any], verb: str) -> None:
     from hetsched.commands.queue import jobs
 
-    entries = entries_of(files := open_files(), ids)
-    changed = set(jobs.edit(files, entries, given))
-    missed = [entry for entry in entries if entry.id not in changed]
+    chosen = selected(ids)
+    changed = {id for files, entries in chosen for id in jobs.edit(files, entries, given)}
+    missed = [entry for _, entries in chosen for entry in entries if entry.id not in changed]
     if not changed:
         raise UsageError(
             f"Only a waiting job can be changed, and job {missed[0].id} has started or ended."

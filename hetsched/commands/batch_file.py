@@ -51,7 +51,7 @@ def read_batch(
     for number, line in lines:
         with naming(path, number):
             before, rest = _split_variables(words.split(line))
-            own = vars(parser.parse_args(rest))
+            own = vars(parser.parse_args(_joined(rest)))
             argv = own.pop("argv")
             after, argv = _split_variables(argv[argv[:1] == ["--"] :])
             if not ids_of and (name := next((n for n in options.QUEUE_ONLY if own[n]), None)):
@@ -86,6 +86,17 @@ def _parser() -> _Parser:
     return parser
 
 
+def _joined(words: list[str]) -> list[str]:
+    """Each leading option with its value, which argparse would take for another option."""
+    valued, at = set(map(options.spelled, (*options.VALUED, *options.REPEATED))), 0
+    words = list(words)
+    while at + 1 < len(words) and words[at].startswith("--") and words[at] != "--":
+        if words[at] in valued and words[at + 1] != "--":
+            words[at] += f"={words.pop(at + 1)}"
+        at += 1
+    return words
+
+
 def _split_variables(argv: list[str]) -> tuple[dict[str, str], list[str]]:
     """The leading `NAME=value` words, and the rest."""
     leading = list(itertools.takewhile(_ASSIGNMENT.match, argv))
@@ -94,7 +105,8 @@ def _split_variables(argv: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def _checked(request: Request) -> Request:
     check_words(request.argv, request.size)
-    if not request.awaited:  # or an earlier job may yet make its program
+    # An earlier job may yet make its program, and a cluster's nodes may have it alone.
+    if not (request.awaited or request.slurm):
         path = request.variables.get("PATH", os.environ.get("PATH", os.defpath))
         _find(request.argv[0], path, request.folder)
     return request

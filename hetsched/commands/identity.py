@@ -33,11 +33,17 @@ class Command:
         size: float | None = None,
         environment: Mapping[str, str] = os.environ,
         folder: Path | None = None,
+        runs_elsewhere: bool = False,
     ) -> None:
         check_words(argv, size)
         self.argv, self._size, self.environment = list(argv), size, environment
         self._folder = folder = folder or Path.cwd()
-        found = find_program(argv[0], environment, folder)
+        try:
+            found = find_program(argv[0], environment, folder)
+        except CommandError:
+            if not runs_elsewhere:
+                raise
+            found = Path("/", argv[0])
         self.name = Path(argv[0]).name
         self._numbers: list[float] = []
         self._files: dict[int, Path] = {}

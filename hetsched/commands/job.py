@@ -102,7 +102,8 @@ class CommandJob:
     @functools.cached_property
     def command(self) -> Command:
         request = self.request
-        return Command(request.argv, request.size, self.environment, Path(request.folder))
+        folder = Path(request.folder)
+        return Command(request.argv, request.size, self.environment, folder, request.slurm)
 
     @functools.cached_property
     def _variables(self) -> str:

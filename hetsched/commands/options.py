@@ -13,9 +13,9 @@ from hetsched.opencl.selectors import MAX_CORE, parse_selectors
 
 MAX_JOBS = 100_000
 """Unfinished, in a queue or a batch. All of them are kept in memory."""
-FLAGS = ("share", "hold", "per_launch", "fill")
-REPEATED = ("after", "after_any")
-QUEUE_ONLY = ("after", "after_any", "at", "hold", "notify", "timeout")
+FLAGS = ("share", "hold", "per_launch", "fill", "slurm")
+REPEATED = ("after", "after_any", "sbatch")
+QUEUE_ONLY = ("after", "after_any", "at", "hold", "notify", "timeout", "slurm", "sbatch")
 VALUED = (
     *("name", "priority", "deadline", "timeout", "size", "memory", "devices", "pretend"),
     *("gpus", "cpus", "time", "at", "notify", "array"),
@@ -50,7 +50,9 @@ def applied(request: Request, options: Options, ids_of: IdsOf | None = None) -> 
     for name, value in options.items():
         if value is None or name == "array":
             continue
-        if name in REPEATED:
+        if name == "sbatch":
+            fields[name] = (*request.sbatch, *value)
+        elif name in REPEATED:
             assert ids_of is not None
             fields[name] = tuple(sorted({*getattr(request, name), *ids_of(value)}))
         else:
@@ -58,7 +60,8 @@ def applied(request: Request, options: Options, ids_of: IdsOf | None = None) -> 
     if fields.get("devices"):
         fields["names_devices"] = True
     request = request._replace(**fields)
-    parse_selectors(request.devices)
+    if not request.slurm:
+        parse_selectors(request.devices)
     if request.per_launch and (request.gpus is not None or request.cpus or request.share):
         raise UsageError(
             "A job on the platform holds no cards or cores. Leave out --per-launch, or else "

@@ -14,6 +14,8 @@ PIECES = "pieces"
 """As a variant: some pieces of a launch. Their time is scaled up to the whole launch's."""
 PLAIN = "a plain program"
 """Begins the variant of a run that used only cores. Its time holds for every device."""
+SLURM_KEY = "|slurm|"
+"""In the key of a device that stands for a kind of node, and so runs many jobs at once."""
 _UNITS = (
     *(("days", 86400.0, 2 * 86400.0), ("h", 3600.0, 2 * 3600.0), ("min", 60.0, 999.5)),
     *(("s", 1.0, 0.9995), ("ms", 1e-3, 0.9995e-3)),

@@ -118,7 +118,11 @@ def _earlier_gain(
                     s.device, (0, min(s.recent))
                 )
                 program.earlier[s.work][s.device] = runs + s.runs, min(least, *s.recent)
-    gain, is_built, keys = 0.0, in_turn, (attachment.devices[here].key, attachment.devices[there].key)
+    gain, is_built, keys = (
+        0.0,
+        in_turn,
+        (attachment.devices[here].key, attachment.devices[there].key),
+    )
     for work, times in program.earlier.items():
         (runs, own), (other_runs, other) = (times.get(key, (0, None)) for key in keys)
         shares = not in_turn and splits[work.kernel] and attachment.are_apart(here, there)

@@ -48,6 +48,8 @@ _MIGRATIONS = [
 A job's keeper outlives an upgrade, and must still write down how its job has ended. So a step only
 adds, and leaves alone the columns of `jobs` and the `user_version`, which the first keepers check.
 """
+_SLURM_IDS = range(1_000_001, 1_000_000_000)
+"""A machine's queue leaves these out, so that one id names one job on every login node."""
 _DETAILS = ("reported", "guard", "place", "usage")
 _T = TypeVar("_T")
 DAMAGED = Request(["(damaged)"], "/")
@@ -101,7 +103,9 @@ class JobStore:
         self.path, self._for_keeper, self._after_upgrade = path, for_keeper, after_upgrade
         self._reserve = path.with_name("reserve")
 
-    def add(self, requests: Iterable[Request], environment: Mapping[str, str]) -> list[int]:
+    def add(
+        self, requests: Sequence[Request], environment: Mapping[str, str], for_slurm: bool = False
+    ) -> list[int]:
         variables, now = json.dumps(dict(environment), sort_keys=True), time.time()
         insert = "INSERT INTO jobs (request, environment, submitted, revision) VALUES (?, ?, ?, ?)"
         with contextlib.suppress(OSError), self._reserve.open("ab") as reserve:
@@ -111,6 +115,7 @@ class JobStore:
             db.execute("INSERT OR IGNORE INTO environments VALUES (NULL, ?)", [variables])
             query = "SELECT id FROM environments WHERE variables = ?"
             (shared,), ids = db.execute(query, [variables]).fetchone(), []
+            _skip_ids(db, len(requests), for_slurm)
             for request in requests:
                 id = db.execute(insert, (json.dumps(request), shared, now, revision)).lastrowid or 0
                 _expect_notice(db, id, request)
@@ -308,6 +313,14 @@ class JobStore:
         db.execute("COMMIT")
         if 0 < version < len(_MIGRATIONS) and self._after_upgrade:
             self._after_upgrade()
+
+
+def _skip_ids(db: sqlite3.Connection, count: int, for_slurm: bool) -> None:
+    (last,) = db.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence").fetchone()
+    if last + count >= _SLURM_IDS.start or for_slurm:
+        db.execute("DELETE FROM sqlite_sequence")
+        least = _SLURM_IDS.start - 1 if for_slurm else _SLURM_IDS.stop
+        db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", [max(last, least)])
 
 
 def _version(db: sqlite3.Connection) -> int:

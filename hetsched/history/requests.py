@@ -40,6 +40,8 @@ class Request(NamedTuple):
     array_index: int | None = None
     member: tuple[int, int] | None = None
     """Its position in its array, and that one's length."""
+    slurm: bool = False
+    sbatch: tuple[str, ...] = ()
 
     @property
     def awaited(self) -> tuple[int, ...]:

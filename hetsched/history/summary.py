@@ -6,13 +6,26 @@ from hetsched.errors import UsageError
 from hetsched.history.recorder import collect_unwritten
 from hetsched.history.records import Shape
 from hetsched.history.store import Store
-from hetsched.home import Home, host_folder
+from hetsched.home import SLURM_FOLDER, Home, host_folder
 
 
 def open_history(home: Home = None) -> Store:
     store = Store(host_folder(home))
     collect_unwritten(store)
     return store
+
+
+def history_with(run: str | None) -> Store:
+    """This machine's or a cluster's: the one that has that run, or else the latest job."""
+    own = open_history()
+    clusters = [Store(path) for path in own.path.parent.parent.glob(f"{SLURM_FOLDER}*")]
+    if not clusters:
+        return own
+    if (id := (run or "").partition("~")[0]) not in ("", "last"):
+        return next((s for s in clusters if any(o.uuid.startswith(id) for o in s.sessions())), own)
+    return max(
+        [own, *clusters], key=lambda s: max((o.updated for o in s.shapes(latest=1)), default=0)
+    )
 
 
 def device_id(key: str) -> str:

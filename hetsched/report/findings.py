@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from statistics import median
 
 from hetsched.core.records import Run
-from hetsched.core.values import PIECES, Cost, Device, Work, format_seconds
+from hetsched.core.values import PIECES, SLURM_KEY, Cost, Device, Work, format_seconds
 
 Price = Callable[[Work, Device], Cost]
 _WORTH_SAYING = 0.1
@@ -37,8 +38,26 @@ def findings(runs: Sequence[Run], devices: Sequence[Device], price: Price) -> li
     split = sum(job[0].variant == PIECES for job in jobs)
     first = f"{count:,} job{'s' * (count != 1)} took {format_seconds(span)} on {names}."
     first += f" {split:,} ran in pieces." * bool(split) + f" {failed:,} failed." * bool(failed)
+    if SLURM_KEY in devices[0].key:
+        return [first, *_by_kind(runs, devices)]
     busy = covered((run.start, run.end) for run in runs)
     return [first, _gain(jobs, devices, price, span, busy), *_limits(runs, devices, span, busy)]
+
+
+def _by_kind(runs: Sequence[Run], devices: Sequence[Device]) -> list[str]:
+    lines = []
+    for device in devices:
+        if own := [run for run in runs if run.device == device.key]:
+            ran = format_seconds(median(run.end - run.start for run in own))
+            waited = format_seconds(max(median(run.start - run.arrival for run in own), 1.0))
+            lines.append(
+                f"{device.id} ran {len(own):,}. Half of those began within {waited} of their "
+                f"submission, and half took {ran} or less."
+            )
+    return [
+        *lines,
+        "The gain is unknown, since another choice would have met other waits in Slurm.",
+    ]
 
 
 def _gain(

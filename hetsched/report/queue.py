@@ -48,12 +48,13 @@ def row(job: dict[str, Any]) -> list[object]:
 
     why = job["reason"].removeprefix(f"{job['device'] or job['expected_device']}: ")
     if job["state"] == "done" and job["seconds"] is not None:
-        why = f"It took {format_seconds(job['seconds'])}."
+        took = format_seconds(job["seconds"]) if job["seconds"] else "under a second"
+        why = f"It took {took}."
     if job["deadline"] and (job["ended"] or job["expected_end"] or 0) > job["deadline"]:
         why = f"Late for {clock_time(job['deadline'])}. {why}"
     device = job["device"] or (f"~{job['expected_device']}" if job["expected_device"] else "")
     return [
-        job.get("ids", job["id"]),
+        job.get("ids") or f"{job['id']}" + f" (Slurm {job['slurm_id']})" * bool(job["slurm_id"]),
         "held" if job["held"] else job["state"],
         device,
         command(job),

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,7 @@ from hetsched.commands.job import INDEX_VARIABLE, JOB_VARIABLE
 from hetsched.commands.setting import VARIABLES
 from hetsched.environment import unconfined
 from hetsched.errors import UsageError
-from hetsched.history.jobs import JobStore
+from hetsched.history.jobs import Entry, JobStore
 from hetsched.opencl import visibility
 
 _READ_ALLOCATION = "HETSCHED_ALLOCATION"
@@ -33,10 +33,15 @@ def own_variables() -> dict[str, str]:
 class QueueFiles:
     """Each Slurm allocation has its own queue, since only its processes can reach its cards."""
 
+    is_slurm = False
+    """Its jobs are handed to Slurm."""
+    runner_module = "runner"
+
     def __init__(self, host_folder: Path) -> None:
         self.host_folder = host_folder
-        self._allocation = os.environ.get(visibility.ALLOCATION, "")
-        named = os.environ.get(_READ_ALLOCATION) or self._allocation
+        variables: Mapping[str, str] = {} if self.is_slurm else os.environ
+        self._allocation = variables.get(visibility.ALLOCATION, "")
+        named = variables.get(_READ_ALLOCATION) or self._allocation
         self._is_outside = named != self._allocation
         name = "queue-slurm-" + re.sub(r"\W", "_", named)[:40] if named else "queue"
         self.folder = folder = host_folder / name
@@ -79,11 +84,23 @@ class QueueFiles:
         with self.writing():
             lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.lock(lock)
         except BlockingIOError:
             os.close(lock)
             return None
         return lock
+
+    def lock(self, descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def called_off(self, entries: Sequence[Entry]) -> contextlib.AbstractContextManager[None]:
+        """For a change to those that wait. Here the change itself voids an order to start one."""
+        return contextlib.nullcontext()
+
+    def open_bell(self) -> int:
+        self.bell.unlink(missing_ok=True)
+        os.mkfifo(self.bell, 0o600)
+        return os.open(self.bell, os.O_RDWR)
 
     def _end_runner(self) -> None:
         """An earlier hetsched's cannot read what this one writes. Its jobs go on."""
@@ -110,7 +127,7 @@ class QueueFiles:
         try:
             with self.writing():
                 self.machine.unlink(missing_ok=True)
-                self.start_service("runner", [str(lock)], lock)
+                self.start_service(self.runner_module, [str(lock), str(self.host_folder)], lock)
         finally:
             os.close(lock)
 

@@ -4,13 +4,13 @@ import contextlib
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hetsched import titles
-from hetsched.commands import options, quantities
+from hetsched.commands import options
 from hetsched.commands.batch_file import naming
-from hetsched.commands.queue import forkers, notices, orphans, standing
+from hetsched.commands.queue import forkers, notices, orphans, queues, standing
 from hetsched.commands.queue.files import QueueFiles, own_variables
 from hetsched.commands.queue.listing import read_forecast
 from hetsched.errors import HetschedError, HetschedWarning, UsageError
@@ -23,28 +23,6 @@ _POLLS_PER_CHECK = 20
 _LOG_CHUNK = 1 << 16
 
 
-def ids_of(files: QueueFiles, texts: Iterable[str]) -> list[int]:
-    """A range stands for the jobs in it, since some may have been cleaned away."""
-    ranges = quantities.ranges(texts, "The ids of jobs")
-    singles = [own.start for own in ranges if len(own) == 1]
-    found = {entry.id for entry in chosen(files, singles)}
-    known = files.store.ids() if len(singles) < len(ranges) else set()
-    for own in (own for own in ranges if len(own) > 1):
-        if not (inside := {id for id in known if id in own}):
-            raise UsageError(f"You have no job from {own.start} to {own.stop - 1}.")
-        found |= inside
-    if not found:
-        raise UsageError("An id is empty. Did the `hetsched submit` that was to give it fail?")
-    return sorted(found)
-
-
-def chosen(files: QueueFiles, ids: Sequence[int]) -> list[Entry]:
-    entries = files.store.entries(ids) if ids else []
-    if unknown := set(ids) - {entry.id for entry in entries}:
-        raise UsageError(f"You have no job {min(unknown)}. `hetsched queue --all` lists yours.")
-    return entries
-
-
 def submit(files: QueueFiles, requests: Sequence[Request], source: Path | None = None) -> list[int]:
     """They are on disk when this returns. `source` is the file of their lines."""
     files.prepare()
@@ -53,24 +31,42 @@ def submit(files: QueueFiles, requests: Sequence[Request], source: Path | None =
             f"The queue takes {options.MAX_JOBS:,} unfinished jobs. Wait for some, or cancel some."
         )
     variables, own = own_variables(), standing.Standing.own()
-    firsts = (request for request in requests if not (request.member and request.member[0]))
-    if demanding := [r for r in firsts if r.asks_for_hardware or r.per_launch]:
-        from hetsched.commands.alternatives import check
-        from hetsched.commands.queue import hardware
-
-        machine = hardware.machine_of(files)
-        for request in demanding:
-            with naming(source, request.line):
-                check(machine, request, variables, own.cores)
-    ids = files.store.add(requests, standing.stored(variables, own))
+    firsts = [request for request in requests if not (request.member and request.member[0])]
+    _check(files, firsts, variables, own, source)
+    ids = files.store.add(requests, standing.stored(variables, own), files.is_slurm)
     with _later():
         _leave_forker(files, own)
         files.wake_runner()
     return ids
 
 
+def _check(
+    files: QueueFiles,
+    requests: Sequence[Request],
+    variables: dict[str, str],
+    its: standing.Standing,
+    source: Path | None = None,
+) -> None:
+    """Raises if one of them can never be met."""
+    machine = None
+    for request in requests:
+        with naming(source, request.line):
+            if files.is_slurm:
+                from hetsched.commands.queue.slurm import survey
+
+                survey.check(files, request)
+            elif request.slurm or request.sbatch:
+                raise UsageError("--slurm and --sbatch need `hetsched submit --slurm`.")
+            elif request.asks_for_hardware or request.per_launch:
+                from hetsched.commands.alternatives import check
+                from hetsched.commands.queue import hardware
+
+                machine = machine or hardware.machine_of(files)
+                check(machine, request, variables, its.cores)
+
+
 def _leave_forker(files: QueueFiles, own: standing.Standing) -> None:
-    if not forkers.able(files, own):
+    if not files.is_slurm and not forkers.able(files, own):
         with files.writing():
             forkers.own(files, own)
 
@@ -144,7 +140,7 @@ def log(files: QueueFiles, id: int, follow: bool) -> Iterator[bytes]:
     """Of its latest attempt. With `follow`, until it has ended."""
     position, polls = 0, _polls(files)
     while True:
-        (entry,) = chosen(files, [id])
+        ((_, (entry,)),) = queues.select([files], [str(id)])
         with (
             contextlib.suppress(FileNotFoundError),
             files.log(id, entry.attempt).open("rb") as file,
@@ -162,12 +158,15 @@ def cancel(files: QueueFiles, entries: Sequence[Entry]) -> list[int]:
     """Returns when their processes have ended, with the ids of those that were unfinished."""
     jobs, store = [(entry.id, entry.attempt) for entry in entries], files.store
     ending = {"state": CANCELLED, "ended": time.time(), "reason": "It was cancelled."}
-    ids = store.change(jobs, [WAITING], **ending)
+    with files.called_off(entries):
+        ids = store.change(jobs, [WAITING], **ending)
     running = store.change(jobs, [RUNNING], cancelling=1)
     files.ring()
     notices.send(files, entries)
     while any(entry.cancelling for entry in store.entries(running, [RUNNING])):
         orphans.tend(files)  # which also tells their keepers
+        if files.is_slurm:
+            files.wake_runner()
         time.sleep(_POLL_SECONDS)
     resume(files)
     return sorted(ids + running)
@@ -189,15 +188,11 @@ def edit(files: QueueFiles, entries: Sequence[Entry], given: options.Options) ->
     waiting = [entry for entry in entries if entry.state == WAITING]
     edited = {entry.id: options.applied(entry.request, given) for entry in waiting}
     if any(given.get(name) is not None for name in ("gpus", "cpus", "memory", "devices")):
-        from hetsched.commands.alternatives import check
-        from hetsched.commands.queue import hardware
-
-        machine = hardware.machine_of(files)
         for id in {entry.environment for entry in waiting}:
-            variables, its = standing.restored(files.store.environment(id))
-            for entry in (entry for entry in waiting if entry.environment == id):
-                check(machine, edited[entry.id], variables, its.cores)
-    ids = files.store.edit(list(edited), lambda entry: options.applied(entry.request, given))
+            own = [edited[entry.id] for entry in waiting if entry.environment == id]
+            _check(files, own, *standing.restored(files.store.environment(id)))
+    with files.called_off([entry for entry in waiting if edited[entry.id] != entry.request]):
+        ids = files.store.edit(list(edited), lambda entry: options.applied(entry.request, given))
     resume(files)
     return ids
 

@@ -11,6 +11,8 @@ from hetsched.commands.job import text_of
 from hetsched.commands.queue.files import QueueFiles
 from hetsched.history.jobs import CANCELLED, DONE, UNFINISHED, WAITING, Entry
 
+CUT_SHORT = "The limit that hetsched chose"
+"""Begins the reason of a job that is therefore run again."""
 _POLL_SECONDS = 0.025
 _OWN_REASONS = ("It ", "Its ", "Job ", "The ", "Cannot ", "No ")
 """How the reason of a job begins that hetsched has ended or refused. A placing's does not."""
@@ -30,11 +32,16 @@ def cause(reason: str, status: int | None) -> str:
     return f"It got signal {-status}." if status < 0 else f"Its exit status was {status}."
 
 
+def slurm_id(entry: Entry) -> int | None:
+    return json.loads(entry.place).get("slurm_id") if entry.request.slurm and entry.place else None
+
+
 def outcome(entry: Entry) -> str:
     """Its title and state, with the cause if it has failed."""
     has_cause = entry.state not in (*UNFINISHED, DONE, CANCELLED)
     why = f": {cause(entry.reason, entry.exit_status)}" * has_cause
-    return f"{text_of(entry.request, label(entry))} ({entry.state}){why}"
+    state = entry.state + (f", Slurm's job {id}" if (id := slurm_id(entry)) else "")
+    return f"{text_of(entry.request, label(entry))} ({state}){why}"
 
 
 def read_forecast(files: QueueFiles, revision: int = 0, patience: float = 0.0) -> dict[str, Any]:
@@ -87,7 +94,7 @@ def described(
     """`entries` include every unfinished job."""
     expected, rows, logs = _expectations(entries, forecast), [], str(files.logs)
     unfinished = {entry.id for entry in entries if entry.state in UNFINISHED}
-    unknown = "It has not been planned yet."
+    unknown = forecast.get("trouble") or "It has not been planned yet."
     if "error" in forecast:
         unknown = f"The runner could not start: {forecast['error']}"
     for entry in entries:
@@ -95,6 +102,8 @@ def described(
         start, end, device, why = expected.get(entry.id) or (None, None, None, unknown)
         if entry.state == WAITING:
             reason = holdup(entry, unfinished) or why
+            if entry.reason.startswith(CUT_SHORT):
+                reason = f"{entry.reason} {reason}"
         elif entry.state not in (*UNFINISHED, DONE):
             reason = cause(reason, entry.exit_status)
         seconds, cores, card_memory, interfaces = json.loads(entry.usage or "0") or [None] * 4
@@ -103,6 +112,7 @@ def described(
         rows.append(
             {
                 "id": entry.id,
+                "slurm_id": slurm_id(entry),
                 "name": request.name or None,
                 "line": request.line,
                 "array": entry.array.start if request.member else None,

@@ -30,7 +30,7 @@ def _signal_keepers(entry: Entry, number: int) -> bool:
 
 def tend(files: QueueFiles) -> None:
     """A job with neither keeper nor guard fails, once nothing is left of it."""
-    for entry in files.store.entries(states=[RUNNING]):
+    for entry in [] if files.is_slurm else files.store.entries(states=[RUNNING]):
         if _signal_keepers(entry, signal.SIGTERM if entry.cancelling else 0):
             continue
         rebooted = not entry.keeper.startswith(boot_id())

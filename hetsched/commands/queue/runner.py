@@ -9,7 +9,6 @@ import json
 import math
 import os
 import shutil
-import sys
 import threading
 import time
 import warnings
@@ -26,7 +25,7 @@ from hetsched.broker.protocol import PlaceSpec
 from hetsched.commands.admission import Admission
 from hetsched.commands.job import CommandJob
 from hetsched.commands.membership import Membership
-from hetsched.commands.queue import forkers, notices, orphans, standing
+from hetsched.commands.queue import forkers, notices, orphans, serving, standing
 from hetsched.commands.queue.backlog import Backlog
 from hetsched.commands.queue.files import QueueFiles, process_mark, tell
 from hetsched.commands.queue.keeper import Order
@@ -38,11 +37,9 @@ from hetsched.core.values import Needs, Option, Work
 from hetsched.errors import HetschedError, HistoryError
 from hetsched.history.jobs import FAILED, RUNNING, WAITING, Entry, LaterQueueError
 from hetsched.history.outcomes import Usage
-from hetsched.home import host_folder, write_atomically
+from hetsched.home import write_atomically
 from hetsched.opencl import visibility
 
-IDLE_SECONDS = 30.0
-"""Then it ends. The next command starts another, which takes a second or two."""
 _PATROL_SECONDS = 1.0
 _FORECAST_SHARE = 0.03
 """Of its time, at most."""
@@ -91,17 +88,16 @@ class Runner:
 
     def run(self, idle_seconds: float) -> None:
         files, patrol_at, busy_at = self._files, 0.0, perf_counter()
-        files.bell.unlink(missing_ok=True)
-        os.mkfifo(files.bell, 0o600)
-        bell = os.open(files.bell, os.O_RDWR)
-        threading.Thread(target=self._listen, args=[bell], daemon=True).start()
+        threading.Thread(target=self._listen, args=[files.open_bell()], daemon=True).start()
         with contextlib.suppress(OSError):
             write_atomically(files.machine, msgspec.json.encode(self._member.machine))
         notices.send(files, None)
         self._clear_scratch()
-        identity = self._identity()
+        identity = serving.identity(files)
         with contextlib.closing(self._admission):
-            while (now := perf_counter()) < busy_at + idle_seconds and self._identity() == identity:
+            while (now := perf_counter()) < busy_at + idle_seconds and serving.identity(
+                files
+            ) == identity:
                 self._news.clear()
                 wake_at = patrol_at = (
                     now + _PATROL_SECONDS if (is_due := now >= patrol_at) else patrol_at
@@ -114,15 +110,6 @@ class Runner:
                     warnings.warn(str(error), stacklevel=1)
                 busy_at = now if self._backlog.unfinished else busy_at
                 self._news.wait(wake_at - perf_counter())
-
-    def _identity(self) -> tuple[int, str] | None:
-        """Changes when the queue is removed or moved aside, and when hetsched is upgraded."""
-        with contextlib.suppress(OSError):
-            return (
-                self._store.path.stat().st_ino,
-                forkers.installed_version() or forkers.loaded_version(),
-            )
-        return None
 
     def _listen(self, bell: int) -> None:
         while os.read(bell, 4096):
@@ -296,33 +283,6 @@ class Runner:
         self._write_failures()
 
 
-def serve(files: QueueFiles, lock: int, idle_seconds: float) -> None:
-    """The caller has taken `lock`."""
-    os.set_inheritable(lock, False)
-    forkers.loaded_version()
-    try:
-        files.prepare()
-        with files.writing():
-            os.pwrite(lock, f"{os.getpid():<20}\n".encode(), 0)
-            runner = Runner(files)
-    except HetschedError as error:
-        with contextlib.suppress(OSError):
-            write_atomically(files.forecast, json.dumps({"error": str(error)}).encode())
-        raise
-    runner.run(idle_seconds)
-    os.close(lock)
-    # A command that added a job just now found the lock taken, and started no runner.
-    with contextlib.suppress(LaterQueueError):
-        if not files.store.unfinished():
-            return
-    files.wake_runner()
-
-
 if __name__ == "__main__":
-    warnings.showwarning = lambda message, *_, **__: print(time.ctime(), message, flush=True)
-    standing.shed()
     visibility.show_allocation()
-    try:
-        serve(QueueFiles(host_folder()), int(sys.argv[1]), IDLE_SECONDS)
-    except HetschedError as error:
-        sys.exit(f"{time.ctime()} {error}")
+    serving.main(QueueFiles, Runner)
