@@ -41,11 +41,9 @@ class Cluster:
         self.folder = folder = Path(tempfile.mkdtemp(prefix="slurm-"))
         folder.chmod(0o755)
         self._nodes, self._accounting, self._processes = nodes, accounting, {}
-        with contextlib.ExitStack() as stack:
-            sockets = [stack.enter_context(socket.socket()) for _ in range(len(nodes) + 3)]
-            for own in sockets:
-                own.bind(("127.0.0.1", 0))
-            controller, self._dbd, self._sql, *ports = (own.getsockname()[1] for own in sockets)
+        # Below the ports that the kernel gives out. In a namespace, process ids are small.
+        first = 2000 + os.getpid() % 3000 * 10
+        controller, self._dbd, self._sql, *ports = range(first, first + 3 + len(nodes))
         self._host = socket.gethostname().partition(".")[0]
         self._auth = ["AuthType=auth/munge", f"AuthInfo=socket={folder}/munge", "SlurmUser=root"]
         lines = [

@@ -134,7 +134,7 @@ struct shape {
     struct splits {
         int64_t whole_time, times[MAX_DEVICES], shares[MAX_DEVICES];
         int64_t forgone;
-        double credit;
+        double credit, drift;
         unsigned rest, failures, declined;
         const char *why_whole;
     } splits;

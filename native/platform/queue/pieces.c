@@ -13,6 +13,9 @@
 // A launch so long is cut even while it has no helper, if one is getting ready.
 #define LONG_LAUNCH (150 * MILLISECONDS)
 
+// Where data stays put, the cut moves once it has lost this share of a launch beyond DRIFT. Moving
+// it moves data, and one launch's times are noisy.
+static const double MOST_DRIFT = 0.5;
 // The rest are as in core/splitting.py, which gives the reasons.
 static const double WORTHWHILE = 0.95, WEIGHT = 0.25, DRIFT = 1.08;
 static const double MOST_CREDIT = 3, MOST_DEBT = 0.5, WORST_LOSS = 0.2;
@@ -95,8 +98,9 @@ LOCKED static double whole_time_on(const struct shape *shape, int d) {
 }
 
 // In the order of the devices. Where data stays put, the cut moves only when it is far from right.
-LOCKED static void share_out(const struct command *command, uint64_t team, bool is_settled,
-                             struct slabs *segments) {
+// Gives what the cut will have lost after this launch.
+LOCKED static double share_out(const struct command *command, uint64_t team, bool is_settled,
+                               struct slabs *segments) {
     const struct shape *shape = command->launch.shape;
     int64_t slabs = command->launch.plan->record->slabs, kept = 0, at = 0;
     double rates[MAX_DEVICES] = {0}, total = 0, old_end = 0, sum = 0;
@@ -106,13 +110,15 @@ LOCKED static void share_out(const struct command *command, uint64_t team, bool 
         kept += shape->splits.shares[d];
         old_end = MAX(old_end, time * shape->splits.shares[d] / slabs);
     }
-    bool keeps = is_settled && kept == slabs && old_end * total <= DRIFT;
+    double drift = MAX(shape->splits.drift + old_end * total - DRIFT, 0);
+    bool keeps = is_settled && kept == slabs && drift <= MOST_DRIFT;
     EACH_OF(d, team) {
         int64_t past =
             keeps ? at + shape->splits.shares[d] : slabs * ((sum += rates[d]) / total) + 0.5;
         segments[d] = (struct slabs){at, team >> d == 1 ? slabs : MIN(past, slabs)};
         at = segments[d].past;
     }
+    return keeps ? drift : 0;
 }
 
 LOCKED static bool has_own_copies(const struct command *command, uint64_t team) {
@@ -219,7 +225,7 @@ void begin_split(struct command *command, int lead, uint64_t team) {
     struct split *split = command->launch.split = allocate(sizeof *split);
     split->lead = command->device = lead;
     split->is_settled = has_own_copies(command, team), split->is_fair = team != BIT(lead);
-    share_out(command, team, split->is_settled, split->segments);
+    shape->splits.drift = share_out(command, team, split->is_settled, split->segments);
     EACH_OF(d, loaded) {
         split->on[d].pace = whole_time_on(shape, d) / command->launch.plan->record->slabs;
         split->is_fair &= !(team & BIT(d)) || (shape->splits.times[d] && !is_compiling());
