@@ -23,7 +23,8 @@ from hetsched.predict.predictor import Predictor
 _STEADY_RUNS, _STEADY_SPREAD = 5, 4.0
 """Times are steady after so many runs, if the ends of their interval are within this factor."""
 _MARGIN, _START_SECONDS = 2.0, 120.0
-"""A limit is this multiple of the interval's top, and so long more for a cold file system."""
+"""A limit is at least this multiple of the interval's top, and so long more for a cold file system.
+A wider interval has a longer tail, so the multiple grows to the factor between its ends."""
 _LEAST_SECONDS = 0.5
 """Slurm counts whole seconds."""
 _ATTEMPTS = 1000
@@ -33,9 +34,9 @@ _ATTEMPTS = 1000
 def guessed_limit(cost: Cost) -> float | None:
     """In seconds, of whole minutes. None until the times of this very work are steady."""
     _, low, high, _ = cost.prediction
-    if cost.samples < _STEADY_RUNS or high > _STEADY_SPREAD * max(low, 1.0):
+    if cost.samples < _STEADY_RUNS or (spread := high / max(low, 1.0)) > _STEADY_SPREAD:
         return None
-    return 60.0 * math.ceil((_MARGIN * high + _START_SECONDS) / 60)
+    return 60.0 * math.ceil((max(_MARGIN, spread) * high + _START_SECONDS) / 60)
 
 
 class Timing:
