@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hetsched.errors import UnknownKernelError
+from hetsched.errors import BuildError, UnknownKernelError
 from hetsched.kernel import ir
 from hetsched.kernel.source import Source
 from hetsched.kernel.types import Image, Pointer, Type
@@ -110,16 +110,26 @@ class ProgramInfo:
         return self.parse().text
 
 
-def choose_kernel(kernels: Mapping[str, KernelInfo], name: str | None) -> KernelInfo:
-    """A CUDA kernel's namespace and template arguments may be left out if that names only one."""
+def short_name(kernel: str) -> str:
+    """Without a CUDA kernel's namespaces and template arguments."""
+    return kernel.partition("<")[0].rpartition("::")[2]
+
+
+def choose_kernel(
+    kernels: Mapping[str, KernelInfo], name: str | None, unread: Mapping[str, str] | None = None
+) -> KernelInfo:
+    """A short name will do if it names only one. `unread` is the module's."""
     if name is not None and name in kernels:
         return kernels[name]
-    found = [key for key in kernels if name in (None, key.partition("<")[0].rpartition("::")[2])]
+    every = [*kernels, *(unread := unread or {})]
+    found = [name] if name in unread else [key for key in every if name in (None, short_name(key))]
+    if len(found) == 1 and found[0] in unread:
+        raise BuildError(f"{found[0]} cannot be read.\n{unread[found[0]]}")
     if len(found) != 1:
         problem = (
             "Name a kernel." if found or name is None else f"The program has no kernel {name!r}."
         )
-        raise UnknownKernelError(f"{problem} It has: {', '.join(kernels) or 'none'}.")
+        raise UnknownKernelError(f"{problem} It has: {', '.join(every) or 'none'}.")
     return kernels[found[0]]
 
 

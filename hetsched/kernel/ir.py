@@ -6,7 +6,7 @@ and the three loops are one `Loop`. `line` counts lines of `Source.lines`.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, dataclass_transform
 
 from hetsched.kernel.types import Field, Space, Type
@@ -249,6 +249,8 @@ class Module:
     """Variables at program scope."""
     errors: tuple[str, ...]
     """When there are any, statements may be missing from the tree."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """CUDA kernels that are left out, each with the error that it comes down to."""
 
     @property
     def kernels(self) -> dict[str, Function]:

@@ -23,6 +23,7 @@ _FLAGS = [
 _CUDA_FLAGS = [
     *("-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "-nostdinc", "-std=c++17"),
     *("-ferror-limit=0", "-w", "-Wno-register", "-Wno-c++11-narrowing"),
+    "--cuda-gpu-arch=sm_80",
 ]
 FILE = "program.cl"
 _PRELUDE = str(_HEADER.with_name("hetsched-prelude.h"))
@@ -30,6 +31,7 @@ _SPACES: dict[int, types.Space] = {1: "global", 2: "local", 3: "constant", 5: "g
 _SCALARS = {
     "BOOL": types.Scalar("bool", "b", 1),
     "CHAR_S": types.Scalar("char", "i", 1),
+    "CHAR_U": types.Scalar("uchar", "u", 1),
     "SCHAR": types.Scalar("char", "i", 1),
     "UCHAR": types.Scalar("uchar", "u", 1),
     "SHORT": types.Scalar("short", "i", 2),
@@ -41,6 +43,8 @@ _SCALARS = {
     "LONGLONG": types.Scalar("long", "i", 8),
     "ULONGLONG": types.Scalar("ulong", "u", 8),
     "HALF": types.Scalar("half", "f", 2),
+    "FLOAT16": types.Scalar("half", "f", 2),
+    "BFLOAT16": types.Scalar("bfloat16", "f", 2),
     "FLOAT": types.Scalar("float", "f", 4),
     "DOUBLE": types.DOUBLE,
 }

@@ -127,7 +127,7 @@ def refusing_deep_nests() -> Iterator[None]:
         raise BuildError("The source nests too deeply to be read. Flatten it.") from None
 
 
-def _ends(cursor: Any) -> tuple[int, int]:
+def offsets(cursor: Any) -> tuple[int, int]:
     return (extent := cursor.extent).start.offset, extent.end.offset
 
 
@@ -162,7 +162,7 @@ class Lowering:
         bodies = [c for c in cursor.get_children() if c.kind.name == "COMPOUND_STMT"]
         self._volatile, self._unprintable = set(), ""
         body = self._block(bodies)
-        if bodies and _PRAGMA.search(self._text, *_ends(bodies[0])):
+        if bodies and _PRAGMA.search(self._text, *offsets(bodies[0])):
             self._unprintable = "it holds a pragma"
         if bodies and self._whole:
             own = list(itertools.islice(self._variables.values(), earlier, None))
@@ -208,7 +208,7 @@ class Lowering:
         if isinstance(type := innermost(variable.type), Unreadable):
             return ir.Declare(variable, ir.Unknown(_VOID, f"the type {type}", ()))
         if any(part.kind.name in _ATTRIBUTES for part in cursor.get_children()):
-            attributes = self._text[slice(*_ends(cursor))].partition(b"=")[0]
+            attributes = self._text[slice(*offsets(cursor))].partition(b"=")[0]
             if b"cleanup" in attributes:
                 return ir.Declare(variable, ir.Unknown(_VOID, "a cleanup attribute", ()))
             self._unprintable = f"'{variable.name}' has an attribute"
@@ -312,7 +312,7 @@ class Lowering:
         slots: list[Any] = [None, None, None]
         at, slot = cursor.extent.start.offset, 0
         for part in parts[:-1]:
-            start, end = _ends(part)
+            start, end = offsets(part)
             slot += self._text.count(b";", at, start)
             slots[min(slot, 2)], at = part, end
             slot += part.kind.name == "DECL_STMT"  # which includes its semicolon
@@ -343,7 +343,7 @@ class Lowering:
             type = _decayed(type, cursor)
         if kind in _CONSTANTS and isinstance(type, Scalar):
             if kind == "CXX_UNARY_EXPR":
-                self._understood.update(range(*_ends(cursor)))
+                self._understood.update(range(*offsets(cursor)))
             if (value := libclang.evaluate(cursor)) is not None:
                 return ir.Const(type, value)
         if kind == "STRING_LITERAL":

@@ -35,6 +35,8 @@ def _plain_class(type: Type) -> tuple[str, int]:
     element, lanes = _element(type)
     if element is None or element.kind != "f":
         return "integer", lanes
+    if element.size == 2:  # one instruction takes a pair
+        return "float", -(-lanes // 2)
     return "double" if element.size == 8 else "float", lanes
 
 

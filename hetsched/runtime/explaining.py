@@ -71,7 +71,7 @@ def counted(
 ) -> tuple[ProgramInfo, str, Counts]:
     """The program, the kernel's name, and what the launch does on any device."""
     program = valid(read_for_counting(load_any_source(source, options or "", kernel)))
-    info = choose_kernel(program.kernels, kernel)
+    info = choose_kernel(program.kernels, kernel, program.module.unread)
     sizes = checked_global(info.name, global_size, least=1)
     local = checked_local(info.name, local_size, sizes) or ()
     subject = Subject(program, info.name, sizes, local, bind_by_name(info, args or {}))

@@ -30,7 +30,9 @@ _REFERENCE = re.compile(rb"\bconst\s[\w\s:<>,]*&\s*\w+\s*=[^=]")
 class Rewrite:
     def __init__(self, program: ProgramInfo, kernel: str | None, doing: str) -> None:
         self.program, self.module, self._doing = program, program.module, doing
-        self.kernel = self.module.kernels[choose_kernel(program.kernels, kernel).name]
+        self.kernel = self.module.kernels[
+            choose_kernel(program.kernels, kernel, self.module.unread).name
+        ]
         self.printer = CudaPrinter if program.source.cuda else Printer
         self.functions = self.module.reachable(self.kernel)
         self._words = set(re.findall(r"\w+", program.text.decode()))

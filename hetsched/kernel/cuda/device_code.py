@@ -12,7 +12,9 @@ _ALIGNED = re.compile(r"\b(struct|class|union)\s+(__align__|alignas|__attribute_
 _FOR_THE_DEVICE = re.compile(r"\b__(global|device|constant|shared|managed)__\b|^\s*texture\s*<")
 _CONSTANT = re.compile(r"[^(=]*\bconst\b[^(=]*=|[^(=]*\bconstexpr\b")
 _KERNEL_TEMPLATE = re.compile(r"\s*template\s*<[^>][^{;]*?\b__global__\b([^{;]*)")
-_CALLED = re.compile(r"\b(?!__launch_bounds__|__attribute__)([A-Za-z_]\w*)\s*\(")
+_CALLED = re.compile(
+    r"\b(?!__(?:launch_bounds|attribute|align|cluster_dims)__|alignas)([A-Za-z_]\w*)\s*\("
+)
 _TEXTURE = re.compile(r"\s*texture\s*<[^;]*>\s*(\w+)")
 _CLASS_WITH_METHODS = re.compile(r"\s*(?:class|struct)\s+(\w+)[^{;]*\{.*\(.*\}\s*;", re.S)
 _ARGUMENTS = r"\s*<(?!<)(?:[^<>;{}]|<[^<>;{}]*>)*>"
@@ -54,6 +56,16 @@ def _side(code: str, is_function: bool) -> str:
         return "device"
     is_type = not is_function and _AGGREGATE.match(code)
     return "both" if is_type or _CONSTANT.match(code) else "host"
+
+
+def declared_name(code: str) -> str:
+    """Of the function, type or variable, as far as its text tells."""
+    code = re.sub(r"template\s*<(?:[^<>]|<[^<>]*>)*>", "", code)
+    head = re.split(r"[{=;\[]", code)[0]
+    if "typedef" in head:
+        head = code.rpartition("}")[2]
+    name = _CALLED.search(head) or re.search(r"(\w+)[\s;]*(?::[^:].*|<.*)?$", head, re.S)
+    return name[1] if name else ""
 
 
 def without(text: str, unwanted: Iterable[Declaration]) -> str:

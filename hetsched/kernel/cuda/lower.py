@@ -1,55 +1,30 @@
 """From libclang's tree of C++ to the IR: references become pointers, and methods functions."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
 from typing import Any
 
 from hetsched.kernel import ir, libclang
-from hetsched.kernel.cuda.builtins import OPENCL_NAMES, QUERIES, VECTOR
-from hetsched.kernel.lower import Lowering, field_of, in_program
+from hetsched.kernel.cuda.builtins import LOADS, QUERIES, STORES
+from hetsched.kernel.cuda.intrinsics import intrinsic
+from hetsched.kernel.cuda.type_reader import CudaTypes, is_alias
+from hetsched.kernel.loops import uncast
+from hetsched.kernel.lower import Lowering, field_of, in_program, offsets
 from hetsched.kernel.source import Source
-from hetsched.kernel.types import INT, ArrayOf, Opaque, Pointer, Scalar, Space, Struct, Type, Vector
+from hetsched.kernel.types import INT, ArrayOf, Field, Pointer, Scalar, Space, Struct, Type, Vector
 
-_TEXTURE_PITCH = 4096
-"""The host sets a texture's width. This one only makes its rows lie far apart."""
-_BOTH_FENCES = ir.Const(Scalar("uint", "u", 4), 3)
 _SPACES: dict[str, Space] = {
     "CUDASHARED_ATTR": "local",
     "CUDACONSTANT_ATTR": "constant",
     "CUDADEVICE_ATTR": "global",
 }
 _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD", "CONVERSION_FUNCTION", "CONSTRUCTOR")
-_QUALIFIER = re.compile(r"\b(const|volatile) ")
+_MAY_HOLD_LAMBDA = re.compile(rb"[=(,]\s*\[")
+_ASM_OUTPUT = re.compile(rb'"[=+]&?\w"')
+_THIS = "this_"
 _BOUNDS = re.compile(rb"__launch_bounds__\s*\(([\d\s*(),]*)\)")
-
-
-class _Types(libclang.TypeReader):
-    def _read(self, type: Any) -> Type:
-        if type.kind.name.endswith("REFERENCE"):
-            target = self(type.get_pointee())
-            return Pointer(target, "generic") if _is_alias(type) else target
-        read = super()._read(type)
-        if isinstance(read, Pointer):
-            return replace(read, space="generic")
-        if isinstance(read, Scalar) and "(" not in type.spelling:  # as in "(unnamed enum at ...)"
-            return replace(read, spelled=_QUALIFIER.sub("", type.spelling))
-        if not isinstance(read, Struct) or in_program(type.get_declaration()):
-            return read
-        if read.name == "cudaTextureObject_t":
-            return Pointer(Opaque("void"), "generic", const=True)
-        if read.name == "texture":
-            return ArrayOf(self(type.get_template_argument_type(0)), 0)
-        element, count = read.fields[0].type, len(read.fields)
-        # Unlike OpenCL's, a vector of three has no padding, so it stays a struct.
-        is_vector = VECTOR.fullmatch(read.name) and count in (2, 4)
-        return Vector(element, count) if is_vector and isinstance(element, Scalar) else read
-
-
-def _is_alias(type: Any) -> bool:
-    """A reference that can be written through. Any other is taken for a copy."""
-    type = type.get_canonical()
-    return type.kind.name == "LVALUEREFERENCE" and not type.get_pointee().is_const_qualified()
 
 
 def _address(place: ir.Expr) -> ir.Expr:
@@ -84,28 +59,57 @@ def full_name(function: Any) -> str:
 class CudaLowering(Lowering):
     """Reads kernels, and whatever functions and variables they turn out to use."""
 
-    def __init__(self, source: Source, text: bytes) -> None:
+    def __init__(self, source: Source, text: bytes, prelude: bytes) -> None:
         super().__init__(source, text, whole=False)
-        self._type = _Types()
+        self._texts = {True: text, False: prelude}
+        self._types = self._type = CudaTypes()
         self.functions: dict[str, ir.Function] = {}
         self.globals: dict[str, ir.Declare] = {}
-        self._wanted: dict[str, Any] = {}
+        self._wanted: dict[str, tuple[Any, int]] = {}
+        """Each function that is called, and the first line of the program that leads to it."""
+        self._captures: dict[int, list[tuple[Any, bool]]] = {}
+        """By a lambda's class: the variables that it takes in, and whether by reference."""
         self._this: ir.Variable | None = None
+        self._captured: dict[int, tuple[Field, bool]] = {}
+        self._line = 0
+        """In a header's function, the line that stands for it."""
         self._returns_alias = False
 
-    def read(self, kernel: Any) -> None:
-        self._wanted[kernel.get_usr()] = kernel
+    def read(self, kernel: Any) -> str:
+        """Gives its key in `functions`."""
+        self._wanted[_key(kernel)] = kernel, 0
         while missing := [key for key in self._wanted if key not in self.functions]:
-            self.functions[missing[0]] = self.function(self._wanted[missing[0]])
+            cursor, line = self._wanted[missing[0]]
+            self._text, self._line = (
+                self._texts[in_program(cursor)],
+                line * (not in_program(cursor)),
+            )
+            function = self.function(cursor)
+            if self._line:
+                body, why = _on_line(function.body, line), "it calls into a toolkit's header"
+                function = replace(
+                    function, body=body, line=line, extent=(0, 0, 0), unprintable=why
+                )
+            self.functions[missing[0]] = function
+        return _key(kernel)
 
     def function(self, cursor: Any) -> ir.Function:
         self._variables = {}  # the instances of a template have theirs in the same places
-        self._this, self._returns_alias = None, _is_alias(cursor.result_type)
+        self._this, self._returns_alias = None, is_alias(cursor.result_type)
+        owner, self._captured = cursor.semantic_parent, {}
         if cursor.kind.name != "FUNCTION_DECL" and not cursor.is_static_method():
-            self._this = ir.Variable(
-                "this_", Pointer(self._type(cursor.semantic_parent.type), "generic")
+            self._this = ir.Variable(_THIS, Pointer(whole := self._type(owner.type), "generic"))
+            taken = zip(
+                self._captures.get(owner.hash, ()), getattr(whole, "fields", ()), strict=False
             )
+            self._captured = {c.hash: (field, by_reference) for (c, by_reference), field in taken}
+        if _MAY_HOLD_LAMBDA.search(self._text, *offsets(cursor)):
+            for part in cursor.walk_preorder():
+                if part.kind.name == "LAMBDA_EXPR":
+                    self._enter_closure(part)
         function = super().function(cursor)
+        if cursor.kind.name == "CONSTRUCTOR":
+            return self._constructor(cursor, function)
         start, body, _ = function.extent
         since = max(self._text.rfind(end, 0, cursor.location.offset) for end in (b";", b"}")) + 1
         bounds = _BOUNDS.search(self._text, min(start, since), body)
@@ -120,21 +124,96 @@ class CudaLowering(Lowering):
             ),
         )
 
+    def _constructor(self, cursor: Any, function: ir.Function) -> ir.Function:
+        """As a function that gives the object back."""
+        assert self._this is not None
+        type = self._type(cursor.semantic_parent.type)
+        made = ir.Ref(type, variable := ir.Variable("made_", type))
+        given = self._default_values(cursor.semantic_parent.type)
+        first: list[ir.Node] = []
+        for before, part in itertools.pairwise(cursor.get_children()):
+            if before.kind.name == "MEMBER_REF" and part.kind.is_expression():
+                value = self._expr(part)
+                given[before.spelling] = _address(value) if is_alias(before.type) else value
+            elif before.kind.name == "TYPE_REF" and part.kind.name == "CALL_EXPR":  # a base's
+                base = self._expr(part)
+                place = ir.Cast(Pointer(base.type, "generic"), _address(made))
+                first.append(
+                    ir.Assign(base.type, "", ir.Deref(base.type, place, function.line), base)
+                )
+        for field in getattr(type, "fields", ()):
+            if field.name in given:
+                member = ir.Member(field.type, made, field)
+                first.append(ir.Assign(field.type, "", member, given[field.name]))
+        start = ir.Declare(variable, None), ir.Declare(self._this, _address(made))
+        body = ir.Block((*start, *first, *function.body.body, ir.Return(made)))
+        return replace(function, result=type, body=body, unprintable="it is a constructor")
+
+    def _default_values(self, type: Any) -> dict[str, ir.Expr]:
+        """Of the fields that are declared with one."""
+        return {
+            field.spelling: self._expr(parts[-1])
+            for field in type.get_canonical().get_fields()
+            if in_program(field) and re.search(rb"[={]", self._texts[True][slice(*offsets(field))])
+            if (parts := [part for part in field.get_children() if part.kind.is_expression()])
+        }
+
+    def _enter_closure(self, cursor: Any) -> None:
+        """A lambda is a struct of what it captures, whose body is a method."""
+        start, end = offsets(cursor)
+        listed = [w.strip() for w in self._text[start + 1 : end].partition(b"]")[0].split(b",")]
+        captures: dict[int, tuple[Any, bool]] = {}
+        for use in cursor.walk_preorder():
+            target = use.referenced if use.kind.name == "DECL_REF_EXPR" else None
+            if target is not None and _is_local(target) and target.location.offset < start:
+                name = target.spelling.encode()
+                shares = b"&" + name in listed or (b"&" in listed and name not in listed)
+                is_array = isinstance(self._type(target.type), ArrayOf)
+                is_fixed = target.type.is_const_qualified()
+                captures[target.hash] = target, is_array or (shares and not is_fixed)
+        fields, size = [], 0
+        for target, by_reference in captures.values():
+            type = self._variable(target).type
+            type = Pointer(type, "generic") if by_reference else type
+            fields.append(Field(target.spelling, type, size))
+            size += -(-type.size // 16) * 16
+        key = cursor.type.get_canonical().get_declaration().hash
+        self._captures[key] = list(captures.values())
+        self._types.closures[key] = Struct(f"lambda_{start}", tuple(fields), size or 1)
+
+    def _closure(self, cursor: Any, type: Type) -> ir.Expr:
+        captures = self._captures.get(cursor.type.get_canonical().get_declaration().hash, [])
+        self._unprintable = f"it holds a lambda at {self._source.where(cursor.location.line)}"
+        places = [(self._place(target, cursor.location.line), by) for target, by in captures]
+        return ir.Compose(type, tuple(_address(p) if by else p for p, by in places))
+
+    def _place(self, declaration: Any, line: int) -> ir.Expr:
+        """A variable, which in a lambda may be one of its closure's."""
+        if self._this is None or declaration.hash not in self._captured:
+            variable = self._variable(declaration)
+            return ir.Ref(variable.type, variable)
+        field, by_reference = self._captured[declaration.hash]
+        place = ir.Member(field.type, _target(ir.Ref(self._this.type, self._this), line), field)
+        return _target(place, line) if by_reference else place
+
     def declare(self, cursor: Any) -> ir.Declare:
         declared, given = super().declare(cursor), libclang.initialiser(cursor)
-        if declared.value is not None and _is_alias(cursor.type):
+        if declared.value is not None and is_alias(cursor.type):
             return replace(declared, value=_address(declared.value))
         is_blank = (
             given is not None and given.kind.name == "CALL_EXPR" and _is_trivial(given.referenced)
         )
         return (
             replace(declared, value=None)
-            if is_blank and not any(given.get_arguments())
+            if is_blank
+            and not any(given.get_arguments())
+            and isinstance(declared.value, ir.Compose)
+            and not declared.value.parts
             else declared
         )
 
     def _variable(self, cursor: Any) -> ir.Variable:
-        is_local = cursor.kind.name == "PARM_DECL" or cursor.semantic_parent.kind.name in _FUNCTIONS
+        is_local = _is_local(cursor)
         if not is_local and (known := self.globals.get(cursor.get_usr())):
             return known.variable
         if (key := (cursor.spelling, cursor.location.offset)) not in self._variables:
@@ -142,30 +221,56 @@ class CudaLowering(Lowering):
             type, default = self._type(cursor.type), "private" if is_local else "constant"
             space: Any = next((s for mark, s in _SPACES.items() if mark in marks), default)
             if isinstance(type, ArrayOf) and cursor.kind.name == "PARM_DECL":
-                type = type if _is_alias(cursor.type) else Pointer(type.element, "generic")
+                type = type if is_alias(cursor.type) else Pointer(type.element, "generic")
             self._variables[key] = variable = ir.Variable(cursor.spelling, type, space)
             if not is_local:
                 self.globals[cursor.get_usr()] = ir.Declare(variable, None)
+                text, self._text = self._text, self._texts[in_program(cursor)]
                 self.globals[cursor.get_usr()] = self.declare(cursor)
+                self._text = text
         return self._variables[key]
 
     def _statement(self, cursor: Any) -> ir.Node:
+        if cursor.kind.name == "ASM_STMT":
+            return self._assembly(cursor)
         node = super()._statement(cursor)
         if isinstance(node, ir.Return) and node.value is not None and self._returns_alias:
             return ir.Return(_address(node.value))
         return node
 
+    def _assembly(self, cursor: Any) -> ir.Node:
+        """Its outputs become unknown."""
+        parts = [part for part in cursor.get_children() if part.kind.is_expression()]
+        parts = [part for part in parts if part.kind.name != "STRING_LITERAL"]
+        outputs = len(_ASM_OUTPUT.findall(self._text, *offsets(cursor)))
+        unknown = replace(
+            self._unknown(cursor, INT, parts[outputs:]), what=self._at("inline assembly", cursor)
+        )
+        places = map(self._expr, parts[:outputs])
+        settings = [ir.Assign(p.type, "", p, replace(unknown, type=p.type)) for p in places]
+        return ir.Block(tuple(settings or [unknown]))
+
+    def _at(self, what: str, cursor: Any) -> str:
+        return f"{what} at {self._source.where(self._line or cursor.location.line)}"
+
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         node = super()._unknown(cursor, type, parts)
-        what = (
-            "a constructor" if cursor.kind.name == "CALL_EXPR" else node.what.removeprefix("cxx ")
-        )
-        return replace(node, what=f"{what} at {self._source.where(cursor.location.line)}")
+        what = "a call through a pointer" if cursor.kind.name == "CALL_EXPR" else node.what
+        return replace(node, what=self._at(what.removeprefix("cxx "), cursor))
 
     def _expression(self, cursor: Any) -> ir.Expr:
         kind, type, line = cursor.kind.name, self._type(cursor.type), cursor.location.line
         if kind == "DECL_REF_EXPR":
             return self._named(cursor, type)
+        if kind == "LAMBDA_EXPR":
+            return self._closure(cursor, type)
+        if kind == "CXX_REINTERPRET_CAST_EXPR" and not isinstance(type, Pointer):
+            operand = self._expr(list(cursor.get_children())[-1])
+            if isinstance(operand.type, Pointer) and getattr(type, "kind", "f") != "f":
+                return ir.Cast(type, operand, written=True)
+            return ir.Deref(
+                type, ir.Cast(Pointer(type, "generic"), _address(operand), written=True), line
+            )
         if kind == "CXX_THIS_EXPR" and self._this:
             return ir.Ref(self._this.type, self._this)
         if kind in ("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR"):
@@ -194,9 +299,15 @@ class CudaLowering(Lowering):
             return ir.Const(type, value)
         if not is_variable:
             return self._unknown(cursor, type, [])
-        variable = self._variable(target)
-        ref = ir.Ref(variable.type, variable)
-        return ir.Deref(type, ref, cursor.location.line) if _is_alias(target.type) else ref
+        line = cursor.location.line
+        if target.spelling in QUERIES and not in_program(target) and isinstance(type, Struct):
+            axes = enumerate(field.type for field in type.fields)
+            name = QUERIES[target.spelling]
+            return ir.Compose(
+                type, tuple(ir.Call(t, name, (ir.Const(INT, d),), line) for d, t in axes)
+            )
+        place = self._place(target, line)
+        return ir.Deref(type, place, line) if is_alias(target.type) else place
 
     def _object(self, member: Any) -> ir.Expr | None:
         """What a member is taken from."""
@@ -223,7 +334,7 @@ class CudaLowering(Lowering):
             and (field := field_of(base.type, name))
         ):
             member = ir.Member(field.type, base, field)
-            aliased = _is_alias(cursor.referenced.type)
+            aliased = is_alias(cursor.referenced.type)
             return ir.Deref(type, member, cursor.location.line) if aliased else member
         if base is not None and not name.isidentifier():
             return base  # an anonymous member, which `field_of` looks through
@@ -233,18 +344,33 @@ class CudaLowering(Lowering):
         callee, given = cursor.referenced, list(cursor.get_arguments())
         if callee is None or callee.kind.name not in _FUNCTIONS:
             return self._unknown(cursor, type, given)
-        if callee.kind.name == "CONSTRUCTOR":
-            if not _is_trivial(callee):
-                return self._unknown(cursor, type, given)
-            return self._expr(given[0]) if given else ir.Compose(type, ())
         args = [self._expr(part) for part in given]
+        is_fixed = isinstance(type, Scalar) and all(isinstance(uncast(a), ir.Const) for a in args)
+        if is_fixed and (value := libclang.evaluate(cursor)) is not None:
+            return ir.Const(type, value)  # a `constexpr` function
+        definition, constructs = callee.get_definition(), callee.kind.name == "CONSTRUCTOR"
+        if constructs and _is_trivial(callee):
+            values = {} if args else self._default_values(cursor.type)
+            parts = (
+                values.get(f.name) or ir.Compose(f.type, ()) for f in getattr(type, "fields", ())
+            )
+            return args[0] if args else ir.Compose(type, tuple(parts) if values else ())
+        if constructs and isinstance(type, Vector):
+            return ir.Compose(type, tuple(args))
         if callee.spelling == "operator=" and _is_trivial(callee):
             return ir.Assign(type, "", args[0], args[1])
-        if (definition := callee.get_definition()) is None or not in_program(definition):
-            return _built_in(callee.spelling, type, args, line)
+        if definition is None:
+            if callee.spelling in (*LOADS[1:], *STORES):
+                self._unprintable = f"{callee.spelling} chooses among the caches"
+            if in_program(callee):
+                what = self._at(f"a call to {callee.spelling}, which is defined elsewhere,", cursor)
+                return ir.Unknown(type, what, tuple(args))
+            return intrinsic(callee.spelling, type, args, line)
         name, params = full_name(definition), list(definition.get_arguments())
         owner: list[ir.Expr] = []
-        if callee.kind.name != "FUNCTION_DECL" and callee.is_static_method():
+        if constructs:
+            name = callee.semantic_parent.type.spelling
+        elif callee.kind.name != "FUNCTION_DECL" and callee.is_static_method():
             name = f"{callee.semantic_parent.type.spelling}::{name}"
         elif callee.kind.name != "FUNCTION_DECL":
             # An operator has its object among its arguments.
@@ -256,18 +382,36 @@ class CudaLowering(Lowering):
             if found is None:
                 return self._unknown(cursor, type, given)
             owner, name = [_address(found)], f"({{0}})->{name}"
-        aliases = [_is_alias(param.type) for param in params]
+        aliases = [is_alias(param.type) for param in params]
         args = [_address(arg) if alias else arg for arg, alias in zip(args, aliases, strict=False)]
         slots = (
             f"*({{{i}}})" if alias else f"{{{i}}}" for i, alias in enumerate(aliases, len(owner))
         )
         spelled = f"{name}({', '.join(slots)})"
-        self._wanted.setdefault(key := definition.get_usr(), definition)
-        if _is_alias(callee.result_type):
+        self._wanted.setdefault(key := _key(definition), (definition, self._line or line))
+        if is_alias(callee.result_type):
             pointer = Pointer(type, "generic")
             call = ir.Call(pointer, callee.spelling, (*owner, *args), line, key, f"(&{spelled})")
             return ir.Deref(type, call, line)
         return ir.Call(type, callee.spelling, (*owner, *args), line, key, spelled)
+
+
+def _key(function: Any) -> str:
+    """libclang gives all lambdas with the same parameters one name."""
+    return f"{function.get_usr()} {function.hash}"
+
+
+def _is_local(declaration: Any) -> bool:
+    kind = declaration.kind.name
+    return bool(
+        kind == "PARM_DECL"
+        or (kind == "VAR_DECL" and declaration.semantic_parent.kind.name in _FUNCTIONS)
+    )
+
+
+def _target(pointer: ir.Expr, line: int) -> ir.Expr:
+    assert isinstance(pointer.type, Pointer)
+    return ir.Deref(pointer.type.target, pointer, line)
 
 
 def is_kernel(function: Any) -> bool:
@@ -279,25 +423,8 @@ def _is_trivial(method: Any) -> bool:
     return method is not None and bool(method.is_default_method())
 
 
-def _built_in(name: str, type: Type, args: list[ir.Expr], line: int) -> ir.Expr:
-    if name == "__ldg":
-        return ir.Deref(type, args[0], line)
-    if name.startswith("make_") and VECTOR.fullmatch(name[5:]):
-        return ir.Compose(type, tuple(args))
-    if name in ("tex1Dfetch", "tex1D", "tex2D"):
-        texture, *at = args
-        index, *rows = (ir.Cast(INT, coordinate) for coordinate in at)
-        for row in rows:
-            index = ir.Cast(
-                INT,
-                ir.Binary(INT, "+", ir.Binary(INT, "*", row, ir.Const(INT, _TEXTURE_PITCH)), index),
-            )
-        pointer = Pointer(type, "generic", const=True)
-        start = (ir.AddressOf if isinstance(texture.type, ArrayOf) else ir.Cast)(pointer, texture)
-        return ir.Deref(type, ir.Binary(pointer, "+", start, index), line)
-    spelled = f"{name}({', '.join(f'{{{i}}}' for i in range(len(args)))})"
-    opencl = OPENCL_NAMES.get(name, name)
-    if name in ("min", "max", "abs"):
-        opencl = f"f{name}" if getattr(type, "kind", "") == "f" else name
-    fences = [_BOTH_FENCES] * (opencl in ("barrier", "mem_fence"))
-    return ir.Call(type, opencl, (*args, *fences), line, spelled=spelled)
+def _on_line(node: Any, line: int) -> Any:
+    """A header's code is charged to the line that first calls it."""
+    return node.rebuilt(
+        lambda part: _on_line(part, line), **{"line": line} if hasattr(node, "line") else {}
+    )

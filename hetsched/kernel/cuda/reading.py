@@ -7,9 +7,10 @@ from typing import Any
 
 from hetsched.kernel import ir, libclang
 from hetsched.kernel.cuda import device_code
-from hetsched.kernel.cuda.builtins import MACROS, PRELUDE
+from hetsched.kernel.cuda.builtins import MACROS, prelude
 from hetsched.kernel.cuda.lower import CudaLowering, is_kernel
 from hetsched.kernel.cuda.spaces import with_spaces
+from hetsched.kernel.info import short_name
 from hetsched.kernel.lower import in_program, refusing_deep_nests, too_deep
 from hetsched.kernel.nesting import without_deep_nests
 from hetsched.kernel.preprocess import Expanded, expand
@@ -21,54 +22,88 @@ _ERROR = 3
 
 
 def read_cuda(source: Source) -> tuple[ir.Module, Expanded]:
-    """Also gives the device code alone, with its macros expanded."""
+    """Also gives the device code that was read, with its macros expanded."""
     # The headers that were found have been gathered. The rest are the toolkit's and the system's.
     lines = tuple("" if _INCLUDE.match(line) else line for line in source.lines)
     expanded = expand(replace(source, lines=lines), MACROS)
     text = expanded.text.encode("ascii", "replace").decode()  # so that offsets count characters
     text, deep = without_deep_nests(text)
-    found = list(device_code.declarations(text))
-    templates = device_code.template_uses(text, found)
-    named = [*source.instances, *(use for uses in templates.values() for use in uses)]
-    tail = "".join(f"void *{_INSTANCE}{i} = (void *){use};\n" for i, use in enumerate(named))
-    unwanted = [each for each in found if each.side == "host"]
-    while True:
-        text = device_code.without(text, unwanted)
-        unit = libclang.parse_cuda(text + tail, PRELUDE)
-        faults = [d for d in unit.diagnostics if d.severity >= _ERROR]
-        # A type or a constant that needs the host's headers is of no use to a kernel.
-        unwanted = [
-            each
-            for each in found
-            if each.side == "both"
-            and any(each.start <= d.location.offset < each.end for d in faults)
-        ]
-        if not unwanted:
-            break
-    asked_until = len(text) + len("".join(tail.splitlines(True)[: len(source.instances)]))
-    errors = [
-        f"{source.where(d.location.line) if d.location.offset < len(text) else named[0]}: "
-        f"error: {d.spelling}"
-        for d in faults
-        if d.location.offset < asked_until
-    ]
-    lowering = CudaLowering(source, text.encode())
+    reader = _Reader(source, text)
+    unit = reader.parse()
+    lowering = CudaLowering(source, reader.text.encode(), reader.prelude.encode())
     with refusing_deep_nests():
         for holder, kernel in _kernels(unit.cursor):
-            lowering.read(kernel)
+            key = lowering.read(kernel)
             if source.instances and holder == f"{_INSTANCE}0":  # it keeps the user's spelling
-                function = lowering.functions[kernel.get_usr()]
-                lowering.functions[kernel.get_usr()] = replace(function, name=source.instances[0])
-        errors = [
-            *expanded.errors,
-            *[too_deep(source, deep)] * bool(deep),
-            *errors,
-            *lowering.errors,
-        ]
+                lowering.functions[key] = replace(lowering.functions[key], name=source.instances[0])
+        errors = [*expanded.errors, *[too_deep(source, deep)] * bool(deep), *lowering.errors]
         module = with_spaces(ir.Module(lowering.functions, tuple(lowering.globals.values()), ()))
-    if templates and not module.kernels and not errors:
-        errors = [f"{min(templates)} is a template. Name an instance, as in {min(templates)}<...>."]
-    return replace(module, errors=tuple(errors)), replace(expanded, text=text)
+    read = {short_name(name) for name in module.kernels}
+    unread = {
+        name: why
+        for name, why in reader.unread.items()
+        if name in source.instances or short_name(name) not in read
+    }
+    if not module.kernels:
+        errors += dict.fromkeys(unread.values())
+    return replace(module, errors=tuple(errors), unread=unread), replace(expanded, text=reader.text)
+
+
+class _Reader:
+    """Takes out one declaration that does not compile after another, until the rest do."""
+
+    def __init__(self, source: Source, text: str) -> None:
+        self._source, self._whole = source, text
+        self._found = list(device_code.declarations(text))
+        templates = device_code.template_uses(text, self._found)
+        named = [*source.instances, *(use for uses in templates.values() for use in uses)]
+        self._instances = dict(enumerate(named))
+        self.text = device_code.without(text, [d for d in self._found if d.side == "host"])
+        self.prelude = prelude(" ".join([self.text, *named]))
+        self.unread = {
+            n: f"{n} is a template. Name an instance, as in {n}<...>." for n in templates
+        }
+        self._causes: dict[str, str] = {}
+        """By the name of each thing that was taken out."""
+
+    def parse(self) -> Any:
+        while True:
+            lines = [
+                f"void *{_INSTANCE}{i} = (void *){use};\n" for i, use in self._instances.items()
+            ]
+            unit = libclang.parse_cuda(self.text + "".join(lines), self.prelude)
+            before, numbers = (self.text, len(self._instances)), list(self._instances)
+            for fault in (d for d in unit.diagnostics if d.severity >= _ERROR):
+                notes = [n for n in fault.children if n.spelling.endswith("requested here")]
+                places = [d.location for d in (fault, *notes) if in_program(d)]
+                if not places:
+                    continue
+                cause = self._cause(fault.spelling, places[0])
+                if (extra := places[-1].line - self.text.count("\n") - 1) < 0:
+                    self._drop(places[-1].offset, cause)
+                elif extra < len(numbers) and (use := self._instances.pop(numbers[extra], "")):
+                    if use in self._source.instances:
+                        self.unread[use] = cause
+                    elif places[0].offset < len(self.text):
+                        self.unread[use.partition("<")[0].strip()] = cause
+            if before == (self.text, len(self._instances)):
+                return unit
+
+    def _cause(self, message: str, place: Any) -> str:
+        """An error that follows from an earlier one gives way to that."""
+        quoted = re.findall(r"\w+", " ".join(re.findall(r"'(.*?)'", message)))
+        where = f"{self._source.where(place.line)}: " * (place.offset < len(self.text))
+        earlier = (self._causes[word] for word in quoted if word in self._causes)
+        return next(earlier, f"{where}error: {message}")
+
+    def _drop(self, offset: int, cause: str) -> None:
+        for each in (d for d in self._found if d.start <= offset < d.end):
+            if self.text[each.start : each.end].strip():
+                code = self._whole[each.start : each.end]
+                self._causes.setdefault(name := device_code.declared_name(code), cause)
+                if "__global__" in code.partition("{")[0] and code.endswith("}"):
+                    self.unread[each.scope + name] = cause
+                self.text = device_code.without(self.text, [each])
 
 
 def _kernels(scope: Any) -> Iterator[tuple[str, Any]]:
