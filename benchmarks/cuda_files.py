@@ -5,6 +5,7 @@ with 256 for every integer. A template that the host code does not instantiate i
 gets `float`, `int` or `unsigned` for its types and 32 for its numbers.
 """
 
+import functools
 import re
 import sys
 from collections import Counter
@@ -32,13 +33,19 @@ LIBRARIES = re.compile(r"\b(thrust|cub|cuda|cutlass)::|'(thrust|cub|cuda|cutlass
 
 def defined(path, options):
     """The kernels that the file or its own headers define: the file, the name and the text."""
-    source = load_any_source(path, options)
-    text = expand(source, MACROS).text
+    try:
+        text = expand(source := load_any_source(path, options), MACROS).text
+    except HetschedError:
+        text, source = path.read_text(errors="replace"), None
     for start, end, _, scope in device_code.declarations(text):
         code = text[start:end]
         if "__global__" in code.partition("{")[0] and code.endswith("}"):
             line = text.count("\n", 0, start + code.index("__global__")) + 1
-            yield source.where(line), scope + device_code.declared_name(code), code
+            yield (
+                source.where(line) if source else line,
+                scope + device_code.declared_name(code),
+                code,
+            )
 
 
 def instances(name, code):
@@ -50,8 +57,14 @@ def instances(name, code):
             yield f"{name}<{', '.join(given)}>"
 
 
-def explain(path, options, name):
-    program = valid(read_for_counting(load_any_source(path, options, name)))
+@functools.lru_cache(2)
+def read(source):
+    """With the seconds that it took, which count for each of its kernels."""
+    began = perf_counter()
+    return read_for_counting(source), perf_counter() - began
+
+
+def explain(program, name):
     name = next((k for k in program.kernels if short_name(k) == name.rpartition(":")[2]), name)
     info = choose_kernel(program.kernels, name, program.module.unread)
     block = min([256, *(n for n in program.module.kernels[info.name].bounds[:1] if n > 1)])
@@ -68,7 +81,9 @@ def outcome(path, options, name, code):
     for instance in instances(name, code):
         began = perf_counter()
         try:
-            notes = explain(path, options, instance).notes
+            program, seconds = read(load_any_source(path, options, instance))
+            began = perf_counter() - seconds
+            notes = explain(valid(program), instance).notes
             return "", perf_counter() - began, [note for note in notes if "not modelled" in note]
         except HetschedError as error:
             causes += [" ".join(str(error).splitlines()[-2:])] * ("Name an inst" not in str(error))

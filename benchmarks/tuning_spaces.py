@@ -6,6 +6,8 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 CONFIGURATIONS = 200
 SIZE = 4096
 _OLDER = "currently_unused/cachefiles/KernelTuner data"
@@ -27,6 +29,7 @@ _CONVOLUTION = (
     "read_only",
     "use_padding",
 )
+_DEDISPERSION = (*_CONVOLUTION[:4], "tile_stride_x", "tile_stride_y")
 _GEMM = ("MWG", "NWG", "KWG", "MDIMC", "NDIMC", "MDIMA", "NDIMB", "KWI", "VWM", "VWN", "SA", "SB")
 
 
@@ -62,6 +65,12 @@ def _options(macros):
     return [f"-D{name}={value}" for name, value in macros.items()]
 
 
+def _shifts():
+    """The delay of each of 1,536 channels from 1,425 MHz up, in samples of 40.96 us."""
+    squares = (1425 + 0.1953125 * np.arange(1536)) ** -2.0
+    return (4148.808 * (squares - squares[-1]) / 40.96e-6).astype(np.float32)
+
+
 def spaces(hub, seed=0):
     hub = Path(hub)
     parts = ("common", "xgemm_part1", "xgemm_part2", "xgemm_part3")
@@ -79,6 +88,15 @@ def spaces(hub, seed=0):
         args = {f"kSize{axis}": SIZE for axis in "MNK"} | {"arg_alpha": 1, "arg_beta": 1}
         return text, "Xgemm", whole, (c["MDIMC"], c["NDIMC"]), args, _options(c | {"PRECISION": 32})
 
+    def dedispersion(c):
+        block = c["block_size_x"], c["block_size_y"]
+        tiles = c["tile_size_x"], c["tile_size_y"]
+        sizes = zip((25000, 2048), block, tiles, strict=True)
+        whole = tuple(-(-size // (b * t)) * b for size, b, t in sizes)
+        source = hub / "kernels/dedisp_milo/dedispersion.cu"
+        return source, "dedispersion_kernel", whole, block, {"shifts": _shifts()}, _options(c)
+
+    radio = {card: hub / f"cachefiles/dedispersion_milo/{n}.json.gz" for card, n in _NEWER.items()}
     newer = {card: hub / f"cachefiles/convolution_milo/{n}.json.gz" for card, n in _NEWER.items()}
     newer["mi50"] = hub / _OLDER / "convolution_milo/mi50.json.gz"
     older, products = (
@@ -89,4 +107,5 @@ def spaces(hub, seed=0):
         _space("convolution", newer, _CONVOLUTION, convolution, seed),
         _space("convolution", older, _CONVOLUTION, convolution, seed),
         _space("gemm", products, _GEMM, gemm, seed),
+        _space("dedispersion", radio, _DEDISPERSION, dedispersion, seed),
     ]

@@ -66,8 +66,8 @@ def prune(folder: Path, kept: int) -> None:
 class FileCache:
     """Bytes by key, a file each, for any number of processes. A fault is only ever a miss."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, kept: int = MAX_CACHED_FILES) -> None:
+        self.folder, self._kept = folder, kept
 
     def get(self, key: str) -> bytes | None:
         with contextlib.suppress(OSError):
@@ -80,7 +80,7 @@ class FileCache:
     def put(self, key: str, data: bytes) -> None:
         with contextlib.suppress(OSError):
             write_atomically(self._path(key), hashlib.sha256(data).digest() + data)
-            prune(self.folder, MAX_CACHED_FILES)
+            prune(self.folder, self._kept)
 
     def _path(self, key: str) -> Path:
         return self.folder / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()

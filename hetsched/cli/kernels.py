@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hetsched.cli import launches
-from hetsched.cli.output import JsonFlag, check_outputs, console, print_json, save
+from hetsched.cli.output import JsonFlag, check_outputs, console, note, print_json, save
 from hetsched.errors import UsageError
 
 
@@ -29,14 +29,15 @@ def analyze(
     from hetsched.kernel import analysis
     from hetsched.report.terminal import table
 
-    kernels = analysis.analyze(file, _options(define, include, options)).values()
+    program = analysis.read_valid_program(file, _options(define, include, options))
+    kernels, unread = program.kernels.values(), dict(program.module.unread)
     if json:
         entries = [
             {"kernel": k.name, "reads": sorted(k.reads), "writes": sorted(k.writes)}
             | {"registers": k.registers, "splittable": k.splittable, "why_whole": k.why_whole}
             for k in kernels
         ]
-        return print_json({"kernels": entries})
+        return print_json({"kernels": entries, "unread": unread})
     rows = [
         [
             k.name,
@@ -47,6 +48,8 @@ def analyze(
         for k in kernels
     ]
     console().print(table(["kernel", "reads", "writes", "can be split", "registers"], rows, 4))
+    for name, why in unread.items():
+        note(f"{name} was not read. {why}")
 
 
 def coarsen(
@@ -59,12 +62,16 @@ def coarsen(
     include: launches.IncludeOption = None,
     options: launches.BuildOption = "",
     out: Annotated[Path | None, typer.Option(help="A file for the result.")] = None,
+    device_only: Annotated[
+        bool, typer.Option("--device-only", help="Leave out a CUDA file's host code.")
+    ] = False,
 ) -> None:
     """Print the source with each work-item doing the work of several."""
     from hetsched.variants import coarsening
 
     check_outputs([out], [file])
-    text = coarsening.coarsen(file, kernel, factor, dim, stride, _options(define, include, options))
+    flags = _options(define, include, options)
+    text = coarsening.coarsen(file, kernel, factor, dim, stride, flags, device_only=device_only)
     if out is None:
         sys.stdout.write(text)
     save(out, lambda: text)

@@ -44,7 +44,7 @@ def loops(
         routines.check_out(out, routine.written, profile)
         for name, (shape, dtype) in routine._missing_arrays(named).items():
             named[name] = random_array(name, shape, dtype, rng)
-        entries, code, arrays = routines.measure(rt, routine, named, budget, variant, profile)
+        entries, code, arrays = routines.measure(rt, routine, named, budget, variant, profile, emit)
     routines.save_code(emit, code)
     routines.save_arrays(out, arrays, routine.written)
     nests = routine._nests(named)

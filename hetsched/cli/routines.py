@@ -23,7 +23,10 @@ VariantOption = Annotated[str | None, typer.Option(help="Force a form, by parts 
 ProfileOption = Annotated[
     str | None, typer.Option(help="Run nothing; generate for this profile, such as gtx-980.")
 ]
-EmitOption = Annotated[Path | None, typer.Option(help="Write the fastest device's OpenCL C.")]
+EmitOption = Annotated[
+    Path | None,
+    typer.Option(help="Write the fastest device's OpenCL C, or to a .cu file CUDA for --profile."),
+]
 OutOption = Annotated[
     Path | None, typer.Option(help="Save the written arrays: one as .npy, or all as .npz.")
 ]
@@ -41,17 +44,21 @@ def measure(
     budget: float,
     variant: str | None,
     profile: str | None,
+    emit: Path | None,
 ) -> tuple[list[Entry], "Generated", dict[str, "np.ndarray"]]:
     """An entry for each device, and the code and the arrays of the fastest."""
     import numpy as np
 
     from hetsched.predict import catalogue
 
+    language = "cuda" if _is_cuda(emit) else "opencl"
+    if language == "cuda" and profile is None:
+        raise UsageError("CUDA is written for one card. Name it, as in --profile h100.")
     if profile is not None:
         catalogue.shipped(profile)
         if budget:
             raise UsageError("A profile cannot be tuned for. Leave out --budget or --profile.")
-        code = routine.generate(**named, device=profile, variant=variant)
+        code = routine.generate(**named, device=profile, variant=variant, language=language)
         return [_entry(code, None)], code, {}
     if budget:
         routine.tune(**named, budget_seconds=budget)
@@ -104,7 +111,13 @@ def save_arrays(out: Path | None, arrays: dict[str, Any], written: list[str]) ->
                 np.save(file, arrays[written[0]])
 
 
+def _is_cuda(emit: Path | None) -> bool:
+    return emit is not None and emit.suffix.lower() in (".cu", ".cuh")
+
+
 def save_code(emit: Path | None, code: "Generated") -> None:
+    if _is_cuda(emit):
+        return save(emit, lambda: f"// For {code.device}: {code.variant}.\n\n{code.source}")
     lines = [f"For {code.device}: {code.variant}. The launches, for the sizes that were given:"]
     lines += [
         f"  {step['kernel']}({', '.join(map(str, step['args']))}), global size "

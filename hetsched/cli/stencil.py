@@ -66,7 +66,7 @@ def stencil(
                 name, max(routine._least_shapes(name, sizes, steps)), kind, rng
             )
         entries, code, arrays = routines.measure(
-            rt, routine, named | {"steps": steps}, budget, variant, profile
+            rt, routine, named | {"steps": steps}, budget, variant, profile, emit
         )
         updates = math.prod(sizes) * steps
         moved = updates * kind.itemsize * (len(routine.arrays) + len(routine.written))

@@ -192,5 +192,6 @@ def _summarise(subject: Subject, state: State, loops: LoopReader, data_dependent
         if (bounds := module.kernels[subject.kernel].bounds)
         else 0,
         from_cuda=subject.program.source.cuda,
+        asks_for_local=subject.program.source.cuda and not all(b.size for b in local_bytes),
         in_rows=sample.as_launched is not sample,
     )

@@ -83,6 +83,18 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
+class Compiled:
+    """What a vendor's compiler made of a kernel."""
+
+    compiler: str
+    registers: int
+    spilled: int
+    """Words that a work-item keeps in memory."""
+    instructions: dict[str, int]
+    """In its machine code, by class."""
+
+
+@dataclass(frozen=True, slots=True)
 class Counts:
     """Totals for the whole launch, estimated from a few of its work-groups."""
 
@@ -112,6 +124,10 @@ class Counts:
     promised_items: int = 0
     """By `__launch_bounds__`, so many work-items must fit on a compute unit."""
     from_cuda: bool = False
+    asks_for_local: bool = False
+    """CUDA's dynamic shared memory, of which a launch may ask for more than the usual limit."""
+    compiled: Compiled | None = None
+    """For the card that it is priced on. It replaces the estimates of registers."""
     in_rows: bool = False
     """The launch has one dimension, but the kernel divides its id, and the sizes here have two."""
 

@@ -29,7 +29,7 @@ _HEADER_NAME = re.compile(r'"([^"]+)"|<([^>]+)>')
 _HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*(?:{_HEADER_NAME.pattern})\s*\)")
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _GUARD = re.compile(r"\s*#\s*(?:ifndef|if\s*!\s*defined)[\s(]*(\w+)[\s)]*#\s*define\s+\1\b")
-_COMMENT_OR_LITERAL = re.compile(
+COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
 _FROM_OPTIONS = -1
@@ -248,7 +248,7 @@ def _strip_comments(text: str) -> str:
     """Blank out comments. The lines that one spanned follow its line, so numbers hold."""
     parts: list[str] = []
     owed = position = 0
-    for match in _COMMENT_OR_LITERAL.finditer(text + "\n//"):
+    for match in COMMENT_OR_LITERAL.finditer(text + "\n//"):
         before = text[position : match.start()].replace("\xa0", " ")
         if owed and (end := re.search(r"(?<!\\)\n", before)):
             before, owed = before[: end.end()] + "\n" * owed + before[end.end() :], 0

@@ -122,7 +122,8 @@ def choose_kernel(
     if name is not None and name in kernels:
         return kernels[name]
     every = [*kernels, *(unread := unread or {})]
-    found = [name] if name in unread else [key for key in every if name in (None, short_name(key))]
+    found = [key for key in every if key == name]
+    found = found or [key for key in every if name in (None, short_name(key))]
     if len(found) == 1 and found[0] in unread:
         raise BuildError(f"{found[0]} cannot be read.\n{unread[found[0]]}")
     if len(found) != 1:

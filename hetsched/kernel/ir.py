@@ -165,6 +165,7 @@ class Unknown(Expr):
 
     what: str
     parts: tuple[Node, ...]
+    line: int = 0
 
 
 class Declare(Node):

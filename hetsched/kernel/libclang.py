@@ -44,7 +44,6 @@ _SCALARS = {
     "ULONGLONG": types.Scalar("ulong", "u", 8),
     "HALF": types.Scalar("half", "f", 2),
     "FLOAT16": types.Scalar("half", "f", 2),
-    "BFLOAT16": types.Scalar("bfloat16", "f", 2),
     "FLOAT": types.Scalar("float", "f", 4),
     "DOUBLE": types.DOUBLE,
 }

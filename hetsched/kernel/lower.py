@@ -458,7 +458,8 @@ class Lowering:
 
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         code = [p for p in parts if p.kind.is_expression() or p.kind.is_statement()]
-        return ir.Unknown(type, cursor.kind.name.lower().replace("_", " "), self._block(code).body)
+        what = cursor.kind.name.lower().replace("_", " ")
+        return ir.Unknown(type, what, self._block(code).body, cursor.location.line)
 
 
 def _position(type: Type, designator: list[Any]) -> object:

@@ -59,17 +59,20 @@ class Source:
 
 def load_source(source: str | os.PathLike[str], options: str | Sequence[str] = "") -> Source:
     """Read OpenCL C from text or from a path."""
-    words, cwd = split_options(options), Path.cwd()
+    words, (text, name, folder) = split_options(options), text_of(source)
+    return gather(text, name, words, Path.cwd(), folder, [folder, *_pyopencl_headers()])
+
+
+def text_of(source: str | os.PathLike[str]) -> tuple[str, str, Path]:
+    """With the name that messages give it, and the folder of its headers."""
     if isinstance(source, os.PathLike):
         path = Path(source)
-        text, name, folder = read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
-    elif not isinstance(source, str):
+        return read_text(path, MAX_SOURCE_BYTES), path.name, path.absolute().parent
+    if not isinstance(source, str):
         raise UsageError(f"A program is OpenCL C text or a Path, not {type(source).__name__}.")
-    elif re.fullmatch(r"[^\n;{}]+\.(cl?|cuh?|hip)", source.strip()):
+    if re.fullmatch(r"[^\n;{}]+\.(cl?|cuh?|hip)", source.strip()):
         raise UsageError(f"{source!r} looks like a file's name. Pass Path({source!r}) instead.")
-    else:
-        text, name, folder = source.removeprefix("\ufeff"), "<source>", cwd
-    return gather(text, name, words, cwd, folder, [folder, *_pyopencl_headers()])
+    return source.removeprefix("\ufeff"), "<source>", Path.cwd()
 
 
 def gather(

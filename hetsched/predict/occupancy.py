@@ -22,7 +22,9 @@ def _up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 
 
-def occupancy(gpu: GpuProfile, group_size: int, registers: int, local_bytes: int) -> Occupancy:
+def occupancy(
+    gpu: GpuProfile, group_size: int, registers: int, local_bytes: int, asks: bool = False
+) -> Occupancy:
     warps = -(-group_size // gpu.warp_size)
     per_warp = gpu.warp_size * max(registers, 1)
     if gpu.register_files:
@@ -31,11 +33,12 @@ def occupancy(gpu: GpuProfile, group_size: int, registers: int, local_bytes: int
     else:
         by_registers = gpu.registers_per_sm // _up(_up(warps, 2) * per_warp, gpu.register_unit)
     local = _up(local_bytes + gpu.local_reserved, gpu.local_unit)
+    allowed = local_bytes <= gpu.local_per_group or (asks and gpu.target.startswith("sm_"))
     limits = {
         "group size": gpu.max_groups * (group_size <= gpu.max_group_size),
         "warps": gpu.max_warps // warps,
         "registers": by_registers,
-        "local memory": gpu.local_per_sm // max(local, 1) * (local_bytes <= gpu.local_per_group),
+        "local memory": gpu.local_per_sm // max(local, 1) * allowed,
     }
     limit = min(limits, key=lambda name: (limits[name], name != "warps"))
     return Occupancy(limits[limit], limits[limit] * warps / gpu.max_warps, limit)
@@ -53,7 +56,13 @@ def registers_of(counts: Counts, gpu: GpuProfile) -> tuple[int, int]:
 
 def occupancy_of(counts: Counts, gpu: GpuProfile) -> Occupancy:
     """An estimate of the registers never rules a launch out: a compiler would spill instead."""
-    return occupancy(gpu, counts.group_size, registers_of(counts, gpu)[0], counts.local_bytes)
+    return occupancy(
+        gpu,
+        counts.group_size,
+        registers_of(counts, gpu)[0],
+        counts.local_bytes,
+        counts.asks_for_local,
+    )
 
 
 def resident_groups(counts: Counts, gpu: GpuProfile) -> int:

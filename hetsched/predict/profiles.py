@@ -26,6 +26,8 @@ class _Profile(
 
 
 class GpuProfile(_Profile, tag="gpu", frozen=True, kw_only=True):
+    target: str = ""
+    """What its compiler calls it, such as `sm_80` or `gfx90a`."""
     sms: _Count
     lanes_per_sm: _Count
     clock_mhz: _Positive

@@ -96,6 +96,7 @@ class Loops(Routine):
             lambda: generator,
             outcome,
             function.doubles,
+            tuple(as_written(size.name) for size in self._sizes),
         )
 
     def _missing_arrays(self, given: dict[str, Any]) -> dict[str, tuple[list[int], np.dtype]]:

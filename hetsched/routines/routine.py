@@ -13,7 +13,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from hetsched.core.values import Work
-from hetsched.errors import ArgumentError, UsageError
+from hetsched.errors import ArgumentError, UsageError, VariantError
 from hetsched.execution.bound import Bound
 from hetsched.execution.builds import Builds
 from hetsched.execution.engine import Engine
@@ -42,6 +42,8 @@ _REMEMBERED = 64
 _REACH = 4.0
 """Further than this factor from any tuned shape, the model knows better."""
 _MODEL_SIGMA = 0.8
+_FORMS_FOR_CUDA = 32
+"""A grid that is too tall for CUDA in one form may fit in another. Each try takes a parse."""
 
 
 class Problem(NamedTuple):
@@ -58,6 +60,8 @@ class Problem(NamedTuple):
     outcome: Callable[[], Any] | None = None
     doubles: bool = False
     """It needs them whatever its parameters are."""
+    fixed: tuple[str, ...] = ()
+    """The parameters whose values are the `sizes`."""
 
 
 @dataclass(frozen=True)
@@ -148,11 +152,28 @@ class Routine:
         return list(map(str, self._space(problem, self._one(device)).forms))
 
     def generate(
-        self, /, *args: Any, device: Selection = None, variant: str | None = None, **named: Any
+        self,
+        /,
+        *args: Any,
+        device: Selection = None,
+        variant: str | None = None,
+        language: str = "opencl",
+        **named: Any,
     ) -> Generated:
-        """The code for this call on one device, or on a shipped profile such as `"gtx-980"`."""
+        """The code for this call on one device, or on a shipped profile such as `"gtx-980"`.
+
+        With `language="cuda"`, for a GPU, its `source` also has a host function that launches it.
+        """
+        if language not in ("opencl", "cuda"):
+            raise UsageError(f"The language is 'opencl' or 'cuda', not {shown(language)}.")
         problem, id = self._workable(args, named), self._one(device)
         space, form = self._space(problem, id), self._form(problem, id, variant)
+        source = space.candidate(form).text
+        if language == "cuda":
+            if self._target(id).is_cpu:
+                raise UsageError(f"CUDA is for a card, and {id} is a CPU. Name one, such as h100.")
+            others = space.forms if variant is None else []
+            form, source = self._in_cuda(problem, space, [form, *others])
         plan, names = space.candidate(form), [param.name for param in problem.params]
         names += [f"scratch{i}[{nbytes} bytes]" for i, nbytes in enumerate(plan.scratch)]
         launches = [
@@ -168,7 +189,24 @@ class Routine:
             for kernel, shape, values in plan.steps
         ]
         seconds = space.predicted_seconds(form)
-        return Generated(id, str(form), seconds, plan.redundancy, launches, plan.text, plan.notes)
+        return Generated(id, str(form), seconds, plan.redundancy, launches, source, plan.notes)
+
+    def _in_cuda(
+        self, problem: Problem, space: GeneratedSpace, forms: list[Form]
+    ) -> tuple[Form, str]:
+        """The first of these that is within CUDA's limits."""
+        from hetsched.variants.cuda_host import cuda_file  # loads libclang
+
+        pairs = zip(problem.params, problem.args, strict=True)
+        sizes = {p.name: arg.shape for p, arg in pairs if p.is_memory}
+        sizes |= dict(zip(problem.fixed, problem.sizes, strict=False))
+        errors = []
+        for form in forms[:_FORMS_FOR_CUDA]:
+            try:
+                return form, cuda_file(space.candidate(form), self.name, problem.params, sizes)
+            except VariantError as error:
+                errors.append(error)
+        raise errors[0]
 
     def __repr__(self) -> str:
         return f"<hetsched.{type(self).__name__} {self.name}>"

@@ -18,7 +18,7 @@ from hetsched.kernel.counting import Memory, Subject, count_launch
 from hetsched.kernel.counts import Counts
 from hetsched.kernel.info import KernelInfo, Param, ProgramInfo, choose_kernel
 from hetsched.kernel.source import load_any_source
-from hetsched.kernel.types import Image, Opaque, Pointer
+from hetsched.kernel.types import ArrayOf, Image, Opaque, Pointer, Scalar, Struct, Type, Vector
 from hetsched.memory import dtypes, scalars
 from hetsched.predict import catalogue
 from hetsched.predict.explanation import Explanation, explain_counts
@@ -126,7 +126,7 @@ def bind_by_name(info: KernelInfo, args: Mapping[str, Any]) -> tuple[bytes | Mem
         raise ArgumentError(
             f"{info.name} has no argument {unknown[0]!r}. It has: {', '.join(names)}."
         )
-    by_value = (p for p in info.params if not isinstance(p.type, Pointer | Image | Opaque))
+    by_value = (p for p in info.params if p.name and _numbers_in(p.type, 0))
     if missing := [f"'{p.type} {p.name}'" for p in by_value if p.name not in args]:
         raise ArgumentError(
             f"{info.name} needs a value for {', '.join(missing)}. Give each by name."
@@ -134,11 +134,37 @@ def bind_by_name(info: KernelInfo, args: Mapping[str, Any]) -> tuple[bytes | Mem
     return tuple(_bind(info, param, args.get(param.name)) for param in info.params)
 
 
+def _numbers_in(type_: Type, at: int) -> list[tuple[int, Scalar]]:
+    """With their offsets, in order."""
+    match type_:
+        case Scalar():
+            return [(at, type_)]
+        case Vector(element, count) | ArrayOf(element, count):
+            return [n for i in range(count) for n in _numbers_in(element, at + i * element.size)]
+        case Struct():
+            fields = type_.fields[: 1 if type_.union else None]
+            return [n for field in fields for n in _numbers_in(field.type, at + field.offset)]
+    return []
+
+
 def _bind(info: KernelInfo, param: Param, value: Any) -> bytes | Memory | None:
     where = f"{info.name}'s argument '{param.type} {param.name}'"
     if isinstance(param.type, Opaque):
         return None
     if not isinstance(param.type, Pointer | Image):
+        places = _numbers_in(param.type, 0)
+        if value is None:  # it has no name, or holds no number
+            return bytes(param.type.size)
+        if isinstance(param.type, Struct) and isinstance(value, list | tuple | int | float):
+            numbers, data = (
+                value if isinstance(value, list | tuple) else [value],
+                bytearray(param.type.size),
+            )
+            if len(numbers) != len(places):
+                raise ArgumentError(f"{where} needs {len(places)} numbers, one for each field.")
+            for (at, type_), number in zip(places, numbers, strict=True):
+                data[at : at + type_.size] = scalars.packer(type_, where)(number)
+            return bytes(data)
         return scalars.packer(param.type, where)(value)
     if value is None:
         return Memory()

@@ -3,13 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from hetsched.errors import UsageError
 from hetsched.kernel import ir
 from hetsched.kernel.analysis import read_valid_program
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.loops import is_barrier
+from hetsched.kernel.options import split_options
+from hetsched.kernel.source import gather, text_of
 from hetsched.kernel.types import Scalar, Vector
+from hetsched.variants.cuda_files import CudaFile
 from hetsched.variants.divergence import Divergence, comma_parts
 from hetsched.variants.forms import MAX_FACTOR, SPREAD
 from hetsched.variants.printing import Printer, braced, branches
@@ -31,6 +36,8 @@ def coarsen(
     dim: int = 0,
     stride: int = 1,
     options: str | Sequence[str] = "",
+    *,
+    device_only: bool = False,
 ) -> str:
     """Return the program with `kernel` doing `factor` work-items' work in each.
 
@@ -38,7 +45,8 @@ def coarsen(
     dimension `dim`. The merged work-items lie `stride` apart, and `stride` must divide those new
     sizes; 0 puts them as far apart as they can be. Raises `VariantError` if it cannot be done.
 
-    CUDA or HIP comes back as CUDA, without its host code. Divide the block, and keep the grid.
+    A CUDA or HIP file comes back whole, and its launches of the kernel divide their blocks. With
+    `device_only` you get the device code alone, with its macros expanded, as NVRTC needs it.
     """
     for name, value, low, high in (
         ("factor", factor, 1, MAX_FACTOR),
@@ -47,7 +55,17 @@ def coarsen(
     ):
         if not isinstance(value, int) or not low <= value <= high:
             raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
-    return coarsened(read_valid_program(source, options, kernel), kernel, factor, dim, stride)
+    program = read_valid_program(source, options, kernel)
+    coarsener = _Coarsener(rewrite := Rewrite(program, kernel, "coarsened"), factor, dim, stride)
+    text = coarsener.text()
+    if device_only or not program.source.cuda:
+        return text
+    written, name, folder = text_of(source)
+    new = coarsener.scaled_requirement(rewrite.new_text)
+    whole = CudaFile(rewrite, written, name).with_kernel(new, factor, dim, stride)
+    gathered = gather(whole, name, split_options(options or ""), Path.cwd(), folder, [folder])
+    rewrite.check_result(replace(gathered, cuda=True, instances=program.source.instances))
+    return whole
 
 
 def coarsened(program: ProgramInfo, kernel: str | None, factor: int, dim: int, stride: int) -> str:
@@ -99,7 +117,7 @@ class _Coarsener:
         if body[split:]:
             lines += self._separately(ir.Block(body[split:]))
         note = f"Coarsened by {self._factor} in dimension {self._dim}."
-        return self._scaled_requirement(
+        return self.scaled_requirement(
             self._rewrite.replaced(self._head, lines, self._helper_copies(), note)
         )
 
@@ -112,7 +130,7 @@ class _Coarsener:
             lines += [*braced("", self._printer(k).lines(rest)), f"{self._ends[k]}:;"]
         return lines
 
-    def _scaled_requirement(self, text: str) -> str:
+    def scaled_requirement(self, text: str) -> str:
         kernel = self._rewrite.kernel
         before, mark, after = text.partition("// Coarsened by ")
         head, brace, body = after.partition("{\n")

@@ -1,7 +1,8 @@
-"""From the IR of a CUDA kernel back to CUDA."""
+"""From the IR to CUDA, whether it was read from CUDA or from OpenCL C."""
 
 import math
 import re
+from dataclasses import replace
 
 from hetsched.kernel import ir
 from hetsched.kernel.cuda.builtins import ELEMENTS, QUERIES, TYPEDEFS, VECTOR
@@ -10,13 +11,17 @@ from hetsched.variants.printing import POSTFIX, Printer
 
 _VARIABLES = {query: variable for variable, query in QUERIES.items()}
 _VECTORS = {element: name for name, element in ELEMENTS.items()} | {"unsigned int": "uint"}
+_VECTORS |= {"__half": "__half", "__nv_bfloat16": "__nv_bfloat16"}
+_WIDE = {"long": "long long", "ulong": "unsigned long long"}
+"""OpenCL's `long` has 64 bits everywhere, and C++'s has not."""
 
 
 def _named(type: Type) -> str:
     if isinstance(type, Vector):
-        return f"{_VECTORS.get(type.element.spelled, type.element)}{type.count}"
+        name = f"{_VECTORS.get(_named(type.element), type.element)}{type.count}"
+        return name if type.count in (2, 4) else f"{name}_"
     if isinstance(type, Scalar):
-        return type.spelled or ELEMENTS.get(type.name, type.name)
+        return type.spelled or _WIDE.get(type.name) or ELEMENTS.get(type.name, type.name)
     return type.spelled if isinstance(type, Struct) else str(type)
 
 
@@ -56,7 +61,11 @@ class CudaPrinter(Printer):
         return f"__shared__ {'__align__(16) ' * isinstance(type, ArrayOf)}{text}"
 
     def _initialiser(self, value: ir.Expr) -> str:
-        return self.text(value, 1) if _is_made(value) else super()._initialiser(value)
+        if _is_made(value) or not isinstance(value, ir.Compose):
+            return self.text(value, 1)
+        # Braces refuse the conversions that C makes silently.
+        parts = (replace(p, written=True) if isinstance(p, ir.Cast) else p for p in value.parts)
+        return "{" + ", ".join(map(self._initialiser, parts)) + "}"
 
     def _expression(self, expr: ir.Expr) -> tuple[str, int]:
         match expr:
@@ -68,7 +77,7 @@ class CudaPrinter(Printer):
                     f"({'0' if math.isnan(value) else '-1' if value < 0 else '1'}.0f / 0.0f)",
                     POSTFIX,
                 )
-            case ir.Const(type=Scalar(spelled=name)) if name.endswith("long long"):
+            case ir.Const(type=Scalar()) if _named(expr.type).endswith("long long"):
                 return f"{super()._expression(expr)[0]}L", POSTFIX - 1
         return super()._expression(expr)
 

@@ -12,7 +12,7 @@ from hetsched.kernel.analysis import read_program
 from hetsched.kernel.cuda.device_code import for_todays_compilers
 from hetsched.kernel.info import ProgramInfo, choose_kernel
 from hetsched.kernel.loops import uncast
-from hetsched.kernel.source import load_any_source
+from hetsched.kernel.source import Source, load_any_source
 from hetsched.variants.cuda_printing import CudaPrinter, specialised_head, with_typedefs
 from hetsched.variants.printing import Printer, tidy
 
@@ -35,7 +35,14 @@ class Rewrite:
         ]
         self.printer = CudaPrinter if program.source.cuda else Printer
         self.functions = self.module.reachable(self.kernel)
-        self._words = set(re.findall(r"\w+", program.text.decode()))
+        self.new_text = ""
+        """What `replaced` last put in the kernel's place."""
+        self._words = set(
+            re.findall(
+                r"\w+",
+                "\n".join([program.text.decode(), *program.source.lines * program.source.cuda]),
+            )
+        )
         if program.errors or program.varies:
             self.refuse(
                 self.kernel.line, "its source differs between devices; fix the macros with -D"
@@ -59,7 +66,8 @@ class Rewrite:
 
     def _check(self, node: ir.Node, function: ir.Function) -> None:
         if isinstance(node, ir.Unknown):
-            self.refuse(function.line, f"it holds a construct that is not modelled ({node.what})")
+            why = f"it holds a construct that is not modelled ({node.what})"
+            self.refuse(node.line or function.line, why)
         if isinstance(node, ir.Call) and _COLLECTIVE.match(node.name):
             name = node.spelled.partition("(")[0] or node.name
             self.refuse(node.line, f"{name} depends on the shape of the work-group")
@@ -118,16 +126,20 @@ class Rewrite:
         new = "\n".join(
             ["", "", *before, *[f"// {note}"] * bool(note), head + " {", *body, "}", ""]
         )
+        self.new_text = tidy(new).strip()
         result = prefix[:kept] + new + text[end:].decode()
         cuda = self.program.source.cuda
         result = tidy(with_typedefs(for_todays_compilers(result)) if cuda else result)
         flags = [word for word in self.program.source.options if word.startswith("-cl-")]
-        if errors := read_program(load_any_source(result, flags)).errors:
-            self.refuse(
-                self.kernel.line,
-                f"the result does not compile ({errors[0].partition('error: ')[2]})",
-            )
+        self.check_result(load_any_source(result, flags, self.kernel.name))
         return result
+
+    def check_result(self, source: Source) -> None:
+        module = read_program(source).module
+        lost = (why for name, why in module.unread.items() if name not in self.module.unread)
+        if error := next(iter(module.errors), None) or next(lost, None):
+            why = f"the result does not compile ({error.partition('error: ')[2]})"
+            self.refuse(self.kernel.line, why)
 
 
 def dimension(call: ir.Call) -> int | None:

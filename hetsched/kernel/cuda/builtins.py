@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 MACROS = {
@@ -112,12 +112,14 @@ _WITHOUT_TWIN = {
 }
 """Functions that OpenCL lacks, by one that costs about as much."""
 _TWO = "pow atan2 fmod fmin fmax fdim hypot copysign remainder nextafter"
+MATH = frozenset([*_ONE.split(), *_TWO.split(), "fma"])
+"""OpenCL has these names too. With `f` after them, they take floats."""
 _QUICK = "sin cos tan exp exp10 log log2 log10"
 _INTEGERS = ("int", "unsigned", "long", "unsigned long", "long long", "unsigned long long")
 _LONGS = {"l": "long", "ll": "long long"}
 _WORDS = {
-    **{"short": "short", "ushort": "unsigned short", "int": "int", "uint": "unsigned"},
-    **{"ll": "long long", "ull": "unsigned long long"},
+    "short": "short", "ushort": "unsigned short", "int": "int", "uint": "unsigned",
+    "ll": "long long", "ull": "unsigned long long",
 }
 """The integer types, as the conversions' names have them."""
 _SIMD = """absdiffs absdiffu add addss addus avgs avgu cmpeq cmpges cmpgeu cmpgts cmpgtu cmples
@@ -267,7 +269,7 @@ def _halves(one: str, two: str, word: str) -> list[Row]:
             rows.append((f"__h{test}{u}{n}", "", two if n else "bool", f"{type}, {type}"))
             rows += [(f"__hb{test}{u}2", "", "bool", f"{two}, {two}")] * bool(n)
         rows.append((f"__hisnan{n}", "", two if n else "bool", type))
-        for name in "sin cos exp exp2 exp10 log log2 log10 sqrt rsqrt rcp tanh".split():
+        for name in ["sin", "cos", "exp", "exp2", "exp10", "log", "log2", "log10", "sqrt", "rsqrt", "rcp", "tanh"]:
             rows.append((f"h{n}{name}", f"native_{name.replace('rcp', 'recip')}", type, type))
         rows += [(f"h{n}{name}", name, type, type) for name in ("floor", "ceil", "trunc", "rint")]
     for end in ("", *(f"_{way}" for way in _ROUNDINGS)):
@@ -351,11 +353,13 @@ def declaration(row: Row) -> str:
 
 def _vector(name: str, count: int) -> str:
     element, fields = ELEMENTS[name], ", ".join("xyzw"[:count])
+    params = ", ".join(f"{element} {field}" for field in "xyzw"[:count])
     alignment = f"sizeof({element}) * {count if count != 3 else 1}"
     return (
         f"struct __align__({alignment} < 16 ? {alignment} : 16) {name}{count} "
         f"{{ {element} {fields}; }};"
-        f"__device__ {name}{count} make_{name}{count}({', '.join([element] * count)});"
+        f"__device__ inline {name}{count} make_{name}{count}({params}) "
+        f"{{ return {{{fields}}}; }}"
     )
 
 
@@ -389,6 +393,8 @@ _BASICS = "\n".join(
             cudaBoundaryModeZero, cudaBoundaryModeClamp, cudaBoundaryModeTrap };
         template <class A, int = 1, cudaTextureReadMode = cudaReadModeElementType>
         struct __attribute__((device_builtin_texture_type)) texture { A element; };
+        struct cudaExtent { size_t width, height, depth; };
+        struct cudaPitchedPtr { void *ptr; size_t pitch, xsize, ysize; };
         typedef struct cudaTextureObject_t { long handle; } cudaSurfaceObject_t;""",
         *(f"template <class A> __device__ A {name}(const A*);" for name in LOADS),
         *(f"template <class A, class B> __device__ void {name}(A*, B);" for name in STORES),
@@ -411,12 +417,15 @@ _LIBRARIES = {
     "standard.cuh": r"\bstd\b",
     "groups.cuh": r"\bcooperative_groups\b",
     "matrices.cuh": r"\bnvcuda\b",
+    "complex.cuh": r"\bcu(fft|Float|Double)*Complex\b",
     "random.cuh": r"\bcurand",
 }
 """Stand-ins for headers, in the folder `headers`, and what shows that a text needs each."""
 
 
-def prelude(text: str, declared: Callable[[Row], str] = declaration) -> str:
+def prelude(
+    text: str, declared: Callable[[Row], str] = declaration, first: Sequence[str] = ()
+) -> str:
     """What `text` needs of a toolkit's headers. All of it would take long to parse."""
     folder = Path(__file__).with_name("headers")
     needed = [name for name, sign in _LIBRARIES.items() if re.search(sign, text)]
@@ -425,4 +434,6 @@ def prelude(text: str, declared: Callable[[Row], str] = declaration) -> str:
     rows = [row for row in _ROWS if row[0] in words or row[0].startswith("operator")]
     usable = dict.fromkeys(name for name, *_ in rows if name.isidentifier())
     standard = "".join(f"using ::{name};" for name in usable)
-    return "\n".join([_BASICS, *map(declared, rows), f"namespace std {{ {standard} }}", *libraries])
+    return "\n".join(
+        [_BASICS, *first, *map(declared, rows), f"namespace std {{ {standard} }}", *libraries]
+    )

@@ -7,7 +7,9 @@ from typing import NamedTuple
 _MARK = re.compile(r"""[{};]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
 _SCOPE = re.compile(r'\s*(?:(?:inline\s+)?namespace[\s\w:]*|extern\s*"C(?:\+\+)?"\s*)')
 _FUNCTION_HEAD = re.compile(r"\)[\s\w]*(->[^=]*)?$")
-_AGGREGATE = re.compile(r"\s*(template\s*<.*?>\s*)?(typedef|using|enum|struct|class|union)\b", re.S)
+_AGGREGATE = re.compile(
+    r"\s*(template\s*<.*?>\s*)?(typedef|using|namespace|enum|struct|class|union)\b", re.S
+)
 _ALIGNED = re.compile(r"\b(struct|class|union)\s+(__align__|alignas|__attribute__)\b")
 _FOR_THE_DEVICE = re.compile(r"\b__(global|device|constant|shared|managed)__\b|^\s*texture\s*<")
 _CONSTANT = re.compile(r"[^(=]*\bconst\b[^(=]*=|[^(=]*\bconstexpr\b")

@@ -19,7 +19,7 @@ _NOT_PRICED = {
 
 def intrinsic(name: str, type: Type, args: list[ir.Expr], line: int) -> ir.Expr:
     if name in _NOT_PRICED:
-        return ir.Unknown(type, _NOT_PRICED[name], ())
+        return ir.Unknown(type, _NOT_PRICED[name], (), line)
     if name in LOADS:
         return ir.Deref(type, args[0], line)
     if name in STORES and isinstance(args[0].type, Pointer):

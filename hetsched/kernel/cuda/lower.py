@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from hetsched.kernel import ir, libclang
-from hetsched.kernel.cuda.builtins import LOADS, QUERIES, STORES
+from hetsched.kernel.cuda.builtins import LOADS, QUERIES, STORES, VECTOR
 from hetsched.kernel.cuda.intrinsics import intrinsic
 from hetsched.kernel.cuda.type_reader import CudaTypes, is_alias
 from hetsched.kernel.loops import uncast
@@ -243,20 +243,15 @@ class CudaLowering(Lowering):
         parts = [part for part in cursor.get_children() if part.kind.is_expression()]
         parts = [part for part in parts if part.kind.name != "STRING_LITERAL"]
         outputs = len(_ASM_OUTPUT.findall(self._text, *offsets(cursor)))
-        unknown = replace(
-            self._unknown(cursor, INT, parts[outputs:]), what=self._at("inline assembly", cursor)
-        )
+        unknown = replace(self._unknown(cursor, INT, parts[outputs:]), what="inline assembly")
         places = map(self._expr, parts[:outputs])
         settings = [ir.Assign(p.type, "", p, replace(unknown, type=p.type)) for p in places]
         return ir.Block(tuple(settings or [unknown]))
 
-    def _at(self, what: str, cursor: Any) -> str:
-        return f"{what} at {self._source.where(self._line or cursor.location.line)}"
-
     def _unknown(self, cursor: Any, type: Type, parts: list[Any]) -> ir.Unknown:
         node = super()._unknown(cursor, type, parts)
         what = "a call through a pointer" if cursor.kind.name == "CALL_EXPR" else node.what
-        return replace(node, what=self._at(what.removeprefix("cxx "), cursor))
+        return replace(node, what=what.removeprefix("cxx "))
 
     def _expression(self, cursor: Any) -> ir.Expr:
         kind, type, line = cursor.kind.name, self._type(cursor.type), cursor.location.line
@@ -342,6 +337,9 @@ class CudaLowering(Lowering):
 
     def _call(self, cursor: Any, type: Type, line: int) -> ir.Expr:
         callee, given = cursor.referenced, list(cursor.get_arguments())
+        if callee is None and (first := next(cursor.get_children(), None)):  # a template's argument
+            uses = [c for c in first.walk_preorder() if c.kind.name == "DECL_REF_EXPR"]
+            callee = uses[-1].referenced if uses else None
         if callee is None or callee.kind.name not in _FUNCTIONS:
             return self._unknown(cursor, type, given)
         args = [self._expr(part) for part in given]
@@ -359,12 +357,16 @@ class CudaLowering(Lowering):
             return ir.Compose(type, tuple(args))
         if callee.spelling == "operator=" and _is_trivial(callee):
             return ir.Assign(type, "", args[0], args[1])
-        if definition is None:
+        if (
+            definition is None
+            or (VECTOR.fullmatch(callee.spelling.removeprefix("make_"))
+            and not (in_program(callee) or constructs))
+        ):
             if callee.spelling in (*LOADS[1:], *STORES):
                 self._unprintable = f"{callee.spelling} chooses among the caches"
             if in_program(callee):
-                what = self._at(f"a call to {callee.spelling}, which is defined elsewhere,", cursor)
-                return ir.Unknown(type, what, tuple(args))
+                what = f"{callee.spelling}, which is defined elsewhere"
+                return ir.Unknown(type, what, tuple(args), line)
             return intrinsic(callee.spelling, type, args, line)
         name, params = full_name(definition), list(definition.get_arguments())
         owner: list[ir.Expr] = []

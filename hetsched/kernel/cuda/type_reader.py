@@ -25,7 +25,9 @@ class CudaTypes(libclang.TypeReader):
             return Pointer(target, "generic") if is_alias(type) else target
         if type.kind.name == "RECORD" and type.get_declaration().hash in self.closures:
             return self.closures[type.get_declaration().hash]
-        read = super()._read(type)
+        # libclang has no kind for it.
+        is_bfloat = _QUALIFIER.sub("", type.spelling) == "__bf16"
+        read = Scalar("bfloat16", "f", 2) if is_bfloat else super()._read(type)
         if isinstance(read, Pointer):
             return replace(read, space="generic")
         if isinstance(read, Scalar) and "(" not in type.spelling:  # as in "(unnamed enum at ...)"
@@ -41,7 +43,8 @@ class CudaTypes(libclang.TypeReader):
             return ArrayOf(self(type.get_template_argument_type(0)), 0)
         # Unlike OpenCL's, a vector of three has no padding, so it stays a struct.
         if (VECTOR.fullmatch(read.name) or read.name in PAIRS) and len(read.fields) in (2, 4):
-            assert isinstance(element := read.fields[0].type, Scalar)
+            element = read.fields[0].type
+            assert isinstance(element, Scalar)
             return Vector(element, len(read.fields))
         return read
 

@@ -61,7 +61,8 @@ class Evaluator:
             return convert(np.array(expr.value), expr.type)
 
     def _unknown(self, expr: ir.Unknown, mask: Mask) -> Value:
-        self._state.doubt(self.line, f"a construct that is not modelled ({expr.what}) was left out")
+        what = f"a construct that is not modelled ({expr.what}) was left out"
+        self._state.doubt(expr.line or self.line, what)
 
     # Places
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from hetsched.errors import BuildError, UsageError, VariantError
 from hetsched.kernel import ir
+from hetsched.kernel.cuda.device_code import declarations, without
 from hetsched.kernel.lower import lower
 from hetsched.kernel.preprocess import expand
 from hetsched.kernel.source import Source
@@ -19,9 +20,24 @@ from hetsched.variants import plain_c
 from hetsched.variants.loops.normal_form import with_integer_helpers_inlined, with_private_scalars
 
 _EXTENT = "extent__"
-_SYSTEM_INCLUDE = re.compile(r"\s*#\s*include\s*<")
+_SYSTEM_INCLUDE = re.compile(
+    r'\s*#\s*include\s*(<|"(assert|float|limits|math|omp|std(bool|def|int|io|lib)|string|time)\.h")'
+)
 _HEAD = re.compile(r"\b(\w+)\s*\(((?:[^(){};]|\((?:[^(){};]|\([^(){};]*\))*\))*)\)\s*$")
 _MARK = re.compile(r"""[{};]|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_TYPE_WORDS = {
+    "void",
+    "char",
+    "short",
+    "int",
+    "long",
+    "float",
+    "double",
+    "unsigned",
+    "enum",
+    "struct",
+}
 _ARRAY = re.compile(r"([^\[(]*?)(?:\(\s*\*[\s\w]*?(\w+)\s*\)|\b(\w+))\s*((?:\[[^\]]*\]\s*)+)")
 
 
@@ -83,7 +99,7 @@ class CFunction:
     def _check_constructs(self, function: ir.Function) -> None:
         line = function.line
         for node in function.body.walk():
-            line = getattr(node, "line", line)
+            line = getattr(node, "line", 0) or line
             if isinstance(node, ir.Unknown):
                 self.refuse(line, f"it holds a construct that is not modelled ({node.what})")
         if function.unprintable:
@@ -204,9 +220,10 @@ def _rewritten(text: str, name: str | None) -> tuple[str, str]:
     kept = wanted
     for caller in kept:
         kept += [n for n in mentions[caller] if n in defined and n not in kept]
+    text = _only_what_is_used(text, [defined[n] for n in kept], every)
     for d in reversed(every):
         plain = not re.search(r"[*\[]", text[d.start : d.body])
-        if not (plain if text[d.body] == ";" else d.name in kept):
+        if not (plain if text[d.body] == ";" else d.name in kept) or text[d.body] == " ":
             new = "\n" * text.count("\n", d.start, d.end)
         else:
             params, extents = zip(*map(_parameter, _split(text[slice(*d.params)])), strict=True)
@@ -215,6 +232,38 @@ def _rewritten(text: str, name: str | None) -> tuple[str, str]:
             new += "".join(extents) + text[d.body + 1 : d.end]
         text = text[: d.start] + new + text[d.end :]
     return text, kept[0]
+
+
+def _only_what_is_used(text: str, kept: list[_Definition], every: list[_Definition]) -> str:
+    """A file's other types and variables may be such as OpenCL forbids. All keeps its place."""
+    bodies = {d.start for d in every if text[d.body] == "{"}
+    others = {
+        d: _declared_names(text[d.start : d.end])
+        for d in declarations(text)
+        if d.start not in bodies
+    }
+    used = [text[d.start : d.end] for d in kept]
+    for code in used:
+        words = set(_WORD.findall(code))
+        for found in [
+            d for d, names in others.items() if names & words or "#" in text[d.start : d.end]
+        ]:
+            used.append(text[found.start : found.end])
+            del others[found]
+    return without(text, others)
+
+
+def _declared_names(code: str) -> set[str]:
+    """At least those. An enumeration's constants are the only ones that stand within brackets."""
+    names = set(re.findall(r"\(\s*\*\s*(\w+)\s*\)", code.rpartition("}")[2])[:1])
+    for members in re.findall(r"\benum\b[^{;]*\{([^}]*)", code):
+        names.update(re.findall(r"(?:^|,)\s*(\w+)", members))
+    names.update(re.findall(r"\b(?:struct|union|enum)\s+(\w+)\s*\{", code))
+    count = 1
+    while count:
+        code, count = re.subn(r"\([^(){}\[]*\)|\{[^(){}\[]*\}|\[[^(){}\[]*\]", "", code)
+    declarators = re.sub(r"=[^,;]*|\b__attribute__\b", "", code)
+    return (names | set(re.findall(r"(\w+)\s*[,;]", declarators))) - _TYPE_WORDS
 
 
 def _split(params: str) -> list[str]:
