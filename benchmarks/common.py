@@ -1,10 +1,12 @@
 """What the benchmarks share. Each compares things within one run, by interleaved medians."""
 
 import contextlib
+import json
 import os
 import random
 import statistics
 import tempfile
+from pathlib import Path
 from time import perf_counter
 
 from hetsched.broker.address import Address
@@ -47,15 +49,23 @@ def interleaved(measurements, repeats=REPEATS):
     return {name: statistics.median(values) for name, values in results.items()}
 
 
-def report(what, value, limit=None, unit="x", at_least=False):
-    """Print a figure, and whether it meets its target if it has one."""
-    verdict = ""
-    if limit is not None:
-        met = value >= limit if at_least else value <= limit
-        verdict = (
-            f"  (target {'>=' if at_least else '<='} {limit:g}{unit}: {'met' if met else 'MISSED'})"
-        )
-    print(f"{what:<66} {value:9.3f}{unit}{verdict}", flush=True)
+def report(what, value, unit="x", column=""):
+    """Print a figure, and hand it to `measure.py`. Figures of one row differ in their column."""
+    value = float(value) if not isinstance(value, str) else value
+    figure = {"what": what, "column": column, "value": value, "unit": unit}
+    print(f"{' / '.join(filter(None, [what, column])):<88} {shown(figure)}", flush=True)
+    if path := os.environ.get("BENCHMARK_FIGURES"):
+        with Path(path).open("a") as file:
+            print(json.dumps(figure), file=file)
+
+
+def shown(figure):
+    value, unit = figure["value"], figure["unit"]
+    if isinstance(value, str):
+        return value
+    if abs(value) >= 100 or (value == round(value) and unit != "x"):
+        return f"{value:,.0f}{unit}"
+    return f"{value:.{1 if abs(value) >= 10 or unit == '%' else 2}f}{unit}"
 
 
 def kernel_seconds(job):

@@ -1,13 +1,13 @@
-"""The model against search spaces timed on recent GPUs: recent_gpus.py BENCHMARK_HUB [--fit]
+"""The model against search spaces timed on recent GPUs: recent_gpus.py HUB plain|compiled|fit
 
---fit prints each architecture's constants, for models/architectures. It draws other configurations
-than those that are judged.
+`plain` judges 200 configurations of each kernel from their source. `compiled` judges the first 64,
+with and without the compilers, whose answers are kept in HETSCHED_HOME. `fit` prints each
+architecture's constants, for models/architectures.
 """
 
 import functools
 import math
 import sys
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.stats import spearmanr
 from tuning_spaces import spaces
 
 from hetsched.core.values import Z90
-from hetsched.predict import models
+from hetsched.predict import measured, models
 from hetsched.predict.catalogue import revised, shipped
 from hetsched.predict.fitting import Case, case_of, fit_cases
 from hetsched.runtime.ranking import explain_all
@@ -24,9 +24,11 @@ from hetsched.runtime.ranking import explain_all
 # What holds before any of these timings is seen. The rest of a profile's constants, such as those
 # of DRAM and of a launch, hardly show in these kernels, and are not fitted.
 GUESSES = {
-    "sharpness": 4.0,
+    "sharpness": 1.5,
+    "free_sharpness": 6.0,
+    "quad_cycles": 0.5,
     "issue_cost": 1.0,
-    "other_cost": 0.7,
+    "other_cost": 0.5,
     "local_pass_cycles": 1.0,
     "line_cycles": 1.0,
     "l2_sector_cycles": 0.9,
@@ -49,6 +51,7 @@ class Timings(NamedTuple):
     card: str
     kernel: str
     case: Case
+    macros: list
 
     @property
     def lineage(self):
@@ -85,50 +88,95 @@ def peers(t):
     return [other for other in table if other.lineage[1] == t.lineage[1] and other.card != t.card]
 
 
-def show(title, left_out, factor, rank):
-    """An interval's width comes from the other cards of its maker, under the same protocol."""
-    print(f"{title}: typical factor off; rank correlation; best of ten; inside the interval")
-    rows = []
-    for t in table:
-        real, ours = t.case.log_seconds, predicted(t, left_out(t))
-        best = math.exp(real[np.argsort(ours)[:10]].min() - real.min())
-        inside = np.mean(abs(ours - real) <= Z90 * sigma(peers(t), left_out))
-        rows.append((math.exp(abs(ours - real).mean()), spearmanr(ours, real)[0], best, inside))
-        print(f"  {t.card:<16} {t.kernel:<12}", *(f"{value:6.2f}" for value in rows[-1]))
-    factors, ranks, bests, insides = np.array(rows).T
-    report("  the worst typical factor", factors.max(), factor)
-    report("  the worst rank correlation", ranks.min(), rank, "", at_least=True)
-    report("  the worst best of ten", bests.max(), 1.15)
-    report("  inside the interval, over all", 100 * insides.mean(), unit="%")
+def quality(ours, real):
+    return math.exp(abs(ours - real).mean()), spearmanr(ours, real)[0]
 
 
-def timings(space, counted):
-    for card, seconds in space.seconds.items():
-        timed = [(each.counts, time) for each, time in zip(counted, seconds, strict=True)]
-        case = case_of(shipped(card), timed)
-        case.demands["unaligned"] *= case.profile.keeps_order  # only AMD's compiler merges those
-        yield Timings(card, space.kernel, case)
+def with_ten(t, seed):
+    """Of the other configurations, once ten random ones have been measured."""
+    profile = revised(t.case.profile, "fitted", **constants(t.lineage[-1], (t.kernel,)))
+    real, limits = t.case.log_seconds, models.limits(t.case.demands, profile)
+    known = np.random.default_rng(seed).choice(len(real), 10, replace=False).tolist()
+    ours, _ = measured.corrected(
+        np.exp(predicted(t, (t.kernel,))),
+        measured.features(limits, t.macros),
+        {at: math.exp(real[at]) for at in known},
+    )
+    return quality(np.delete(np.log(ours), known), np.delete(real, known))
 
 
-def print_constants():
+def show(column, judge):
+    """For each kernel and maker, the range over the cards."""
+    for maker, kernel in sorted({(t.lineage[1], t.kernel) for t in table}):
+        own = [t for t in table if (t.lineage[1], t.kernel) == (maker, kernel)]
+        factors, ranks = np.array([judge(t) for t in own]).T
+        text = (
+            f"{factors.min():.2f}x to {factors.max():.2f}x; {ranks.min():.2f} to {ranks.max():.2f}"
+        )
+        report(
+            f"{kernel.title()} on {len(own)} {'AMD' if maker[0] else 'NVIDIA'} cards",
+            text,
+            column=column,
+        )
+
+
+def kernel_left_out(t):
+    return quality(predicted(t, (t.kernel,)), t.case.log_seconds)
+
+
+def load(count, compiler):
+    table.clear()
+    constants.cache_clear()
+    for space in spaces(sys.argv[1]):
+        launches, cards = space.launches[:count], list(space.seconds)
+        asked = cards if compiler else cards[:1]
+        results = explain_all(launches, [shipped(card) for card in asked], compiler=compiler)
+        macros = [[int(word.partition("=")[2]) for word in launch[5]] for launch in launches]
+        for i, card in enumerate(cards):
+            counts = [e.counts for e in results[i % len(asked) :: len(asked)]]
+            assert not compiler or all(own.compiled for own in counts)
+            case = case_of(shipped(card), list(zip(counts, space.seconds[card], strict=False)))
+            case.demands["unaligned"] *= (
+                case.profile.keeps_order
+            )  # only AMD's compiler merges those
+            case.demands["quads"] *= case.profile.warp_size == 64  # RDNA has another load unit
+            table.append(Timings(card, space.kernel, case, macros))
+
+
+def plain():
+    load(200, compiler=False)
+    show("Card left out", lambda t: quality(predicted(t, (t.card,)), t.case.log_seconds))
+    show("Kernel left out", kernel_left_out)
+    show("With ten measured", lambda t: np.median([with_ten(t, seed) for seed in range(5)], axis=0))
+    for column, by in (("Card left out", "card"), ("Kernel left out", "kernel")):
+
+        def left_out(t, by=by):
+            return (getattr(t, by),)
+
+        errors = [
+            abs(predicted(t, left_out(t)) - t.case.log_seconds) / sigma(peers(t), left_out)
+            for t in table
+        ]
+        report("Inside the 90% interval", 100 * np.mean(np.array(errors) <= Z90), "%", column)
+
+
+def compiled():
+    for column, compiler in (("From the source", False), ("With the compiler", True)):
+        load(64, compiler)
+        show(column, kernel_left_out)
+
+
+def fit():
+    load(200, compiler=False)
     for lineage in sorted({t.lineage[-1] for t in table} | {t.lineage[1] for t in table}):
         alike = [t for t in table if t.lineage[1] == lineage[:1]]
         error = max(sigma(alike, lambda t, by=by: (getattr(t, by),)) for by in ("card", "kernel"))
         figures = constants(lineage, NONE) | {"log_error": error}
         figures["unaligned_cycles"] *= lineage[0]
-        print(f"# {lineage}", *(f"{k} = {v:.3g}" for k, v in figures.items()), sep="\n")
+        figures["quad_cycles"] *= lineage[-1] in ("vega", "cdna2")
+        print(f"# {lineage}", *(f"{k} = {v:.3g}" for k, v in figures.items() if v), sep="\n")
 
 
 table = []
 if __name__ == "__main__":
-    for space in spaces(sys.argv[1], seed=int("--fit" in sys.argv)):
-        began = perf_counter()
-        counted = explain_all(space.launches, [shipped(next(iter(space.seconds)))])
-        each = (perf_counter() - began) / len(counted)
-        report(f"{space.kernel}: explaining a configuration", each, unit=" s")
-        table += timings(space, counted)
-    if "--fit" in sys.argv:
-        print_constants()
-    else:
-        show("Each card left out", lambda t: (t.card,), 1.25, 0.8)
-        show("Each kernel left out", lambda t: (t.kernel,), 1.5, 0.6)
+    {"plain": plain, "compiled": compiled, "fit": fit}[sys.argv[2]]()

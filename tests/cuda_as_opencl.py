@@ -34,7 +34,7 @@ def _structs(type, found):
         for field in type.fields:
             _structs(field.type, found)
         fields = [f"{declaration(_portable(f.type), f.name)};" for f in type.fields]
-        found[_portable(type).spelled] = fields
+        found[_portable(type).spelled] = fields or ["char nothing;"]
 
 
 def _is_shared(node):

@@ -20,8 +20,8 @@ from hetsched.planner.analysis import analyse
 from hetsched.planner.captures import read_arguments
 from hetsched.planner.planner import Planner
 from hetsched.planner.plans import local_size_of
-from hetsched.predict.explanation import Explanation, explain_counts
-from hetsched.runtime.explaining import find_profile
+from hetsched.predict.explanation import Explanation
+from hetsched.runtime.explaining import explained, find_profile
 from hetsched.runtime.kernel_tuning import described
 from hetsched.runtime.runtime import Runtime
 from hetsched.tuning.bench import ORIGINAL_SECONDS, Bench
@@ -49,7 +49,7 @@ def explain(profile: Profile, launches: Launches, device: str | None, model: str
     )
     labels = {driver.id: device_label(driver.key) for driver in profile.folder.drivers}
     target = find_profile(device or labels[usual])
-    result = explain_counts(launch.kernel, counts, target, model, captured.program.source.where)
+    result = explained(captured.program, launch.kernel, counts, target, model)
     return result if device else replace(result, measured_seconds=launches.seconds / launches.count)
 
 

@@ -33,10 +33,12 @@ _BODIES = {
 }
 """By OpenCL's names. ROCm's device library is not here, so any other function becomes one
 instruction that needs its arguments, which keeps their registers alive as the real one would."""
-_OPAQUE = """template <class R, class... A> __device__ inline R __opaque(A... a) {
+_OPAQUE = """template <class R> struct __plain : __same<R> {};
+template <class R> struct __plain<R &> : __same<R> {};
+template <class R, class... A> __device__ inline R __opaque(A... a) {
     int sum = (0 + ... + *(char *)&a), made[4];
     asm volatile("" : "=v"(made[0]), "=v"(made[1]), "=v"(made[2]), "=v"(made[3]) : "v"(sum));
-    if constexpr (!__is_same(R, void)) return *(__remove_reference_t(R) *)made;
+    if constexpr (!__is_same(R, void)) return *(typename __plain<R>::type *)made;
 }"""
 
 
@@ -86,7 +88,10 @@ def _prelude(text: str) -> str:
         "#undef __launch_bounds__",
         "#define __launch_bounds__(n, ...) __attribute__((amdgpu_flat_work_group_size(1, n)))",
     ]
-    return builtins.prelude(text, _defined, first)
+    # Clang has had arithmetic on it only since release 17.
+    return "#define __bf16 unsigned short\n" * ("bfloat16" not in text) + builtins.prelude(
+        text, _defined, first
+    )
 
 
 def compiled(text: str, kernel: str, target: str, folder: Path) -> Compiled:

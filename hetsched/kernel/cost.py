@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetsched.kernel import ir
-from hetsched.kernel.counts import MAX_UNROLLED_TRIPS, OPERATIONS
+from hetsched.kernel.counts import INDEX_SLOTS, MAX_UNROLLED_TRIPS, OPERATIONS
 from hetsched.kernel.loops import LoopReader, changes, is_barrier, root, uncast
 from hetsched.kernel.operations import CPU_LATENCY, call_cost, flops_of, operator_cost
 from hetsched.kernel.types import ArrayOf, Pointer, Struct
@@ -28,6 +28,7 @@ _MOST_INLINED = 5000
 """Calls. Only a program that is refused for its number of steps comes near it."""
 _NOTHING = np.zeros(4)
 _CONSTANT = -1
+_OWN_IDS = ("get_global_id", "get_local_id")
 
 
 @dataclass(eq=False)
@@ -47,6 +48,8 @@ class _Value:
     product: bool = False
     folded: bool = False
     """It is a constant once loops are unrolled."""
+    uniform: bool = True
+    """All of a group's work-items have the same."""
 
 
 class _Nest(NamedTuple):
@@ -181,10 +184,12 @@ class _Walker:
         else:
             self._overlap = UNROLLED_BY if facts.straight and facts.counter else 1.0
         changed = self._changed_by(loop)
+        uniform = {variable for variable in facts.inductions if self._variable(variable).uniform}
         self._forget(changed)
         for variable in changed:
             value = self._variables[variable]
             if variable in facts.inductions:
+                value.uniform = variable in uniform
                 is_counter = facts.counter is not None and variable is facts.counter.variable
                 value.linear, value.folded = True, is_counter and self._unrolled
             elif isinstance(variable, ir.Variable):
@@ -240,7 +245,7 @@ class _Walker:
             self._variables[key] = self._fresh(old and old.base)
 
     def _fresh(self, base: object = None) -> _Value:
-        return _Value(len(self._nests), linear=False, base=base)
+        return _Value(len(self._nests), linear=False, base=base, uniform=False)
 
     def _end_run(self) -> None:
         (alu, far, near, carried), overlap = self._deepest, self._overlap
@@ -322,13 +327,16 @@ class _Walker:
         if isinstance(expr.type, Pointer) and inputs:
             value.base = inputs[0].base
         self._charge(kind, count, value)
+        if count and (isinstance(expr, ir.Cast) or op.startswith("convert_")):
+            self._costs.totals["conversions"] += self._paid(value) * count
         return value
 
     def _derived(self, inputs: Sequence[_Value], adds: tuple[float, ...], latency: float) -> _Value:
         level = max((value.level for value in inputs), default=0)
         linear = all(value.linear or value.level < level for value in inputs)
+        uniform = all(value.uniform for value in inputs)
         if level == _CONSTANT or level < len(self._nests):
-            return _Value(level, linear)
+            return _Value(level, linear, uniform=uniform)
         near = [value for value in inputs if value.run == self._run]
         depths = tuple(
             max((v.depths[i] for v in near), default=0) + add for i, add in enumerate(adds)
@@ -336,7 +344,7 @@ class _Walker:
         carried = max((value.carried for value in near), default=-1)
         carried += latency * (carried >= 0)
         self._deepest = list(map(max, self._deepest, (*depths, 0)))
-        return _Value(level, linear, None, self._run, depths, carried)
+        return _Value(level, linear, None, self._run, depths, carried, uniform=uniform)
 
     def _paid(self, value: _Value) -> np.ndarray:
         """How often a value is computed."""
@@ -354,6 +362,8 @@ class _Walker:
         if count:
             paid = self._paid(value) * count
             self._costs.totals[kind] += paid
+            if value.uniform and kind in ("integer", "index", "branch"):
+                self._costs.totals["uniform"] += paid * (INDEX_SLOTS if kind == "index" else 1)
             if self._nests and kind in ("float", "double", "integer"):
                 self._costs.totals["looped"] += paid
 
@@ -429,7 +439,9 @@ class _Walker:
             if (result := self._inline(call, inputs)) is not None:
                 return result
         elif call.name.startswith("get_"):
-            return self._known.setdefault((call.name, *inputs), _Value())
+            return self._known.setdefault(
+                (call.name, *inputs), _Value(uniform=call.name not in _OWN_IDS)
+            )
         elif not _takes_pointers(call) and "_image" not in call.name:
             return self._apply(call, call.name, inputs)
         self._note_access(call)

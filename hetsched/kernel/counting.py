@@ -1,6 +1,7 @@
 """Counting what one launch does, by running a few of its work-groups."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from hetsched.errors import AnalysisError, ArgumentError
 from hetsched.kernel.cost import Seen, costs_of
-from hetsched.kernel.counts import OPERATIONS, Counts, Tally
+from hetsched.kernel.counts import OPERATIONS, Access, Counts, Tally
+from hetsched.kernel.footprint import families
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.lanes.arithmetic import Value, from_bytes
 from hetsched.kernel.lanes.sample import Sample
@@ -24,6 +26,8 @@ USUAL_GROUP_SIZE = 256
 _STEPS_WORTH_REPEATING = 2000
 _NOTABLE_ERROR = 0.4
 _MOST_OPERATIONS = 1e24
+_WIDEST_ACCESS = 16
+"""Bytes that one instruction moves for a work-item."""
 
 
 class Memory(NamedTuple):
@@ -108,17 +112,17 @@ def count_launch(subject: Subject) -> Counts:
 
 def _is_uneven(state: State) -> bool:
     """Whether a few groups cannot speak for all. Those at the two ends may do less, as is usual."""
-    weights = state.sample.weights
-    if weights.max() <= 1:
+    weights, typical = state.sample.weights, state.sample.typical
+    if not typical.any():
         return False
     work = state.group_work / np.maximum(weights, 1)
     guessed = bool(state.doubts) and not state.wanted_data
-    return guessed or bool(work.max() > 1.3 * work[weights > 1].min())
+    return guessed or bool(work.max() > 1.3 * work[typical].min())
 
 
 def _sampling_error(state: State) -> float:
     """The standard error of the total work, as a share of it."""
-    work, total = state.group_work[state.sample.weights > 1], state.group_work.sum()
+    work, total = state.group_work[state.sample.typical], state.group_work.sum()
     return float(work.std() * math.sqrt(len(work)) / total) if len(work) and total else 0.0
 
 
@@ -181,12 +185,14 @@ def _summarise(subject: Subject, state: State, loops: LoopReader, data_dependent
         {name: total(name) for name in OPERATIONS},
         total("looped"),
         total("flops").items,
-        tuple(sorted(accesses, key=lambda access: access.line)),
+        tuple(sorted(_with_neighbours(accesses), key=lambda access: access.line)),
         *(total("chain"), total("carried"), total("global"), total("local")),
         local_bytes=sum(local_bytes.values()),
         registers=subject.program.kernels[subject.kernel].registers,
         doubts=tuple(state.doubts),
         data_dependent=data_dependent,
+        conversions=total("conversions"),
+        uniform=total("uniform"),
         held_words=max(held),
         promised_items=math.prod(bounds)
         if (bounds := module.kernels[subject.kernel].bounds)
@@ -195,3 +201,18 @@ def _summarise(subject: Subject, state: State, loops: LoopReader, data_dependent
         asks_for_local=subject.program.source.cuda and not all(b.size for b in local_bytes),
         in_rows=sample.as_launched is not sample,
     )
+
+
+def _with_neighbours(accesses: list[Access]) -> Iterator[Access]:
+    """Fields of one small struct, such as `.x` and `.y`, together use what each alone skips."""
+    for family in families(accesses):
+        for access in family:
+            stride = abs(access.item_strides[0] or 0)
+            start = access.offset - access.offset % max(stride, 1)
+            fields = {
+                other.offset: other.width
+                for other in family
+                if other.kind == access.kind
+                and 0 <= other.offset - start < stride <= _WIDEST_ACCESS
+            }
+            yield replace(access, together=max(sum(fields.values()) / access.width, 1.0))

@@ -12,6 +12,9 @@ BANKS = 32
 MAX_UNROLLED_TRIPS = 32
 """Compilers unroll a loop of a constant length up to this."""
 
+INDEX_SLOTS = 0.5
+"""Issue slots for an operation of a loop's bookkeeping, which unrolling shares between rounds."""
+
 OPERATIONS = (
     *("float", "double", "integer", "index", "divide", "special", "transcendental"),
     *("branch", "barrier"),
@@ -35,6 +38,7 @@ class Tally(NamedTuple):
         return Tally(*(count * factor for count in self))
 
 
+_NEVER = Tally()
 Stride = int | None
 """Bytes from one to the next. None where they are scattered."""
 
@@ -71,11 +75,17 @@ class Access:
     """Stride and mean trip count of each loop around it, innermost first."""
     unrolled: int = 0
     """So many of those loops are unrolled."""
+    together: float = 1.0
+    """With the accesses to the fields beside it, a work-item uses so many times its bytes."""
+    group_sectors: float = math.inf
+    """Where strides do not tell: the distinct sectors of a whole group's requests together."""
+    quad_words: float = 0.0
+    """Per request: the 4-byte words that each four work-items touch, unless they lie in a row."""
 
     @property
     def ideal_sectors(self) -> float:
         """If the same bytes lay side by side."""
-        return min(max(self.distinct_bytes / SECTOR, 1.0), self.sectors)
+        return min(max(self.together * self.distinct_bytes / SECTOR, 1.0), self.sectors)
 
     @property
     def ideal_passes(self) -> float:
@@ -119,6 +129,10 @@ class Counts:
     doubts: tuple[str, ...]
     """What had to be guessed."""
     data_dependent: bool
+    conversions: Tally = _NEVER
+    """The operations that convert between integers and floating-point numbers."""
+    uniform: Tally = _NEVER
+    """The integer operations and branches that are the same for all of a group's work-items."""
     held_words: int = 0
     """Loaded words that wait in registers for their uses, if the source's order is kept."""
     promised_items: int = 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from hetsched.kernel.counts import Access, Counts, Stride
+from hetsched.kernel.counts import SECTOR, Access, Counts, Stride
 
 _Dimension = tuple[int, float]
 _ALL_LOOPS = 99
@@ -59,6 +59,11 @@ def family_footprint(family: Sequence[Access], scope: Scope, line: int) -> float
     ]
     scattered = math.prod(count for stride, count in walks if stride is None)
     extent, dimensions = _merged(first.width, [(abs(s), n) for s, n in walks if s and n > 1], line)
+    if first.group_sectors < math.inf:  # addresses without a stride may still lie close together
+        spread = math.prod(
+            n for s, n in zip(first.item_strides, scope.items, strict=False) if s is None
+        )
+        scattered *= min(max(first.group_sectors * min(SECTOR / line, 1), 1.0) / spread, 1.0)
     pieces = math.prod(count for _, count in dimensions) * scattered
     lines = math.ceil(extent / line)
     total = float(lines)

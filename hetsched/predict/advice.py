@@ -32,9 +32,16 @@ class Advice:
     """If the cause were gone altogether."""
     saved_seconds: float
     text: str
+    tunable: bool = False
+    """`tune` tries this change."""
 
     def __str__(self) -> str:
-        return self.text
+        by = (
+            "`hetsched tune` tries this"
+            if self.tunable
+            else "`hetsched tune` cannot do this for you"
+        )
+        return f"{self.text} {by}."
 
 
 _Where = Callable[[int], str]
@@ -128,7 +135,7 @@ def _more_parallel(counts: Counts, profile: Profile) -> Iterator[_Change]:
             yield (
                 "low occupancy",
                 "itilp",
-                replace(counts, registers=16, local_bytes=0, held_words=0),
+                replace(counts, registers=16, local_bytes=0, held_words=0, compiled=None),
                 text,
             )
         if spilled:
@@ -136,7 +143,12 @@ def _more_parallel(counts: Counts, profile: Profile) -> Iterator[_Change]:
                 f"About {spilled} of the {given + spilled} registers that a work-item needs are "
                 "spilled to memory. Keep fewer results in each work-item, or unroll less."
             )
-            yield "spills", "memlp", replace(counts, registers=given, held_words=0), text
+            yield (
+                "spills",
+                "memlp",
+                replace(counts, registers=given, held_words=0, compiled=None),
+                text,
+            )
     units = profile.sms if isinstance(profile, GpuProfile) else profile.cores
     if counts.groups < units:
         text = (
@@ -179,7 +191,13 @@ def _coalesced(access: Access) -> Access:
     """The same elements, laid out with dimension 0's stride and the smallest one exchanged."""
     old, width = access.item_strides[0], access.width
     lines = max(access.distinct_bytes / LINE, 1.0)
-    packed = replace(access, sectors=access.ideal_sectors, lines=min(lines, access.lines))
+    packed = replace(
+        access,
+        quad_words=min(access.quad_words, WARP / 4),
+        group_sectors=math.inf,
+        sectors=access.ideal_sectors,
+        lines=min(lines, access.lines),
+    )
     if not old:
         return replace(packed, item_strides=(width, *access.item_strides[1:]))
     others = [stride for stride, _ in access.loops] + list(access.item_strides[1:])

@@ -59,10 +59,12 @@ def sketch_of(counts: Counts, profile: Profile) -> Sketch:
 
 
 def estimate(sketch: Sketch, profile: Profile) -> Estimate:
-    limits = models.limits(defaultdict(float, sketch.demands), profile)
+    limits = models.limits(asked := defaultdict(float, sketch.demands), profile)
     launch, total = profile.launch_us * 1e-6, float(sum(limits.values()))
     shares = [math.sqrt(time / (launch + total)) for time in (launch, *limits.values())]
-    return Estimate(launch + float(models.combined(limits, profile)), (*shares, *sketch.traits))
+    return Estimate(
+        launch + float(models.combined(limits, asked, profile)), (*shares, *sketch.traits)
+    )
 
 
 def model_sigma(profile: Profile) -> float:

@@ -61,6 +61,9 @@ class Explanation:
     notes: tuple[str, ...]
     counts: Counts = field(repr=False)
     measured_seconds: float | None = None
+    corrected_by: int = 0
+    """So many measured configurations have corrected `seconds`, `low` and `high`."""
+    registers_from: str = "estimated from the source"
     occupancy: float | None = None
     occupancy_limit: str | None = None
     mwp: float | None = None
@@ -82,7 +85,7 @@ class Explanation:
         head = (
             f"{self.kernel} on {self.device}: {self.seconds:.3g} s, limited by {self.bottleneck}."
         )
-        return "\n".join([head, *(f"{a.speedup:.2f}x  {a.text}" for a in self.advice), *self.notes])
+        return "\n".join([head, *(f"{a.speedup:.2f}x  {a}" for a in self.advice), *self.notes])
 
 
 def explain_counts(
@@ -119,7 +122,7 @@ def explain_counts(
         split=_split(counts, profile, limits),
         advice=advise(counts, profile, where),
         accesses=_accesses(counts, where),
-        registers=counts.registers,
+        registers=counts.compiled.registers if counts.compiled else counts.registers,
         flops=counts.flops,
         footprint_bytes=min(footprint(counts.far, whole_launch(counts), SECTOR), requested),
         dram_bytes=float(asked["dram"]),
@@ -152,6 +155,7 @@ def _published(counts: Counts, gpu: GpuProfile) -> tuple[dict[str, float], dict[
 
 
 def _split(counts: Counts, profile: Profile, limits: dict[str, float]) -> dict[str, float]:
+    as_written = models.demands(counts, profile)
     asked = models.demands(without_serialisation(counts), profile)
     free = models.limits(asked, profile)
     # Of the latency limit, the waits for memory count as memory and the rest as compute.
@@ -159,7 +163,8 @@ def _split(counts: Counts, profile: Profile, limits: dict[str, float]) -> dict[s
     memory = {name: free[name] for name in _MEMORY} | {"latency": free["latency"] - busy["latency"]}
     compute = {name: time for name, time in busy.items() if name not in _MEMORY}
     whole, smooth, computing, moving = (
-        float(models.combined(times, profile)) for times in (limits, free, compute, memory)
+        float(models.combined(times, as_written, profile))
+        for times in (limits, free, compute, memory)
     )
     smooth = min(smooth, whole)
     return {

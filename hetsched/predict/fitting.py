@@ -13,6 +13,8 @@ from hetsched.predict.profiles import GpuProfile, Profile
 _PULL = 0.03
 """How strongly each launch holds a constant to its first value. A few kernels at many sizes
 cannot tell all the constants apart, and those that drift would mislead on other kernels."""
+_LITTLE_KNOWN, _LOOSER = ("spill_cycles", "unaligned_cycles"), 0.1
+"""No document gives these. Held as firmly as the rest, they would push those off their values."""
 _GPU_SHARPNESS = 1.5
 """At least. With less overlap a plain copy could not near the bandwidth, as real ones do."""
 
@@ -49,6 +51,7 @@ def fit_cases(
 
     names, start = list(guesses), np.log(list(guesses.values()))
     pull *= sum(len(case.log_seconds) for case in cases) ** 0.5
+    pulls = np.array([pull * (_LOOSER if name in _LITTLE_KNOWN else 1) for name in names])
 
     def constants(logs: np.ndarray) -> dict[str, float]:
         return dict(zip(names, np.exp(logs).tolist(), strict=True))
@@ -61,11 +64,11 @@ def fit_cases(
         ]
         miss = np.concatenate(misses)
         # Squared, this grows only linearly in a large miss.
-        return np.concatenate([miss / (1 + (miss / 0.1) ** 2) ** 0.25, pull * (logs - start)])
+        return np.concatenate([miss / (1 + (miss / 0.1) ** 2) ** 0.25, pulls * (logs - start)])
 
     low, high = start - 5, start + 5
     for i, name in enumerate(names):
-        if name == "sharpness":
+        if name.endswith("sharpness"):
             least = _GPU_SHARPNESS if isinstance(cases[0].profile, GpuProfile) else 1.0
             low[i], high[i] = min(np.log(least), start[i]), np.log(16.0)
         elif name in ("masking", "l1_miss", "dram_scatter", "dram_efficiency"):

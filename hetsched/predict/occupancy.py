@@ -46,12 +46,20 @@ def occupancy(
 
 def registers_of(counts: Counts, gpu: GpuProfile) -> tuple[int, int]:
     """Those that a work-item gets, and those more that it would need, which are spilled."""
+    if counts.compiled:
+        return min(
+            counts.compiled.registers, _room(counts.group_size, gpu)
+        ), counts.compiled.spilled
     wanted = counts.registers + round(gpu.keeps_order * counts.held_words)
     assumed = _HIP_GROUP_SIZE if counts.from_cuda and gpu.keeps_order else 0
     items = max(counts.promised_items or assumed, counts.group_size)
-    room = gpu.registers_per_sm // _up(items, max(gpu.register_files, 2) * gpu.warp_size) // 8 * 8
-    given = min(wanted, gpu.max_registers, room)
+    given = min(wanted, gpu.max_registers, _room(items, gpu))
     return given, wanted - given
+
+
+def _room(items: int, gpu: GpuProfile) -> int:
+    """The most registers with which so many work-items fit on a unit."""
+    return gpu.registers_per_sm // _up(items, max(gpu.register_files, 2) * gpu.warp_size) // 8 * 8
 
 
 def occupancy_of(counts: Counts, gpu: GpuProfile) -> Occupancy:

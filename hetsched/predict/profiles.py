@@ -78,6 +78,17 @@ class GpuProfile(_Profile, tag="gpu", frozen=True, kw_only=True):
     # These may be left out. Their defaults switch their effects off.
     other_cost: _Positive = 1.0
     """Of an instruction that is not float arithmetic, and may have a pipe of its own."""
+    free_sharpness: _NotNegative = 0.0
+    """`sharpness` for a kernel without barriers, whose warps do not go through phases together."""
+    issue_lanes: _NotNegative = 0.0
+    """Work-items for which a compute unit can issue any instruction in a cycle."""
+    l1_latency: _NotNegative = 0.0
+    conversion_lanes: _NotNegative = 0.0
+    """Of the unit that converts between integers and floats, if that is a narrow one."""
+    scalar_unit: _NotNegative = 0.0
+    """1 if what is the same for a whole warp, loads included, runs on a unit of its own."""
+    quad_cycles: _NotNegative = 0.0
+    """For each word that four neighbouring work-items touch, where addresses are taken in fours."""
     request_cycles: _NotNegative = 0.0
     """Of the load and store unit, for any request."""
     word_cycles: _NotNegative = 0.0

@@ -9,11 +9,12 @@ from hetsched.report import html
 from hetsched.report.plot import Axis, Plot
 
 _BENEFITS = {
-    "itilp": "work in flight",
-    "memlp": "memory",
-    "fp": "efficiency",
-    "serial": "serialisation",
+    "itilp": "more work in flight",
+    "memlp": "fewer waits for memory",
+    "fp": "fewer instructions",
+    "serial": "less taking of turns",
 }
+"""GPUPerf's names for what a change can gain, in plain words."""
 
 
 class Section(NamedTuple):
@@ -30,6 +31,7 @@ def _shape(sizes: Sequence[int]) -> str:
 
 def sections(e: Explanation) -> list[Section]:
     model = "" if e.model == "default" else f" by {e.model}"
+    model += f" with the help of {e.corrected_by} measurements" * bool(e.corrected_by)
     measured = (
         "" if e.measured_seconds is None else f" It took {format_seconds(e.measured_seconds)}."
     )
@@ -47,7 +49,8 @@ def sections(e: Explanation) -> list[Section]:
         *(f"Guessed: {note}." for note in e.notes),
     ]
     advice = [
-        f"{i}. Up to {a.speedup:.2f}x ({a.benefit}). {a.text}" for i, a in enumerate(e.advice, 1)
+        f"{i}. Up to {a.speedup:.2f}x from {_BENEFITS[a.benefit]}. {a}"
+        for i, a in enumerate(e.advice, 1)
     ]
     headings = ["line", "array", "access", "pattern", "per work-item"]
     rows = [
@@ -81,16 +84,20 @@ def _figures(e: Explanation) -> list[str]:
     )
     lines = [
         f"Operations per work-item: {', '.join(operations) or 'none'}.",
-        f"ILP {counts.ilp:.1f}, MLP {counts.mlp:.1f}, divergence {counts.divergence:.0%}.",
+        f"A work-item has {counts.ilp:.1f} operations and {counts.mlp:.1f} loads in flight. "
+        f"Divergence leaves {counts.divergence:.0%} of the work-items idle.",
         f"Footprint {e.footprint_bytes / 1e6:,.4g} MB; DRAM traffic {e.dram_bytes / 1e6:,.4g} MB.",
     ]
     if e.benefits is not None:
-        benefits = (f"{_BENEFITS[name]} ({name}) {share:.0%}" for name, share in e.benefits.items())
+        benefits = (f"{share:.0%} from {_BENEFITS[name]}" for name, share in e.benefits.items())
         lines += [
-            f"Occupancy {e.occupancy:.0%}, limited by {e.occupancy_limit}; about {e.registers} "
-            f"registers; {counts.local_bytes:,} bytes of local memory.",
-            f"MWP {e.mwp:.1f}, CWP {e.cwp:.1f}.",
-            f"GPUPerf's potential benefits, of its own time: {', '.join(benefits)}.",
+            f"Occupancy is {e.occupancy:.0%}, limited by {e.occupancy_limit}. A group has "
+            f"{counts.local_bytes:,} bytes of local memory.",
+            f"A work-item has {e.registers} registers, {e.registers_from}.",
+            f"{e.mwp:.1f} warps can wait for memory at once, and {e.cwp:.1f} could compute while "
+            f"one waits. {'Memory' if (e.cwp or 0) > (e.mwp or 0) else 'Computing'} sets the pace "
+            "in Hong and Kim's model.",
+            f"GPUPerf's model sees these savings in its own time: {', '.join(benefits)}.",
         ]
     return lines
 
@@ -104,7 +111,7 @@ def ranking(
         [
             name,
             e.bottleneck,
-            format_seconds(e.seconds),
+            "measured: " * (e.measured_seconds is not None) + format_seconds(e.seconds),
             f"{e.seconds / best:.2f}x",
             "" if e.occupancy is None else f"{e.occupancy:.0%}",
         ]
@@ -112,7 +119,7 @@ def ranking(
     ]
     headings = ["choice", "bottleneck", "predicted", "of the best", "occupancy"]
     return Section(
-        "Choices, none of which was run",
+        "Choices" if choices[0][1].corrected_by else "Choices, none of which was run",
         [f"Left out, {n}: {why}" for n, why in refused],
         headings,
         rows,

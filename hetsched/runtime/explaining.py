@@ -1,6 +1,8 @@
 """`hetsched.explain`: where a launch's time goes, without running it."""
 
+import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -9,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hetsched.compilers.asking import ask
 from hetsched.core.values import Device
-from hetsched.errors import ArgumentError, DeviceError, UsageError
+from hetsched.errors import ArgumentError, DeviceError, UsageError, VariantError
 from hetsched.execution.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
 from hetsched.kernel.analysis import read_for_counting, valid
@@ -22,7 +25,9 @@ from hetsched.kernel.types import ArrayOf, Image, Opaque, Pointer, Scalar, Struc
 from hetsched.memory import dtypes, scalars
 from hetsched.predict import catalogue
 from hetsched.predict.explanation import Explanation, explain_counts
-from hetsched.predict.profiles import Profile
+from hetsched.predict.profiles import GpuProfile, Profile
+from hetsched.variants.coarsening import coarsened
+from hetsched.variants.staging import staged
 
 if TYPE_CHECKING:
     from hetsched.profiling.analyst import KernelAnalysis
@@ -41,6 +46,7 @@ def explain(
     options: str | Sequence[str] = "",
     *,
     model: str = "default",
+    compiler: bool = True,
     home: Home = None,
 ) -> Explanation:
     """Predict a launch's time from its source, and say what limits it.
@@ -52,13 +58,53 @@ def explain(
             contents. For a `local` pointer, its bytes; they are otherwise worked out.
         device: A profile's name, a `.toml` file, or a device here. The default is the first here.
         model: `default`, `hong-kim` or `gpuperf`.
+        compiler: Ask the card's compiler for the registers and spills, if it is installed.
     """
     if isinstance(source, Future):
         if any(value is not None for value in (kernel, global_size, local_size, args)) or options:
             raise UsageError("A job brings its own launch. Pass only device= and model= with it.")
-        return _explain_job(source, device, model, home)
+        return _explain_job(source, device, model, compiler, home)
     program, name, counts = counted(source, kernel, global_size, local_size, args, options)
-    return explain_counts(name, counts, find_profile(device, home), model, program.source.where)
+    return explained(program, name, counts, find_profile(device, home), model, compiler, home)
+
+
+def explained(
+    program: ProgramInfo,
+    kernel: str,
+    counts: Counts,
+    profile: Profile,
+    model: str = "default",
+    compiler: bool = True,
+    home: Home = None,
+) -> Explanation:
+    origin = "estimated from the source"
+    if counts.registers != program.kernels[kernel].registers:
+        origin = "by the driver's build log"
+    elif compiler and isinstance(profile, GpuProfile) and profile.target:
+        answer = ask(program, kernel, profile.target, host_folder(home))
+        if isinstance(answer, str):
+            origin += f" ({answer})"
+        else:
+            counts, origin = replace(counts, compiled=answer), f"by {answer.compiler}"
+    result = explain_counts(kernel, counts, profile, model, program.source.where)
+    advice = [replace(a, tunable=_is_tunable(a.cause, program, kernel)) for a in result.advice]
+    return replace(result, advice=advice, registers_from=origin)
+
+
+def _is_tunable(cause: str, program: ProgramInfo, kernel: str) -> bool:
+    """Whether `tune` has a form of the kernel that makes this change."""
+    if program.source.cuda or program.kernels[kernel].why_fixed:
+        return False
+    if cause in ("small work-groups", "too few work-groups"):
+        return not program.kernels[kernel].sees_groups
+    for dim in (0, 1) if cause == "missed reuse" else ():
+        with contextlib.suppress(VariantError):
+            # Coarsening pays where the copies share a read, which it then makes only once.
+            if re.search(r"\bshared\d* = ", coarsened(program, kernel, 2, dim, 1)):
+                return True
+        with contextlib.suppress(VariantError):
+            return bool(staged(program, kernel, (16, 16)[: dim + 1], 16))
+    return False
 
 
 def counted(
@@ -78,7 +124,9 @@ def counted(
     return program, info.name, count_launch(subject)
 
 
-def _explain_job(job: "JobFuture", device: _Target, model: str, home: Home) -> Explanation:
+def _explain_job(
+    job: "JobFuture", device: _Target, model: str, compiler: bool, home: Home
+) -> Explanation:
     from hetsched.execution.binding import Binding  # these load OpenCL
     from hetsched.execution.launch import Launch
 
@@ -96,7 +144,7 @@ def _explain_job(job: "JobFuture", device: _Target, model: str, home: Home) -> E
     profile = (
         analysis.analyst.profile(job.device.id) if device is None else find_profile(device, home)
     )
-    result = explain_counts(job.name, counts, profile, model, analysis.program.source.where)
+    result = explained(analysis.program, job.name, counts, profile, model, compiler, home)
     return replace(result, measured_seconds=job.kernel_seconds) if device is None else result
 
 

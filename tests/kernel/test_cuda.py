@@ -113,8 +113,147 @@ def test_what_is_read_and_what_is_coarsened_compute_the_same(rt, name):
     np.testing.assert_array_equal(run(rt, text), expected)
     for factor, stride in ((4, 1), (2, 0), (2, 4)):
         coarse = hetsched.coarsen(text, "k", factor, stride=stride)
-        assert "__global__" in coarse and "get_" not in coarse and "Log" not in coarse
+        assert "get_" not in coarse and "class Log" in coarse
         np.testing.assert_array_equal(run(rt, coarse, factor), expected)
+    alone = hetsched.coarsen(text, "k", 2, device_only=True)
+    assert "Log" not in alone
+    np.testing.assert_array_equal(run(rt, alone, 2), expected)
+
+
+MODERN = {
+    "groups": (
+        """namespace cg = cooperative_groups;
+        __global__ void k(float *y, const float *x) {
+            __shared__ float tile[16];
+            cg::thread_block block = cg::this_thread_block();
+            auto four = cg::tiled_partition<4>(block);
+            int i = cg::this_grid().thread_rank();
+            tile[block.thread_rank()] = x[i];
+            cg::sync(block);
+            y[i] = tile[15 - block.thread_index().x] + 100 * four.meta_group_rank();
+        }""",
+        X.reshape(-1, 16)[:, ::-1].ravel() + X % 16 // 4 * 100,
+    ),
+    "constructors": (
+        f"""constexpr int twice(int n) {{ return 2 * n; }}
+        struct Base {{ float shift; __device__ Base(float s) : shift(s) {{}} }};
+        struct Line : Base {{
+            float slope, unit = 1;
+            __device__ Line(float a, float b) : Base(b), slope(a) {{ slope += unit; }}
+            __device__ float operator()(float v) const {{ return slope * v + shift; }}
+        }};
+        struct Sum {{ float total = 7; }};
+        __global__ void k(float *y, const float *x) {{
+            {ID} Line f(twice(2), i); Sum s; y[i] = f(x[i]) + s.total;
+        }}""",
+        6 * X + 7,
+    ),
+    "lambdas": (
+        f"""template <class F> __device__ void thrice(F f) {{ for (int r = 0; r < 3; r++) f(r); }}
+        __global__ void k(float *y, const float *x) {{
+            {ID} float sum = 0, step = 2;
+            auto scaled = [=](float v) {{ return v * step; }};
+            step = 100;
+            thrice([&](int r) {{ sum += scaled(i) + r; }});
+            y[i] = sum + step;
+        }}""",
+        6 * X + 103,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODERN)
+def test_todays_cpp_is_read_as_it_runs(rt, name):
+    kernel, expected = MODERN[name]
+    np.testing.assert_array_equal(run(rt, HOST % kernel), expected)
+    assert not hetsched.explain(HOST % kernel, "k", 4096, 16, device="gtx-980").notes
+
+
+@pytest.mark.parametrize(("one", "word"), [("half", "half"), ("__nv_bfloat16", "bfloat16")])
+def test_a_pair_of_halves_is_one_access_and_one_operation(one, word):
+    def explained(type, value):
+        text = f"__global__ void k({type} *y, {type} *x) {{ {ID} y[i] = {value}; }}"
+        return hetsched.explain(text, "k", 1 << 20, 256, device="gtx-980")
+
+    single = explained(one, f"__float2{word}(2 * (float)x[i])")
+    pair = explained(f"{one}2", "__hmul2(x[i], x[i]) + x[i]")
+    assert (single.footprint_bytes, pair.footprint_bytes) == (4 << 20, 8 << 20)
+    assert pair.counts.operations["float"].items == 2 << 20 and not pair.notes
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ('asm("mov.u32 %0, %%laneid;" : "=r"(i));', "inline assembly"),
+        (
+            "using namespace nvcuda::wmma; fragment<accumulator, 16, 16, 16, float> c; "
+            "mma_sync(c, c, c, c);",
+            "tensor-core",
+        ),
+    ],
+)
+def test_what_is_not_priced_gets_a_note_and_a_wider_interval(line, note):
+    plain, noted = (
+        hetsched.explain(
+            f"__global__ void k(float *y) {{ {ID} y[i] = 1;\n{own} }}",
+            "k",
+            4096,
+            256,
+            device="gtx-980",
+        )
+        for own in ("", line)
+    )
+    assert note in noted.notes[0] and ":2:" in noted.notes[0]
+    assert noted.high / noted.seconds > plain.high / plain.seconds
+
+
+def test_a_kernel_that_cannot_be_read_stops_no_other(tmp_path):
+    (file := tmp_path / "two.cu").write_text(
+        "__device__ float sum(float v) { return cub::Sum(v); }\n"
+        "__global__ void hard(float *y) { y[0] = sum(1); }\n"
+        "template <class T> __global__ void some(T *y) { y[0].x = 1; }\n"
+        "struct Size { int n; short m[2]; };\n"
+        "__global__ void easy(float *y, Size s) { y[threadIdx.x * s.m[1]] = 1; }\n"
+        "void host() { some<float2><<<1, 1>>>(0); some<int><<<1, 1>>>(0); }"
+    )
+    assert set(hetsched.analyze(file)) == {"easy", "some<float2>"}
+    assert list(json.loads(cli("analyze", file, "--json").stdout)["unread"]) == ["hard"]
+    with pytest.raises(hetsched.BuildError, match=r"hard cannot be read.\ntwo.cu:1: .*'cub'"):
+        hetsched.explain(file, "hard", 32, 32, device="gtx-980")
+    (access,) = hetsched.explain(file, "easy", 32, 32, {"s": [0, 0, 8]}, "gtx-980").accesses
+    assert access.sectors == 32
+
+
+def test_coarsening_divides_the_blocks_of_that_kernels_launches_alone():
+    text = """#define N 64 // k<<<1, 64>>>
+        template <int W> __global__ void k(float *y) { y[threadIdx.x] = W; }
+        __global__ void other(float *y) { y[0] = 1; }
+        template <int W> void some(float *y) { k<W><<<1, N>>>(y); }
+        void host(float *y, dim3 b) {
+            k<2><<<dim3(1, 2), 64, 0, 0>>>(y); k<2> <<<1, b>>>(y); other<<<1, 64>>>(y);
+        }"""
+    coarse = hetsched.coarsen(text, "k<2>", 4)
+    for launch in (
+        "// k<<<1, 64>>>",
+        "k<2><<<dim3(1, 2), 16, 0, 0>>>(y); k<2> <<<1, k_block(dim3(b))>>>(y); other<<<1, 64>>>",
+        "k<W><<<1, ((void *)k<W> == (void *)k<2> ? k_block(dim3(N)) : dim3(N))>>>",
+        "if (block.x % 4)",
+    ):
+        assert launch in coarse
+
+
+@pytest.mark.parametrize(
+    ("host", "cause"),
+    [
+        ("k<<<1, 6>>>(y);", "block of 6 cannot be divided by 4"),
+        ("cudaLaunchKernel((void *)k, 1, 64, 0);", "passed on"),
+        ("auto f = k; f<<<1, 64>>>(y);", "passed on"),
+    ],
+)
+def test_a_launch_that_cannot_be_adjusted_is_refused(host, cause):
+    text = f"__global__ void k(float *y) {{ y[threadIdx.x] = 1; }}\nvoid h(float *y) {{ {host} }}"
+    with pytest.raises(hetsched.VariantError, match=f"{cause}.*line 2.*--device-only"):
+        hetsched.coarsen(text, "k", 4)
 
 
 def test_launch_bounds_shrink_with_the_block():

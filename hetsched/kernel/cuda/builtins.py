@@ -115,11 +115,16 @@ _TWO = "pow atan2 fmod fmin fmax fdim hypot copysign remainder nextafter"
 MATH = frozenset([*_ONE.split(), *_TWO.split(), "fma"])
 """OpenCL has these names too. With `f` after them, they take floats."""
 _QUICK = "sin cos tan exp exp10 log log2 log10"
+_QUICK_HALVES = "sin cos exp exp2 exp10 log log2 log10 sqrt rsqrt rcp tanh"
 _INTEGERS = ("int", "unsigned", "long", "unsigned long", "long long", "unsigned long long")
 _LONGS = {"l": "long", "ll": "long long"}
 _WORDS = {
-    "short": "short", "ushort": "unsigned short", "int": "int", "uint": "unsigned",
-    "ll": "long long", "ull": "unsigned long long",
+    "short": "short",
+    "ushort": "unsigned short",
+    "int": "int",
+    "uint": "unsigned",
+    "ll": "long long",
+    "ull": "unsigned long long",
 }
 """The integer types, as the conversions' names have them."""
 _SIMD = """absdiffs absdiffu add addss addus avgs avgu cmpeq cmpges cmpgeu cmpgts cmpgtu cmples
@@ -269,7 +274,7 @@ def _halves(one: str, two: str, word: str) -> list[Row]:
             rows.append((f"__h{test}{u}{n}", "", two if n else "bool", f"{type}, {type}"))
             rows += [(f"__hb{test}{u}2", "", "bool", f"{two}, {two}")] * bool(n)
         rows.append((f"__hisnan{n}", "", two if n else "bool", type))
-        for name in ["sin", "cos", "exp", "exp2", "exp10", "log", "log2", "log10", "sqrt", "rsqrt", "rcp", "tanh"]:
+        for name in _QUICK_HALVES.split():
             rows.append((f"h{n}{name}", f"native_{name.replace('rcp', 'recip')}", type, type))
         rows += [(f"h{n}{name}", name, type, type) for name in ("floor", "ceil", "trunc", "rint")]
     for end in ("", *(f"_{way}" for way in _ROUNDINGS)):

@@ -137,7 +137,7 @@ class CudaLowering(Lowering):
                 given[before.spelling] = _address(value) if is_alias(before.type) else value
             elif before.kind.name == "TYPE_REF" and part.kind.name == "CALL_EXPR":  # a base's
                 base = self._expr(part)
-                place = ir.Cast(Pointer(base.type, "generic"), _address(made))
+                place = ir.Cast(Pointer(base.type, "generic"), _address(made), written=True)
                 first.append(
                     ir.Assign(base.type, "", ir.Deref(base.type, place, function.line), base)
                 )
@@ -179,7 +179,9 @@ class CudaLowering(Lowering):
             size += -(-type.size // 16) * 16
         key = cursor.type.get_canonical().get_declaration().hash
         self._captures[key] = list(captures.values())
-        self._types.closures[key] = Struct(f"lambda_{start}", tuple(fields), size or 1)
+        self._types.closures[key] = Struct(
+            name := f"lambda_{start}", tuple(fields), size or 1, spelled=name
+        )
 
     def _closure(self, cursor: Any, type: Type) -> ir.Expr:
         captures = self._captures.get(cursor.type.get_canonical().get_declaration().hash, [])
@@ -357,10 +359,9 @@ class CudaLowering(Lowering):
             return ir.Compose(type, tuple(args))
         if callee.spelling == "operator=" and _is_trivial(callee):
             return ir.Assign(type, "", args[0], args[1])
-        if (
-            definition is None
-            or (VECTOR.fullmatch(callee.spelling.removeprefix("make_"))
-            and not (in_program(callee) or constructs))
+        if definition is None or (
+            VECTOR.fullmatch(callee.spelling.removeprefix("make_"))
+            and not (in_program(callee) or constructs)
         ):
             if callee.spelling in (*LOADS[1:], *STORES):
                 self._unprintable = f"{callee.spelling} chooses among the caches"

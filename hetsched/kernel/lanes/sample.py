@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -37,7 +38,10 @@ class Sample:
         self.group_size = math.prod(local_size)
         self.pitch = -(-self.group_size // WARP) * WARP
         weights = self._choose(max((_FINE_LANES if fine else _LANES) // self.pitch, _FEWEST_GROUPS))
-        centre = list(weights)[(len(weights) - 1) // 2]
+        inner = [
+            g for g in weights if all(i < max(n - 1, 1) for i, n in zip(g, self.grid, strict=True))
+        ]
+        centre = inner[len(inner) // 2]
         neighbours = [self._beside(centre, d) for d in range(3)]
         for group in neighbours:
             weights.setdefault(group, 0.0)
@@ -46,6 +50,8 @@ class Sample:
         self.probes = [(groups.index(g), g[d] - centre[d]) for d, g in enumerate(neighbours)]
         self.weights = np.array([*weights.values()])
         self.groups = np.array(groups, np.int64)
+        self.typical = (self.weights > 1) & [group in inner for group in groups]
+        """The groups that stand for others, away from the edges."""
         self.size = len(groups) * self.pitch
         self.lane = np.arange(self.size)
         self.slot, within = np.divmod(self.lane, self.pitch)
@@ -78,16 +84,20 @@ class Sample:
         if total <= count + 2:
             return {index[::-1]: 1.0 for index in np.ndindex(self.grid[::-1])}
         weights: dict[tuple[int, ...], float] = {(0, 0, 0): 1.0}
-        axes = sorted(range(3), key=lambda d: -self.grid[d])
-        for i in range(count):
-            shares = [(i + 0.5) / count, *((0.3 + i * step) % 1 for step in _SPREAD[1:])]
-            group = tuple(int(shares[axes.index(d)] * self.grid[d]) for d in range(3))
-            if group[0] + 2 < self.grid[0]:
-                # Or every sample could be the first of a row.
-                group = (group[0] + i % 2, *group[1:])
-            weights[group] = weights.get(group, 0.0) + (total - 2) / count
-        last = tuple(n - 1 for n in self.grid)
-        weights[last] = weights.get(last, 0.0) + 1.0
+        # Bounds checks cut the last groups of each dimension short, so each edge is sampled apart.
+        sides = [[range(n - 1), range(n - 1, n)] if n > 1 else [range(1)] for n in self.grid]
+        for box in itertools.product(*sides):
+            size = math.prod(map(len, box))
+            stands_for = size - all(0 in side for side in box)
+            taken = min(max(round(count * size / total), 1), stands_for)
+            axes = sorted(range(3), key=lambda d: -len(box[d]))
+            for i in range(taken):
+                shares = [(i + 0.5) / taken, *((0.3 + i * step) % 1 for step in _SPREAD[1:])]
+                group = tuple(s[int(shares[axes.index(d)] * len(s))] for d, s in enumerate(box))
+                if group[0] + 1 in box[0]:
+                    # Or every sample could be the first of a row.
+                    group = (group[0] + i % 2, *group[1:])
+                weights[group] = weights.get(group, 0.0) + stands_for / taken
         return weights
 
     def _beside(self, group: tuple[int, ...], d: int) -> tuple[int, ...]:

@@ -26,8 +26,8 @@ class Site:
         self.highest = 0
         self._lowest = _IDLE
         self._tally = np.zeros(4)
-        self._sums = np.zeros(4)
-        self._means = np.ones(4)
+        self._sums = np.zeros(5)
+        self._means = np.ones(5)
         self._measured = 0
         self._last: tuple[int, float] = (0, 0.0)
         self._seen: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
@@ -53,8 +53,12 @@ class Site:
             self._trips = list(map(max, self._trips or trips, trips))
 
     def _measure(self, offset: np.ndarray, mask: Mask) -> np.ndarray:
-        """For each warp: sectors, lines, passes and distinct bytes."""
+        """For each warp: sectors, lines, passes, distinct bytes and `Access.quad_words`."""
         rows = np.where(mask.on, offset, _IDLE).reshape(-1, WARP)
+        quads = np.sort(rows.reshape(-1, 4) // 4, axis=1)
+        steps = np.where(quads[:, 1:] == _IDLE // 4, 0, np.diff(quads))
+        in_a_row = (self.width >= 4) & (steps <= self.width // 4).all(axis=1)
+        words = (quads[:, 0] != _IDLE // 4) + np.count_nonzero(steps, axis=1) * ~in_a_row
         rows.sort(axis=1)
         live = rows != _IDLE
         self._lowest = min(self._lowest, int(rows[:, 0].min()))
@@ -83,7 +87,8 @@ class Site:
             if self.kind == "atomic":
                 same = np.bincount((firsts(1).cumsum(axis=1) - 1 + warps)[live], None, rows.size)
                 passes = same.reshape(-1, WARP).max(axis=1)
-        return np.array([sectors, lines, passes, distinct(self.width) * self.width])
+        quad_words = words.reshape(-1, WARP // 4).sum(axis=1)
+        return np.array([sectors, lines, passes, distinct(self.width) * self.width, quad_words])
 
     def summary(self, sample: Sample, looped: bool) -> Access | None:
         if not self._tally[0]:
@@ -102,7 +107,7 @@ class Site:
         regular = regular and np.mean(np.abs(origins - origin) <= LINE) > _AGREEMENT
         origin -= sum(i * (stride or 0) for i, (stride, _) in zip(index, loops, strict=True))
         span = math.inf if regular else 1.25 * (self.highest - self._lowest) + self.width
-        sectors, lines, passes, distinct = (self._sums / self._tally[2]).tolist()
+        sectors, lines, passes, distinct, quad_words = (self._sums / self._tally[2]).tolist()
         return Access(
             *(self.block.name, self.block.space, self.kind, self.line, self.width),
             float(self._tally[0]),
@@ -114,7 +119,18 @@ class Site:
             item_strides=items,
             group_strides=groups,
             loops=tuple(loops[::-1]),
+            quad_words=quad_words,
+            group_sectors=self._group_sectors(sample) if None in items else math.inf,
         )
+
+    def _group_sectors(self, sample: Sample) -> float:
+        """The mean of a group's distinct sectors in one execution."""
+        counts = []
+        for offset, on in list(self._seen.values())[-_MOST_MEASURED:]:
+            rows = np.sort(np.where(on, offset // SECTOR, _IDLE).reshape(-1, sample.pitch), axis=1)
+            distinct = np.count_nonzero(np.diff(rows), axis=1) + (rows[:, -1] != _IDLE)
+            counts += distinct[distinct > 0].tolist()
+        return float(np.mean(counts)) * -(-self.width // SECTOR)
 
     def _loop_stride(self, depth: int) -> Stride:
         """From two executions that differ in that loop's round alone, or else in it first."""

@@ -25,13 +25,16 @@ def limits(asked: dict[str, Any], profile: Profile) -> dict[str, Any]:
     )
 
 
-def combined(times: dict[str, Any], profile: Profile) -> Any:
+def combined(times: dict[str, Any], asked: dict[str, Any], profile: Profile) -> Any:
     """Without the launch's fixed cost."""
-    return sum(seconds**profile.sharpness for seconds in times.values()) ** (1 / profile.sharpness)
+    power = profile.sharpness
+    if isinstance(profile, GpuProfile) and profile.free_sharpness:
+        power += (asked["barriers"] == 0) * (profile.free_sharpness - power)
+    return sum(seconds**power for seconds in times.values()) ** (1 / power)
 
 
 def seconds_for(asked: dict[str, Any], profile: Profile) -> Any:
-    return profile.launch_us * 1e-6 + combined(limits(asked, profile), profile)
+    return profile.launch_us * 1e-6 + combined(limits(asked, profile), asked, profile)
 
 
 def seconds(counts: Counts, profile: Profile) -> float:

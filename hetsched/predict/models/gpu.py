@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsched.kernel.counts import LINE, SECTOR, WARP, Access, Counts
+from hetsched.kernel.counts import INDEX_SLOTS, LINE, SECTOR, WARP, Access, Counts
 from hetsched.kernel.footprint import Scope, footprint, leading, traffic, whole_launch
 from hetsched.predict.occupancy import registers_of, resident_groups
 from hetsched.predict.profiles import GpuProfile
@@ -19,8 +19,9 @@ FITTED = (
     *("local_pass_cycles", "line_cycles", "l2_sector_cycles", "l2_write_cycles", "l1_miss"),
     *("group_cycles", "barrier_cycles", "latency_scale", "request_cycles"),
     *("word_cycles", "unaligned_cycles", "warp_cycles", "warps_to_fill", "spill_cycles"),
+    *("free_sharpness", "quad_cycles"),
 )
-_SLOTS = {"index": 0.5, "divide": 8, "special": 2, "transcendental": 14}
+_SLOTS = {"index": INDEX_SLOTS, "divide": 8, "special": 2, "transcendental": 14}
 """Issue slots per operation, where it is not one."""
 _STARTUP_SLOTS = 6
 _SAME_ADDRESS_CYCLES = 2
@@ -45,23 +46,34 @@ def _is_unaligned_run(access: Access) -> bool:
     return access.kind == "read" and runs and _merged(access) == 1
 
 
-def _is_broadcast(access: Access) -> bool:
+def _is_broadcast(access: Access, scalar_unit: bool = False) -> bool:
     """The constant cache serves it, since all work-items read one address."""
-    return access.space == "constant" and access.distinct_bytes <= access.width
+    is_scalar = (
+        scalar_unit and access.kind == "read" and not any(s != 0 for s in access.item_strides)
+    )
+    return is_scalar or (access.space == "constant" and access.distinct_bytes <= access.width)
 
 
-def issue_slots(counts: Counts) -> float:
+def issue_slots(counts: Counts, scalar_unit: bool = False) -> float:
     """Over all warps. In an unrolled loop, a constant is an operand of the arithmetic."""
     slots = sum(tally.warps * _SLOTS.get(kind, 1) for kind, tally in counts.operations.items())
-    far = sum(a.tally.warps * ((not a.unrolled) if _is_broadcast(a) else 2) for a in counts.far)
+    slots -= min(scalar_unit * counts.uniform.warps, slots)
+    far = sum(
+        a.tally.warps
+        * ((not a.unrolled and not scalar_unit) if _is_broadcast(a, scalar_unit) else 2)
+        for a in counts.far
+    )
     return slots + sum(map(local_requests, counts.near)) + far + _STARTUP_SLOTS * counts.warps
 
 
 def _spilled_words(counts: Counts, gpu: GpuProfile) -> tuple[float, int]:
     """How often a warp stores and reloads a register, over all warps; and how many are spilled."""
     spilled, held = registers_of(counts, gpu)[1], gpu.keeps_order * counts.held_words
-    # A loaded value is spilled once. An accumulator goes to memory and back at each use.
     uses = counts.operations["float"].warps + counts.operations["double"].warps
+    if compiled := counts.compiled:  # its spills are taken to run as often as its arithmetic
+        runs = max(uses / max(compiled.instructions["float"], 1), counts.warps)
+        return compiled.instructions["spill"] / 2 * runs, spilled
+    # A loaded value is spilled once. An accumulator goes to memory and back at each use.
     again = max(spilled - held, 0) / max(counts.registers, 1) * uses
     return min(spilled, held) * counts.warps + again, spilled
 
@@ -89,7 +101,7 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
     lanes = (
         math.ceil(counts.group_size / gpu.warp_size) * gpu.warp_size * counts.groups / counts.warps
     )
-    far = [access for access in counts.far if not _is_broadcast(access)]
+    far = [access for access in counts.far if not _is_broadcast(access, bool(gpu.scalar_unit))]
     reads = [access for access in far if access.kind == "read"]
     writes = [access for access in far if access.kind != "read"]
     filled = share * lanes / WARP
@@ -113,9 +125,18 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
     )
     from_dram = min(dram / SECTOR / max(asked, 1.0), 1.0)
     slow = sum(operations[kind].warps for kind in ("divide", "special", "transcendental"))
+    slots = issue_slots(counts, bool(gpu.scalar_unit))
+    latency = gpu.l2_latency + from_dram * max(gpu.dram_latency - gpu.l2_latency, 0)
+    if gpu.l1_latency and asked:
+        latency -= (1 - missed / asked) * max(gpu.l2_latency - gpu.l1_latency, 0)
+    converting = counts.conversions.warps / gpu.conversion_lanes if gpu.conversion_lanes else 0.0
     return {
-        "issue": issue_slots(counts) * share * lanes / gpu.lanes_per_sm,
-        "float": operations["float"].warps * share * lanes / gpu.lanes_per_sm,
+        "issue": slots * share * lanes / gpu.lanes_per_sm,
+        "dispatch": slots * share * lanes / gpu.issue_lanes if gpu.issue_lanes else 0.0,
+        "float": max(operations["float"].warps - converting * gpu.conversion_lanes, 0)
+        * share
+        * lanes
+        / gpu.lanes_per_sm,
         "own_issue": path * issue_slots(counts) / counts.warps * counts.groups,
         "scarcity": 1 / (resident * math.ceil(counts.group_size / gpu.warp_size)),
         "local_requests": sum(map(local_requests, counts.near)) * filled,
@@ -126,7 +147,8 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
         "spills": spills * share,
         "spilled_dram": 2 * 4 * WARP * spills * spill_bytes / (spill_bytes + gpu.l2_mb * 2**20 + 1),
         "fp64": operations["double"].warps * share * lanes / gpu.fp64_lanes,
-        "sfu": slow * share * lanes / gpu.sfu_lanes,
+        "sfu": (slow / gpu.sfu_lanes + converting) * share * lanes,
+        "quads": sum(a.tally.warps * a.quad_words for a in far) * share,
         "passes": sum(local_requests(a) * a.passes for a in counts.near) * share,
         "lines": sum(a.tally.warps * a.lines for a in far) * share,
         "l2_reads": missed / gpu.sms,
@@ -138,9 +160,7 @@ def demands(counts: Counts, gpu: GpuProfile) -> dict[str, Any]:
         "waves": waves,
         "chain": path
         * (counts.chain.groups * gpu.alu_latency + counts.local_rounds.groups * gpu.local_latency),
-        "waiting": path
-        * counts.global_rounds.groups
-        * (gpu.l2_latency + from_dram * max(gpu.dram_latency - gpu.l2_latency, 0)),
+        "waiting": path * counts.global_rounds.groups * latency,
         "barriers": path * operations["barrier"].groups * math.ceil(counts.group_size / WARP),
     }
 
@@ -159,12 +179,13 @@ def limits(d: dict[str, Any], gpu: GpuProfile) -> dict[str, Any]:
     near = pipe(d["passes"] * gpu.local_pass_cycles, d["local_requests"], d["local_words"])
     near += d["unaligned"] * gpu.unaligned_cycles
     far = pipe(d["lines"] * gpu.line_cycles, d["requests"], d["words"])
+    far = _greatest(far, d["quads"] * gpu.quad_cycles)
     far += d["spills"] * gpu.spill_cycles
     # Where the two take turns, the one that asks for more is charged with both.
     leads, shared = near > far, min(gpu.shared_pipe, 1.0) * np.minimum(near, far)
     busy = cycle * (1 + gpu.warps_to_fill * d["scarcity"])
     return {
-        "instruction issue": issue * busy,
+        "instruction issue": _greatest(issue * busy, d["dispatch"] * cycle),
         "double precision": d["fp64"] * cycle,
         "special functions": d["sfu"] * cycle,
         "local memory": (near + shared * leads - shared * (1 - leads)) * busy,

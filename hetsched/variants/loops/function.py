@@ -231,7 +231,7 @@ def _rewritten(text: str, name: str | None) -> tuple[str, str]:
             new = head + ",".join(params) + text[d.params[1] : d.body + 1]
             new += "".join(extents) + text[d.body + 1 : d.end]
         text = text[: d.start] + new + text[d.end :]
-    return text, kept[0]
+    return _with_constants(text), kept[0]
 
 
 def _only_what_is_used(text: str, kept: list[_Definition], every: list[_Definition]) -> str:
@@ -253,9 +253,22 @@ def _only_what_is_used(text: str, kept: list[_Definition], every: list[_Definiti
     return without(text, others)
 
 
+def _with_constants(text: str) -> str:
+    """OpenCL wants a file's variables in the constant space, and those that are `const` can go."""
+    for start, end, *_ in reversed(list(declarations(text))):
+        if re.fullmatch(r"\s*(static\s+)?const\b[^*(=]*=.*;", code := text[start:end], re.S):
+            text = (
+                text[:start]
+                + re.sub(r"(static\s+)?\bconst\b", "constant", code, count=1)
+                + text[end:]
+            )
+    return text
+
+
 def _declared_names(code: str) -> set[str]:
     """At least those. An enumeration's constants are the only ones that stand within brackets."""
-    names = set(re.findall(r"\(\s*\*\s*(\w+)\s*\)", code.rpartition("}")[2])[:1])
+    code = re.sub(r"\(\s*\*\s*(\w+)\s*\)", r" \1", code)
+    names: set[str] = set()
     for members in re.findall(r"\benum\b[^{;]*\{([^}]*)", code):
         names.update(re.findall(r"(?:^|,)\s*(\w+)", members))
     names.update(re.findall(r"\b(?:struct|union|enum)\s+(\w+)\s*\{", code))
