@@ -1,12 +1,13 @@
 """Where hetsched keeps its files."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import platform
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -84,3 +85,23 @@ class FileCache:
 
     def _path(self, key: str) -> Path:
         return self.folder / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+
+
+@contextlib.contextmanager
+def appending(path: Path) -> Iterator[IO[str]]:
+    """A private file that several processes add to, while this one has it to itself."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    with os.fdopen(descriptor, "a+", errors="replace") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+
+
+def append_lines(path: Path, lines: Iterable[str], most_bytes: int) -> None:
+    """Beyond that size, the older half is forgotten."""
+    with appending(path) as file:
+        file.writelines(f"{line}\n" for line in lines)
+        if file.tell() > most_bytes:
+            file.seek(0)
+            kept = file.readlines()
+            file.truncate(0)
+            file.writelines(kept[len(kept) // 2 :])

@@ -4,14 +4,14 @@ The daemon, the history and all that is made from it know a command by its progr
 """
 
 import contextlib
-import fcntl
 import hashlib
-import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
+
+from hetsched.home import append_lines, appending
 
 _FILE = "commands"
 _PUBLIC = re.compile(r"(?s).*\[([0-9a-f]{12})\]")
@@ -30,18 +30,13 @@ def without_text(title: str) -> str:
 
 def keep(folder: Path, texts: Iterable[str]) -> None:
     """Each is one line. If they cannot be kept, their digests are shown."""
-    with contextlib.suppress(OSError), _locked(folder) as file:
-        file.writelines(f"{time.time():.0f} {text}\n" for text in texts)
-        if file.tell() > _MOST_BYTES:
-            file.seek(0)
-            lines = file.readlines()
-            file.truncate(0)
-            file.writelines(lines[len(lines) // 2 :])
+    with contextlib.suppress(OSError):
+        append_lines(folder / _FILE, (f"{time.time():.0f} {text}" for text in texts), _MOST_BYTES)
 
 
 def forget(folder: Path, is_stale: Callable[[float, str], bool]) -> None:
     """`is_stale` is given when a text was kept, and the text."""
-    with contextlib.suppress(FileNotFoundError), _locked(folder) as file:
+    with contextlib.suppress(FileNotFoundError), appending(folder / _FILE) as file:
         file.seek(0)
         kept = [f"{when:.0f} {text}\n" for when, text in _entries(file) if not is_stale(when, text)]
         file.truncate(0)
@@ -59,14 +54,6 @@ def reader(folder: Path) -> Callable[[str], str]:
 def _entries(file: IO[str]) -> Iterator[tuple[float, str]]:
     for when, _, text in (line.removesuffix("\n").partition(" ") for line in file):
         yield from [(float(when), text)] if when.isdecimal() else ()
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[IO[str]]:
-    descriptor = os.open(folder / _FILE, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-    with os.fdopen(descriptor, "a+", errors="replace") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield file
 
 
 def _digest(text: str) -> str:

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from browser import Browser
 from daemon_support import Daemon, Raw
 from hypothesis import settings
 from support import KERNELS, PATIENCE, c_program, cli, python_command, validated
@@ -146,6 +147,12 @@ def spawn():
         process.kill()
         with process:
             process.stdin.close()
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    with contextlib.closing(Browser(tmp_path_factory.mktemp("browser"))) as own:
+        yield own
 
 
 @pytest.fixture(scope="session")

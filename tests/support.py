@@ -2,14 +2,12 @@
 
 import contextlib
 import importlib.util
-import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
 import threading
-import urllib.parse
 from pathlib import Path
 from unittest import mock
 
@@ -177,28 +175,3 @@ def c_program(source, folder, loader=None):
     flags = ["-std=gnu11", "-Wall", "-Werror", loader, f"-Wl,-rpath,{loader.parent}"]
     subprocess.run([tool("cc"), source, "-o", program, *flags], check=True)
     return program
-
-
-def in_browser(page, expression):
-    """Load a page in headless Chromium, and return the value of a JavaScript expression."""
-    probe = page.with_name("probe.html")
-    script = f"document.body.textContent = encodeURIComponent(JSON.stringify({expression}))"
-    probe.write_text(f"{page.read_text()}<script>{script}</script>")
-    dom = page_in_browser(probe.as_uri(), page.parent)
-    return json.loads(urllib.parse.unquote(dom.partition("<body>")[2].partition("</body>")[0]))
-
-
-def page_in_browser(url, folder, seconds=0):
-    """The page's DOM in headless Chromium, after so many seconds of its scripts' time."""
-    command = [tool("chromium", "chromium-browser", "google-chrome"), "--headless", "--no-sandbox"]
-    command += [
-        f"--user-data-dir={folder / 'browser'}",
-        "--window-size=1280,900",
-        "--no-proxy-server",
-    ]
-    command += [
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    command += [f"--virtual-time-budget={1000 * seconds}"] * bool(seconds) + ["--dump-dom", url]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout

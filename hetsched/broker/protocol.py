@@ -185,6 +185,8 @@ class Request(Message):
     """A request that is withdrawn, and whose turn this one takes."""
     place: PlaceSpec | None = None
     """Of a program that is `running`."""
+    elapsed_seconds: _Seconds = 0.0
+    """For so long it has been."""
 
 
 class Release(Message):
@@ -201,6 +203,8 @@ class Ping(Message):
 
 class Status(Message):
     timeline: bool = False
+    flush: bool = False
+    """The history is to be written now, and the answer says how far it is behind."""
 
 
 # From hetsched's OpenCL platform, which the daemon answers with `records`. It numbers devices as

@@ -172,15 +172,15 @@ def top(
 def _jobs_of(queues: list["QueueFiles"]) -> list[dict[str, Any]]:
     from hetsched.commands.queue import listing
 
-    return [
-        job
-        for files in queues
-        for job in listing.described(files, files.store.entries(), listing.read_forecast(files))
-    ]
+    jobs = []
+    for files in queues:
+        entries, forecast = files.store.entries(), listing.read_forecast(files)
+        jobs += listing.described(files, entries, forecast if files.has_runner() else listing.IDLE)
+    return jobs
 
 
 def _serve_page(port: int, interval: float) -> None:
-    from hetsched.commands.queue import queues
+    from hetsched.commands.queue import listing, queues
     from hetsched.daemon import control
     from hetsched.report import live
     from hetsched.report.server import page_server
@@ -188,8 +188,10 @@ def _serve_page(port: int, interval: float) -> None:
     script = live.SCRIPT.replace("INTERVAL", str(round(1000 * max(interval, 1.0))))
 
     def page() -> str:
-        rows = _jobs_of(queues.every())
-        return live.page(control.status(_address(), timeline=True), rows, script)
+        rows = _jobs_of(every := queues.every())
+        is_stuck = any(files.store.unfinished() and not files.has_runner() for files in every)
+        state, trouble = control.status(_address(), timeline=True), listing.IDLE["trouble"]
+        return live.page(state, rows, listing.last_line, trouble * is_stuck, script)
 
     server, url = page_server(page, script, port)
     print(url, flush=True)

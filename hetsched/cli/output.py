@@ -20,13 +20,12 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of a
 HtmlOption = Annotated[Path | None, typer.Option(help="Write a self-contained page with charts.")]
 
 
-def console() -> "Console":
+def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     # A pipe has no width, and should not get wrapped columns.
-    return Console(
-        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120
-    )
+    width = None if sys.stdout.isatty() else 120
+    return Console(markup=False, highlight=False, emoji=False, width=width, stderr=stderr)
 
 
 def print_sections(parts: Iterable["Section"]) -> None:

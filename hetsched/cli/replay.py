@@ -102,9 +102,9 @@ def replay(
         return
     if json:
         return print_json(result.to_json())
-    console().print(
-        *map(printable, report.summary(result)), "", table(*report.comparison(result)), sep="\n"
-    )
+    out = console()
+    out.print(*map(printable, report.summary(result)), "", sep="\n")
+    out.print(table(*report.comparison(result)), "", printable(report.winner(result)), sep="\n")
 
 
 def _own_queue() -> "JobLog":

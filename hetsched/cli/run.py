@@ -51,21 +51,24 @@ def run(
     }
     from hetsched.broker.processes import GRANT_VARIABLE
     from hetsched.commands import batch_file
-    from hetsched.commands.foreground import Foreground, ForegroundJob
+    from hetsched.commands.foreground import Foreground
+    from hetsched.commands.journalling import journalled
     from hetsched.commands.setting import replace_this_process
 
-    (request,) = batch_file.of_command(command, given)
     if os.environ.get(GRANT_VARIABLE):
+        (request,) = batch_file.of_command(command, given)
         if devices:
             raise UsageError(
                 "Inside another `hetsched run` there is only its device. Leave out --devices."
             )
         os.environ |= request.variables
         replace_this_process(request.argv, fill)
-    job, received = ForegroundJob(1, request), []
+    received: list[int] = []
     if verify and not per_launch:
         raise UsageError("--verify checks the platform's launches. Add --per-launch.")
-    with contextlib.ExitStack() as stack:
+    alone = [*_alone("run", pretend, fill), "--", *command]
+    with journalled(alone) as jobs_of, contextlib.ExitStack() as stack:
+        (job,) = jobs_of(batch_file.of_command(command, given))
         settings = {"SPLIT": "0"} if no_split else {}
         if verify:
             from hetsched.commands.profile import capture_folder
@@ -91,6 +94,12 @@ def run(
             is_same = commands.verify(starter.admission.platform.folder, Path(settings["CAPTURE"]))
             job.status = job.status or int(not is_same)
     _exit_like(-received[-1] if job.status is None else job.status)
+
+
+def _alone(command: str, pretend: o.Pretend, fill: bool) -> list[str]:
+    """The start of the same command for one device, with the options that its programs need."""
+    needed = (["--pretend", pretend.value] if pretend else []) + ["--fill"] * fill
+    return [command, "--devices", "DEVICE", *needed]
 
 
 def _tell_of(job: "ForegroundJob", verbose: bool, was_signalled: bool) -> None:
@@ -128,18 +137,19 @@ def batch(
     from hetsched.broker.processes import GRANT_VARIABLE
     from hetsched.commands.alternatives import check
     from hetsched.commands.batch_file import naming, read_batch
-    from hetsched.commands.foreground import Foreground, ForegroundJob
+    from hetsched.commands.foreground import Foreground
+    from hetsched.commands.journalling import journalled
     from hetsched.core.values import format_seconds
     from hetsched.report.terminal import table
 
     if os.environ.get(GRANT_VARIABLE):
         raise UsageError("A batch cannot run inside `hetsched run`, which holds a device itself.")
-    jobs = [ForegroundJob(id, request) for id, request in enumerate(read_batch(file, given), 1)]
     received: list[int] = []
-    with (
-        Foreground(f"batch {file.name}", {"SPLIT": "0"} if no_split else {}) as starter,
-        progress(len(jobs) + 1) as step,
-    ):
+    alone = [*_alone("batch", pretend, fill), str(file)]
+    with journalled(alone) as jobs_of, contextlib.ExitStack() as stack:
+        jobs, settings = jobs_of(read_batch(file, given)), {"SPLIT": "0"} if no_split else {}
+        starter = stack.enter_context(Foreground(f"batch {file.name}", settings))
+        step = stack.enter_context(progress(len(jobs) + 1))
         for job in jobs:
             with naming(file, job.request.line):
                 check(starter.member.machine, job.request, os.environ, job.cores)

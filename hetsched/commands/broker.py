@@ -199,6 +199,7 @@ class CommandBroker:
             deadline_seconds=None if deadline is None else deadline - time.time(),
             in_order=True,
             place=job.place if is_running else None,
+            elapsed_seconds=max(perf_counter() - job.started, 0.0) * is_running,
         )
 
     def _release(self, job: CommandJob, reports: list[protocol.Report], lingers: bool) -> None:

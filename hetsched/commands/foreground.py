@@ -39,6 +39,15 @@ class ForegroundJob(CommandJob):
     notes: Sequence[str] = ()
     lingers = False
     """It has left processes behind, which keep its place."""
+    invocation = ""
+    """Its id in the journal."""
+    began = 0.0
+    offered: Sequence[str] = ()
+    """The devices that it could have used."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.invocation} {super().title}".lstrip()
 
     def send_signal(self, number: int) -> None:
         """A signal that ends a program goes to all of its processes, and any other to the first."""
@@ -129,7 +138,7 @@ class Foreground(contextlib.ExitStack):
             # The program inherits it, so its grant lasts even if this process is killed.
             with processes.hold(job.token) as held:
                 try:
-                    began = time.monotonic()
+                    job.began = time.monotonic()
                     job.process = setting.start(
                         job.request, output.inlet if output else None, held.fileno()
                     )
@@ -139,7 +148,7 @@ class Foreground(contextlib.ExitStack):
                         output.start()
             for number in missed:
                 job.send_signal(number)
-            arguments = job, setting, output, began, resources.pop_all()
+            arguments = job, setting, output, resources.pop_all()
         threading.Thread(target=self._wait, args=arguments, daemon=True).start()
 
     def _wait(
@@ -147,7 +156,6 @@ class Foreground(contextlib.ExitStack):
         job: ForegroundJob,
         setting: Setting,
         output: Output | None,
-        began: float,
         resources: contextlib.ExitStack,
     ) -> None:
         assert job.process is not None
@@ -162,16 +170,20 @@ class Foreground(contextlib.ExitStack):
             threading.Thread(target=look, daemon=True).start()
         with resources:
             _, status, used = os.wait4(job.process.pid, 0)
-            seconds = time.monotonic() - began
+            seconds = time.monotonic() - job.began
             has_ended.set()
             job.status = job.process.returncode = os.waitstatus_to_exitcode(status)
             job.usage = watch.usage(seconds, used.ru_utime + used.ru_stime, setting.interfaces())
             job.launches_by_device, job.notes = setting.launches(), setting.notes()
             if job.request.per_launch:
-                counts = job.launches_by_device or {}
+                counts, job.offered = job.launches_by_device or {}, setting.devices
                 job.device = ",".join(counts)
                 job.reason = ", ".join(f"{id} ({n:,})" for id, n in counts.items()) or "any device"
             else:
+                job.offered = [option.device for option in job.alternatives.options]
+                if job.calls_opencl:
+                    left_out = job.alternatives.left_out.items()
+                    job.notes = [f"{id} was left out: {why}" for id, why in left_out]
                 job.lingers = bool(processes.in_use([job.token]))
             while output and not output.finish(_DRAINING_SECONDS):
                 if self._stopping or not output.is_stalled:

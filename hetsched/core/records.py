@@ -10,6 +10,10 @@ from hetsched.core.values import Needs, Work
 
 MAX_NOTE_CHARACTERS = 200
 """Of a reason or an error. A full message of the daemon's protocol must hold a thousand runs."""
+PROBED = "it was timed on copies of its data, while the program went on"
+"""The whole reason of a run that is no part of its program's work."""
+TUNED = "it ran as tuned; "
+"""Begins the reason of such a launch on the platform."""
 
 
 class Use(NamedTuple):

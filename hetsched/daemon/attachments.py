@@ -54,6 +54,8 @@ class Attachment:
         """What all of its requests share."""
         self.deadline = message.deadline_ns / 1e9 or math.inf
         self.busy_seconds, self.may_split = 0.0, message.may_split
+        self.unfiled_builds = 0.0
+        """Seconds of the builds that the program waited for. They go into its next run's record."""
         self.programs = LRUCache[int, Program](_REMEMBERED)
         self.queues = LRUCache[int, Queue](_REMEMBERED)
         self.shapes = LRUCache[int, Shape](_REMEMBERED)

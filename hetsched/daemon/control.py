@@ -22,15 +22,17 @@ START_SECONDS = 120.0
 """A first start runs each device's smoke test."""
 ANSWER_SECONDS = 5.0
 STOP_SECONDS = 10.0
+_FLUSH_SECONDS = 20.0
+"""Launches are filed once their programs are read, which takes seconds for a large one."""
 
 
-def status(address: Address, timeline: bool = False) -> dict[str, Any] | None:
+def status(address: Address, timeline: bool = False, flush: bool = False) -> dict[str, Any] | None:
     """None if no daemon runs."""
     deadline = time.monotonic() + START_SECONDS
     while SUPPORTED and (pid := address.holder()) is not None:
         try:
             with contextlib.closing(Connection(address, "", ANSWER_SECONDS)) as connection:
-                connection.send(protocol.Status(timeline))
+                connection.send(protocol.Status(timeline, flush))
                 if isinstance(state := connection.receive(), protocol.State):
                     clients = state.status["clients"]
                     clients[:] = [c for c in clients if c["name"] or c["pid"] != os.getpid()]
@@ -44,6 +46,18 @@ def status(address: Address, timeline: bool = False) -> dict[str, Any] | None:
                 ) from None
         time.sleep(0.05)
     return None
+
+
+def await_history(address: Address) -> None:
+    """Returns once a running daemon has written all that it had heard of, or has had its time."""
+    give_up = time.monotonic() + _FLUSH_SECONDS
+    for stage in ("unfiled_seconds", "unwritten_seconds"):
+        began = time.monotonic()
+        with contextlib.suppress(DaemonError):
+            while (waited := time.monotonic() - began) < give_up - began:
+                if (status(address, flush=True) or {}).get(stage, 0.0) <= waited:
+                    break
+                time.sleep(0.005)
 
 
 def _with_texts(value: Any, text_of: Callable[[str], str]) -> Any:

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from hetsched.broker import protocol
-from hetsched.core.records import MAX_NOTE_CHARACTERS, Run
+from hetsched.core.records import MAX_NOTE_CHARACTERS, PROBED, TUNED, Run
 from hetsched.core.values import PIECES, Option, Work
 from hetsched.daemon.attachments import Attachment, Queue
 from hetsched.daemon.clients import Ticket
@@ -18,7 +18,6 @@ _MAX_UNFILED = 50_000
 """Runs that wait for their programs to be described. Older ones are dropped."""
 _PATIENCE_SECONDS = 120.0
 """For a description. A planner on a busy machine may be that far behind."""
-_PROBE = "it was timed on copies of its data, while the program went on"
 
 
 class Heard(NamedTuple):
@@ -45,6 +44,10 @@ class Filing:
     @property
     def is_behind(self) -> bool:
         return bool(self._unfiled)
+
+    @property
+    def seconds_behind(self) -> float:
+        return perf_counter() - self._unfiled[0].time if self._unfiled else 0.0
 
     def file(self, most: int = _MAX_UNFILED, patience: float = _PATIENCE_SECONDS) -> bool:
         """True if more runs could be filed at once."""
@@ -81,7 +84,8 @@ class Filing:
         after = (queue.last_run,) * bool(queue.last_run and not variant)
         if not launched.is_probe:
             queue.last_run = first + launched.count - 1
-        why = _PROBE if launched.is_probe else ticket.reason + program.reasons(launched.name)
+        why = TUNED * launched.is_tuned + ticket.reason + program.reasons(launched.name)
+        built, attachment.unfiled_builds = attachment.unfiled_builds, 0.0
         run = Run(
             first,
             work,
@@ -92,7 +96,7 @@ class Filing:
             end=start + moving + launched.seconds,
             kernel_seconds=seconds,
             transfer_seconds=moving,
-            build_seconds=program.unfiled_builds.pop(id, 0.0),
+            build_seconds=built,
             moved_bytes=launched.moved_bytes,
             predicted_seconds=predicted,
             priority=ticket.request.priority,
@@ -101,7 +105,7 @@ class Filing:
             allowed=() if variant else tuple(filter(None, attachment.ids)),
             owner=ticket.owner,
             repeats=launched.count,
-            why=why[:MAX_NOTE_CHARACTERS],
+            why=PROBED if launched.is_probe else why[:MAX_NOTE_CHARACTERS],
             title=ticket.title * (attachment.user.uid == os.getuid()),
         )
         broker.recorder.record(run)

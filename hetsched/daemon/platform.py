@@ -114,9 +114,9 @@ class Platforms:
         program, bit = attachment.program(built.program), 1 << built.device
         if not built.succeeded or not (ids := attachment.among(bit)):
             return
-        program.unfiled_builds[ids[0]] = built.ns / 1e9
         if not program.build_seconds:
             program.build_seconds = max(built.ns, 1) / 1e9
+            attachment.unfiled_builds += program.build_seconds
             scouting.prepare_early(attachment, program, ids[0])
         for ticket in (t for t in self._waiting if t.attachment is attachment):
             for launched in (each for each in ticket.message.next if each.program == program.id):

@@ -22,8 +22,6 @@ class Program:
         self.id, self.digest, self._descriptions = id, digest, descriptions
         self._kernels: dict[str, protocol.Kernel] | None = None if digest else {}
         self.busy_seconds = self.waited_seconds = self.build_seconds = 0.0
-        self.unfiled_builds: dict[str, float] = {}
-        """By device: the seconds of its build, which go into its first run's record."""
         self.left_out: dict[str, dict[str, str]] = {}
         """Why, by a kernel's name and then by device. The empty name stands for all."""
         self.earlier: dict[Work, dict[str, tuple[int, float]]] | None = None

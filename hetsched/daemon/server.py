@@ -242,6 +242,10 @@ class Server:
             status = snapshot(self._coordinator, peer.client.user, message.timeline) | {
                 "uptime_seconds": perf_counter() - self._began
             }
+            if message.flush:
+                self._coordinator.record()
+                status["unfiled_seconds"] = self._platforms.filing.seconds_behind
+                status["unwritten_seconds"] = peer.client.user.broker.recorder.hurry()
             peer.send(protocol.State(about | files | status))
         elif isinstance(message, protocol.FromPlatform):
             self._platforms.handle(peer.client, message)

@@ -30,7 +30,8 @@ def snapshot(coordinator: Coordinator, viewer: User, with_timeline: bool) -> dic
         job = grant.job if grant else None
         running = None
         if grant is not None and isinstance(job, Ticket):
-            times = {"elapsed_seconds": now - grant.time, "ends_in_seconds": view.wait(id)}
+            elapsed = now - grant.time + job.request.elapsed_seconds
+            times = {"elapsed_seconds": elapsed, "ends_in_seconds": view.wait(id)}
             running = (
                 _described(job, viewer)
                 | times
@@ -112,8 +113,9 @@ def _timeline(coordinator: Coordinator, viewer: User, now: float) -> list[dict[s
     offset = time.time() - now
     spells = [(id, spell) for id, own in coordinator.timeline.spells.items() for spell in own]
     spells += [
-        (id, Spell(t.client.user.uid, t.work.name, t.title or t.owner, t.started, now))
+        (id, Spell(t.client.user.uid, t.work.name, t.title or t.owner, since, now))
         for t in coordinator.running()
+        for since in [t.started - t.request.elapsed_seconds]
         for id in t.devices
     ]
     return [

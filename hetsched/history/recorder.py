@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from time import perf_counter
 from typing import TypeVar
 
 import msgspec
@@ -35,7 +36,7 @@ _T = TypeVar("_T")
 class Recorder:
     def __init__(self, folder: Path, session: Session) -> None:
         self._folder = folder
-        self._session = session
+        self.session = session
         self._reader = Store(folder, READ_TIMEOUT)
         self._writer = Store(folder, WRITE_TIMEOUT)
         self._runs: deque[Run] = deque(maxlen=MAX_UNWRITTEN_RUNS)
@@ -43,6 +44,7 @@ class Recorder:
         self._warned = False
         self._locked = False
         self._closing = False
+        self._flushed_at = perf_counter()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="hetsched-history", daemon=True)
         self._thread.start()
@@ -66,17 +68,22 @@ class Recorder:
         return self._guarded(self._reader.copies) or {}
 
     def add_device(self, device: Device) -> None:
-        devices = tuple(dict.fromkeys((*self._session.devices, device)))
-        self._session = msgspec.structs.replace(self._session, devices=devices)
+        devices = tuple(dict.fromkeys((*self.session.devices, device)))
+        self.session = msgspec.structs.replace(self.session, devices=devices)
 
     def note_in_place(self, id: str) -> None:
-        in_place = tuple({*self._session.in_place, id})
-        self._session = msgspec.structs.replace(self._session, in_place=in_place)
+        in_place = tuple({*self.session.in_place, id})
+        self.session = msgspec.structs.replace(self.session, in_place=in_place)
 
     def record(self, *runs: Run) -> None:
         self._runs += runs
         if len(self._runs) - len(runs) < FLUSH_RUNS <= len(self._runs):
             self._wake.set()
+
+    def hurry(self) -> float:
+        """Has what waits written now. Returns how many seconds ago the last such write began."""
+        self._wake.set()
+        return perf_counter() - self._flushed_at
 
     def close(self) -> None:
         """Write what is left. If the file is locked, leave it beside for the next writer."""
@@ -85,17 +92,18 @@ class Recorder:
         self._thread.join()
         if self._runs and self._locked:
             text = io.BytesIO()
-            write_batches(text, [(self._session, self._runs)])
+            write_batches(text, [(self.session, self._runs)])
             with contextlib.suppress(OSError):
-                name = _SPILL_PATTERN.replace("*", self._session.uuid)
+                name = _SPILL_PATTERN.replace("*", self.session.uuid)
                 write_atomically(self._folder / name, text.getvalue())
 
     def _run(self) -> None:
         while True:
             self._wake.wait(FLUSH_SECONDS)
             self._wake.clear()
-            closing = self._closing
+            closing, began = self._closing, perf_counter()
             self._flush()
+            self._flushed_at = began
             if closing:
                 return
 
@@ -104,7 +112,7 @@ class Recorder:
         if not runs and not self._sketches:
             return
         counted = [self._sketches.popleft() for _ in range(len(self._sketches))]
-        batches = [Batch(self._session, runs)] if runs else []
+        batches = [Batch(self.session, runs)] if runs else []
         if self._guarded(lambda: self._writer.add(batches, counted)) is None:
             room = MAX_UNWRITTEN_RUNS - len(self._runs)
             self._runs.extendleft(runs[: -room - 1 : -1])

@@ -114,13 +114,12 @@ class Store:
         with self._open() as db:
             return sketches.every(db)
 
-    def last_active(self) -> Session | None:
-        """The session that has recorded the latest run."""
-        query = """SELECT uuid FROM runs JOIN sessions ON sessions.id = session
-            ORDER BY runs.id DESC LIMIT 1"""
+    def ends(self) -> dict[str, float]:
+        """When each session's last run ended, since the epoch."""
+        query = """SELECT uuid, started + max("end")
+            FROM runs JOIN sessions ON sessions.id = session GROUP BY session"""
         with self._open() as db:
-            uuids = [uuid for (uuid,) in db.execute(query)]
-        return next((session for session in self.sessions() if session.uuid in uuids), None)
+            return dict(db.execute(query).fetchall())
 
     def trials(self, kernels: Iterable[str] | None = None) -> list[tunings.Trial]:
         with self._open() as db:

@@ -22,6 +22,8 @@ from hetsched.replay.scenario import bound_of, draw, with_deadlines
 from hetsched.replay.simulator import Simulator
 from hetsched.replay.workload import Workload, choose_machines
 
+BASELINE = "fastest-only"
+"""The best single device, against which `replay` and `report` both state a gain."""
 DEFAULT_POLICIES = ("throughput", "turnaround", "dmda", "earliest-finish", "preferred")
 _STATIC = ("gpu-only", "cpu-only", "fastest-only", "preferred")
 """These never try another device, so with nothing to go on they would be straw men."""
@@ -116,8 +118,8 @@ def compare(
     machines = choose_machines(workload := workload.with_speeds(wanted), wanted)
     chosen = [machine.device for machine in machines]
     kinds = {"", *(device.kind for device in chosen)}
-    single = "gpu-only" if "gpu" in kinds else "fastest-only"
-    names = _split(policies, set()) or [*DEFAULT_POLICIES, single]
+    single = "gpu-only" if "gpu" in kinds else BASELINE
+    names = _split(policies, set()) or [*DEFAULT_POLICIES, *dict.fromkeys([single, BASELINE])]
     if "all" in names:
         every = [name for name, policy in BUILT_IN.items() if policy.needs_kind in kinds]
         names = [*every, *(name for name in names if name != "all")]
@@ -125,7 +127,7 @@ def compare(
         p if isinstance(p, str) else getattr(p, "__name__", ""): find_policy(p, chosen)
         for p in names
     }
-    baselines = {name: BUILT_IN[name] for name in (single, "fastest-only", "preferred")}
+    baselines = {name: BUILT_IN[name] for name in (single, BASELINE, "preferred")}
 
     with _without_collection():
         scenario = draw(

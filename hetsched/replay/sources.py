@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from hetsched.core.records import Run
+from hetsched.core.records import PROBED, Run
 from hetsched.errors import FormatError, UsageError
+from hetsched.history import subjects
 from hetsched.history.records import Session
 from hetsched.history.summary import open_history
 from hetsched.home import Home
@@ -41,13 +42,17 @@ def load_file(path: str | os.PathLike[str]) -> Workload | JobLog:
 
 
 def history_trace(run: str | None = None, home: Home = None) -> Trace | None:
-    """One run, by its id or `last`; else the latest runs on the same devices. None if empty."""
+    """One run, as `report` names it; else the latest runs on the same devices. None if empty."""
     store = open_history(home)
     sessions = store.sessions()[::-1]
+    if run is not None and sessions and (run == "last" or "~" in run):
+        subject = subjects.find(store, run, with_runs=True)
+        kept = [r for r in subject.runs if r.why != PROBED and (r.title or not r.error)]
+        if subject.session is None or not kept:
+            return None
+        return build_trace([(subject.session, kept)], store.shapes({r.work.kernel for r in kept}))
     if run is not None:
-        sessions = (
-            sessions[:1] if run == "last" else [s for s in sessions if s.uuid.startswith(run)]
-        )
+        sessions = [session for session in sessions if session.uuid.startswith(run)]
         if len(sessions) != 1:
             count = "Several runs start" if sessions else "No run starts"
             raise UsageError(f"{count} with {run!r}. `hetsched history runs` lists them.")

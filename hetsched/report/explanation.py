@@ -147,7 +147,7 @@ def _limits(e: Explanation) -> html.Markup:
     for row, (name, seconds) in enumerate(limits.items()):
         plot.bar(row, 0, seconds, html.PALETTE[name == e.bottleneck], format_seconds(seconds))
     plot.line([(e.seconds, 0), (e.seconds, len(limits))], "#000", dashed=True)
-    return plot.svg()
+    return plot.chart()
 
 
 def _roofline(e: Explanation) -> html.Markup:
@@ -185,4 +185,4 @@ def _roofline(e: Explanation) -> html.Markup:
     for colour, (name, rate) in zip(html.PALETTE[1:], rates.items(), strict=False):
         plot.point(intensity, rate, colour, name, 5)
         plot.label(intensity, rate, f"{name}: {rate:,.4g}", before=intensity > ridge, lift=-9)
-    return plot.svg()
+    return plot.chart()

@@ -5,17 +5,13 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from hetsched.core.values import format_seconds
 from hetsched.replay.logs.compare import LogResult
 from hetsched.replay.logs.log import CORE
-from hetsched.report import html
+from hetsched.report import charts, html
 from hetsched.report.plot import Axis, Plot
+from hetsched.report.replay import TIE, listed
 from hetsched.report.schedules import csv_text
-
-_STEPS = 100
-"""Of a curve over time. Each is the mean of its stretch."""
 
 
 def _machine(sizes: Mapping[str, int]) -> str:
@@ -36,6 +32,24 @@ def summary(result: LogResult) -> list[str]:
     return lines
 
 
+def winner(result: LogResult) -> str:
+    """A log's jobs keep arriving, so their turnaround decides, and not the last one's end."""
+    best, *others = sorted(result.rows, key=lambda p: p.mean_turnaround)
+    if not others or others[-1].mean_turnaround <= TIE * best.mean_turnaround:
+        return "No schedule has a clearly shorter mean turnaround than the others." * bool(others)
+    tied = [p.policy for p in others if p.mean_turnaround <= TIE * best.mean_turnaround]
+    rival = others[len(tied)]
+    turnaround, wait, longest = (
+        "{}, against {}".format(*(format_seconds(getattr(p, key)) for p in (best, rival)))
+        for key in ("mean_turnaround", "mean_wait", "longest_wait")
+    )
+    return (
+        f"{best.policy} wins{f', level with {listed(tied)},' * bool(tied)} with a mean turnaround "
+        f"of {turnaround} for {rival.policy}. Its jobs wait {wait} on average, and {longest} at "
+        "most."
+    )
+
+
 def comparison(result: LogResult) -> tuple[list[str], list[list[str]]]:
     headings = ["policy", "makespan", "mean turnaround", "95% turnaround", "mean wait"]
     rows = []
@@ -51,18 +65,19 @@ def page(result: LogResult) -> str:
     colours = html.colours(p.policy for p in result.rows)
     span = max(p.makespan for p in result.rows)
     waiting = {p.policy: [(r.arrival, r.start, 1) for r in p.schedule] for p in result.rows}
-    pictures = {"Jobs that wait": _curves(waiting, span, colours)}
+    pictures = {"Jobs that wait": charts.curves(waiting, span, colours)}
     for pool in result.devices:
         held = {
             p.policy: [(r.start, r.end, n) for r in p.schedule for own, n in r.held if own == pool]
             for p in result.rows
         }
         what = "Cores" if pool.partition("@")[0] == CORE else "Cards"
-        pictures[f"{what} in use: {pool}"] = _curves(held, span, colours)
+        pictures[f"{what} in use: {pool}"] = charts.curves(held, span, colours)
     return html.page(
         "hetsched replay",
         *(html.tag("p", line) for line in summary(result)),
         html.tag("h2", "Policies"),
+        html.tag("p", winner(result)),
         html.table(*comparison(result)),
         _turnarounds(result, colours),
         html.tag("h2", "Over time"),
@@ -71,40 +86,14 @@ def page(result: LogResult) -> str:
     )
 
 
-def _time_axis(seconds: float, title: str) -> tuple[Axis, float]:
-    """And its unit."""
-    units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
-    unit, name = next((own for own in units if seconds >= 2 * own[0]), (1, "seconds"))
-    return Axis(0, (seconds or 1) / unit, f"{title}, in {name}"), unit
-
-
 def _turnarounds(result: LogResult, colours: Mapping[str, str]) -> html.Markup:
     rows = result.rows
-    x, unit = _time_axis(1.15 * max(p.mean_turnaround for p in rows), "mean turnaround")
-    plot = Plot(x, Axis.of([p.policy for p in rows]), 24 * len(rows), 760)
+    x, unit = charts.time_axis(1.3 * max(p.mean_turnaround for p in rows), "mean turnaround")
+    plot = Plot(x, Axis.of([p.policy for p in rows]), 24 * len(rows))
     for row, p in enumerate(rows):
         plot.bar(row, 0, p.mean_turnaround / unit, colours.get(p.policy, html.OTHER), p.policy)
         plot.label(p.mean_turnaround / unit, row + 0.5, format_seconds(p.mean_turnaround))
-    return plot.svg()
-
-
-def _curves(
-    spans: Mapping[str, list[tuple[float, float, int]]], seconds: float, colours: Mapping[str, str]
-) -> html.Markup:
-    """For each policy, the sum of the weights of the spans that are open at each time."""
-    x, unit = _time_axis(seconds, "time")
-    edges, means = np.linspace(0, x.high * unit, _STEPS + 1), {}
-    for policy, own in ((policy, own) for policy, own in spans.items() if own):
-        starts, ends, weights = np.array(own, float).T
-        order = np.argsort(moments := np.r_[starts, ends])
-        levels = np.cumsum(np.r_[weights, -weights][order])
-        areas = np.r_[0, np.cumsum(levels[:-1] * np.diff(moments[order]))]
-        means[policy] = np.diff(np.interp(edges, moments[order], areas)) / edges[1]
-    plot = Plot(x, Axis(0, 1.05 * max([1, *(own.max() for own in means.values())])))
-    for policy, own in reversed(means.items()):
-        points = zip((edges[1:] - edges[1] / 2) / unit, own, strict=True)
-        plot.line(list(points), colours.get(policy, html.OTHER))
-    return plot.svg()
+    return plot.chart()
 
 
 def schedule_csv(result: LogResult) -> str:

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
 from hetsched.core.values import format_seconds
+from hetsched.replay.compare import BASELINE
 from hetsched.replay.placed import Placed
 from hetsched.replay.results import PolicyResult, ReplayResult
 from hetsched.replay.workload import describe
-from hetsched.report import html
+from hetsched.report import charts, html
 from hetsched.report.plot import Axis, Plot
 
-MAX_POINTS = 1500
+TIE = 1.01
+"""Policies within this factor of each other are level."""
 _THINNEST_BAR = 1 / 1500
 """Jobs shorter than this share of the axis are drawn together, which bounds the page's size."""
 
@@ -39,20 +42,43 @@ def summary(result: ReplayResult) -> list[str]:
     return lines
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]])) if names else ""
+
+
+def winner(result: ReplayResult) -> str:
+    """The policy that ends first, and what sets it apart from the next."""
+    best, *others = sorted(result.policies, key=lambda p: p.makespan)
+    tied = [p.policy for p in others if p.makespan <= TIE * best.makespan]
+    if len(tied) == len(others):
+        return "All policies end within 1% of each other." * bool(others)
+    rival = others[len(tied)]
+    use, rival_use = (fmean(p.utilisation.values()) for p in (best, rival))
+    work, rival_work = use * best.makespan, rival_use * rival.makespan
+    reasons = [f"it keeps the devices busy for {use:.0%} of the time, against {rival_use:.0%}"]
+    reasons *= use > TIE * rival_use
+    if work * TIE < rival_work:
+        saved = f"{1 - work / rival_work:.0%}"
+        reasons.append(f"its jobs run where they are quicker, in {saved} less device time")
+    return (
+        f"{best.policy} wins{f', level with {listed(tied)}' * bool(tied)}. It ends "
+        f"{1 - best.makespan / rival.makespan:.0%} sooner than {rival.policy}"
+        f"{', since ' * bool(reasons)}{', and '.join(reasons)}."
+    )
+
+
 def comparison(result: ReplayResult) -> tuple[list[str], list[list[str]]]:
     """Headings, and a row for each policy."""
-    single = "fastest-only" if result.policies[0].saving_vs_gpu_only is None else "gpu-only"
-    headings = ["policy", "makespan", "/ bound", f"saving vs {single}", "saving vs preferred"]
+    headings = ["policy", "makespan", "/ bound", f"saving vs {BASELINE}", "saving vs preferred"]
     headings += ["mean turnaround", "95% turnaround", "utilisation", "prediction error"]
     rows = []
     for p in result.policies:
-        saving = p.saving_vs_fastest_only if p.saving_vs_gpu_only is None else p.saving_vs_gpu_only
         busy = list(p.utilisation.values())
         shown = busy if len(busy) <= 4 else [sum(busy) / len(busy)]
         rows.append(
             [
                 *(p.policy, format_seconds(p.makespan), f"{p.ratio_to_bound:.3f}"),
-                *(f"{saving:z.0%}", f"{p.saving_vs_preferred:z.0%}"),
+                *(f"{p.saving_vs_fastest_only:z.0%}", f"{p.saving_vs_preferred:z.0%}"),
                 *(format_seconds(p.mean_turnaround), format_seconds(p.p95_turnaround)),
                 *(" ".join(f"{share:.0%}" for share in shown), f"{p.prediction_error:.0%}"),
             ]
@@ -79,13 +105,14 @@ def page(result: ReplayResult) -> str:
         "hetsched replay",
         *(html.tag("p", line) for line in summary(result)),
         html.tag("h2", "Policies"),
+        html.tag("p", winner(result)),
         html.table(*comparison(result)),
         _ratios(result.policies),
         html.tag("h2", "Schedules"),
         html.tag("p", "All on one time scale. The dashed line is the lower bound."),
         html.legend(kernels | others),
-        html.figures({p.policy: gantt(result, p, kernels) for p in result.policies}),
-        html.tag("h2", "Predicted against actual"),
+        html.figures({p.policy: gantt(result, p, kernels).chart() for p in result.policies}),
+        html.tag("h2", "Predicted against measured"),
         html.legend(devices),
         html.figures({p.policy: _scatter(p.schedule, devices) for p in result.policies}),
     )
@@ -93,20 +120,20 @@ def page(result: ReplayResult) -> str:
 
 def _ratios(policies: Sequence[PolicyResult]) -> html.Markup:
     longest = max(p.ratio_to_bound for p in policies)
-    x = Axis(0, longest * 1.1, "makespan / lower bound")
-    plot = Plot(x, Axis.of([p.policy for p in policies]), 24 * len(policies), 760)
+    x = Axis(0, longest * 1.2, "makespan / lower bound")
+    plot = Plot(x, Axis.of([p.policy for p in policies]), 24 * len(policies))
     for row, p in enumerate(policies):
         plot.bar(row, 0, p.ratio_to_bound, html.PALETTE[0], p.policy)
         plot.label(p.ratio_to_bound, row + 0.5, f"{p.ratio_to_bound:.2f}")
     plot.line([(1, 0), (1, len(policies))], "#000", dashed=True)
-    return plot.svg()
+    return plot.chart()
 
 
-def gantt(result: ReplayResult, policy: PolicyResult, colours: dict[str, str]) -> html.Markup:
+def gantt(result: ReplayResult, policy: PolicyResult, colours: dict[str, str]) -> Plot:
     span, devices = max(p.makespan for p in result.policies), result.devices
     plot = Plot(Axis(0, span, format=format_seconds), Axis.of(devices), 28 * len(devices))
     for row, device in enumerate(devices):
-        for jobs in _clumps(
+        for jobs in charts.clumps(
             [j for j in policy.schedule if j.device == device], span * _THINNEST_BAR
         ):
             job = max(jobs, key=lambda job: job.seconds)
@@ -115,27 +142,13 @@ def gantt(result: ReplayResult, policy: PolicyResult, colours: dict[str, str]) -
             tip = f"{describe(job.work)}{part}: {format_seconds(job.seconds)}{more}"
             plot.bar(row, jobs[0].start, jobs[-1].end, colours.get(job.work.name, html.OTHER), tip)
     plot.line([(result.bound, 0), (result.bound, len(devices))], "#000", dashed=True)
-    return plot.svg()
-
-
-def _clumps(jobs: Sequence[Placed], seconds: float) -> list[list[Placed]]:
-    clumps: list[list[Placed]] = []
-    for job in jobs:
-        if clumps and job.end - clumps[-1][0].start < seconds:
-            clumps[-1].append(job)
-        else:
-            clumps.append([job])
-    return clumps
+    return plot
 
 
 def _scatter(schedule: Sequence[Placed], colours: dict[str, str]) -> html.Markup:
-    jobs = schedule[:: 1 + len(schedule) // MAX_POINTS]
-    times = [seconds for job in jobs for seconds in (job.seconds, job.predicted_seconds)]
-    low, high = min(times) / 3.2, max(times) * 3.2
-    x, y = (Axis(low, high, name, True, format_seconds) for name in ("actual", "predicted"))
-    plot = Plot(x, y)
-    plot.line([(low, low), (high, high)], "#000", dashed=True)
-    for job in jobs:
-        colour = colours.get(job.device, html.OTHER)
-        plot.point(job.seconds, job.predicted_seconds, colour, describe(job.work))
-    return plot.svg()
+    return charts.scatter(
+        [
+            (j.seconds, j.predicted_seconds, colours.get(j.device, html.OTHER), describe(j.work))
+            for j in schedule[:: 1 + len(schedule) // charts.MAX_POINTS]
+        ]
+    )

@@ -1,7 +1,5 @@
 """Serving one read-only page on loopback, to whoever knows its address."""
 
-import base64
-import hashlib
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
@@ -9,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from hetsched.errors import HetschedError, UsageError
+from hetsched.report import html
 
 _SILENT_SECONDS = 10.0
 
@@ -16,11 +15,6 @@ _SILENT_SECONDS = 10.0
 def page_server(page: Callable[[], str], script: str, port: int) -> tuple[ThreadingHTTPServer, str]:
     """The server and its URL. Other users can reach loopback too, hence the token."""
     token = secrets.token_urlsafe(24)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        "default-src 'none'; style-src 'unsafe-inline'; connect-src 'self'; script-src "
-        f"'sha256-{digest}'"
-    )
 
     class Handler(BaseHTTPRequestHandler):
         timeout = _SILENT_SECONDS
@@ -37,7 +31,7 @@ def page_server(page: Callable[[], str], script: str, port: int) -> tuple[Thread
                 return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain=str(error))
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "text/html; charset=utf-8")
-            self.send_header("Content-Security-Policy", policy)
+            self.send_header("Content-Security-Policy", html.policy(script))
             self.send_header("Cache-Control", "no-store")
             self.send_header("Referrer-Policy", "no-referrer")
             self.end_headers()

@@ -17,7 +17,7 @@ from hetsched.broker.link import Link
 from hetsched.broker.processes import GRANT_VARIABLE
 from hetsched.broker.shared import SharedBroker
 from hetsched.core.policy import Policy
-from hetsched.core.values import Cost, Device, Option, Work
+from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UsageError
 from hetsched.execution.call import Call
 from hetsched.execution.continuation import Continuation
@@ -316,7 +316,9 @@ class Runtime:
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Wait for all jobs, and write a page that shows what ran where, and why."""
+        from hetsched.history import subjects
         from hetsched.report import real_run
+        from hetsched.report.account import Account
 
         engine, broker = self._engine, self._engine.broker
         if not engine.refusal and engine.thread.outer is None:
@@ -324,14 +326,10 @@ class Runtime:
         if not (runs := list(broker.recent)):
             raise UsageError("No job has run yet, so there is nothing to report.")
 
-        def price(work: Work, device: Device) -> Cost:
-            with engine.lock:
-                return broker.price(work, device, Option(device.id))
-
-        cut = len(runs) == broker.recent.maxlen
-        note = "Earlier jobs are left out. `hetsched report` goes further back." * cut
+        subject = subjects.of_runs(broker.recorder.session, runs, len(runs) == broker.recent.maxlen)
+        shapes = broker.recorder.shapes({run.work.kernel for run in runs}, -1)
         try:
-            write_atomically(Path(path), real_run.page(runs, self.devices, price, note).encode())
+            write_atomically(Path(path), real_run.page(Account(subject, shapes)).encode())
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
         return Path(path)

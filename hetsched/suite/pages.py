@@ -143,20 +143,18 @@ def _gantt(e: Experiment, bars: Sequence[Bar], span: float, colours: dict[str, s
     for bar in bars:
         plot.bar(ids.index(bar.device), bar.start, bar.end, colours[bar.name], bar.name)
     plot.line([(e.bounds[0], 0), (e.bounds[0], len(ids))], "#000", dashed=True)
-    return plot.svg()
+    return plot.chart()
 
 
 def _breakdown(e: Experiment, colours: Sequence[str]) -> html.Markup:
     times = [(s.kernel_seconds, s.transfer_seconds, s.host_seconds) for s in e.solos]
     several = len({solo.size for solo in e.solos}) > 1
     rows = [f"{s.application}{f' {s.size[0].upper()}' * several}, {s.device}" for s in e.solos]
-    plot = Plot(
-        Axis(0, max(map(sum, times)), format=format_seconds), Axis.of(rows), 18 * len(rows), 760
-    )
+    plot = Plot(Axis(0, max(map(sum, times)), format=format_seconds), Axis.of(rows), 18 * len(rows))
     for row, parts in enumerate(times):
         for i, colour in enumerate(colours):
             plot.bar(row, sum(parts[:i]), sum(parts[: i + 1]), colour, format_seconds(parts[i]))
-    return plot.svg()
+    return plot.chart()
 
 
 def cluster_table(c: Characterisation) -> _Table:
@@ -219,7 +217,7 @@ def _scatter(c: Characterisation) -> html.Markup:
         plot.point(p.scores[0], p.scores[1], colour, p.name, 5)
         if i < 2 * len(c.applications):
             plot.label(p.scores[0], p.scores[1], p.name[:24], before=x.share(p.scores[0]) > 0.7)
-    return plot.svg()
+    return plot.chart()
 
 
 def _dendrogram(c: Characterisation) -> html.Markup:
@@ -235,7 +233,7 @@ def _dendrogram(c: Characterisation) -> html.Markup:
         plot.line([(x, y / 10) for x, y in zip(across, down, strict=True)], "#444")
     for row, p in enumerate(leaves):
         plot.point(0, row + 0.5, html.PALETTE[p.cluster], p.name, 4)
-    return plot.svg()
+    return plot.chart()
 
 
 def _loadings(c: Characterisation, component: int) -> html.Markup:
@@ -245,4 +243,4 @@ def _loadings(c: Characterisation, component: int) -> html.Markup:
         plot.bar(
             row, min(value, 0), max(value, 0), html.PALETTE[value < 0], f"{values[component]:.2f}"
         )
-    return plot.svg()
+    return plot.chart()

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, in_browser, python
+from support import cli, python
 
 import hetsched
 
@@ -43,7 +43,7 @@ def test_the_top_advice_names_the_real_cause(gpu):
 
 
 @pytest.mark.browser
-def test_choices_are_ranked_and_accesses_given_by_line(transpose, tmp_path):
+def test_choices_are_ranked_and_accesses_given_by_line(browser, transpose, tmp_path):
     page = tmp_path / "page.html"
     result = json.loads(
         cli("explain", transpose, *LAUNCH, "-D", "PAD=0,1,9999", "--json", "--html", page).stdout
@@ -52,7 +52,9 @@ def test_choices_are_ranked_and_accesses_given_by_line(transpose, tmp_path):
     assert "local memory" in result["left_out"][0]["error"]
     worst = max(result["choices"][1]["accesses"], key=lambda access: access["bank_ways"] or 0)
     assert (worst["where"], worst["bank_ways"]) == ("<b>.cl:7", 32)
-    seen = in_browser(page, "[document.querySelectorAll('svg').length, document.body.innerText]")
+    seen = browser.open(page)(
+        "[document.querySelectorAll('.chart').length, document.body.innerText]"
+    )
     assert seen[0] == 2 and "<b>.cl:7" in seen[1]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from daemon_support import until
 from queue_support import listed
-from support import PATIENCE, cli, page_in_browser
+from support import PATIENCE, cli
 
 from hetsched import HetschedError
 from hetsched.commands import quantities
@@ -182,9 +182,7 @@ def test_a_job_can_be_placed_launch_by_launch(queue, wants_gpu):
 
 
 @pytest.mark.browser
-def test_the_page_is_live_and_behind_its_token_and_the_metrics_agree(
-    queue, daemon, spawn, tmp_path
-):
+def test_the_page_is_live_and_behind_its_token_and_the_metrics_agree(queue, daemon, spawn, browser):
     hostile = "<img src=x onerror=alert(1)>"
     (first,) = queue.shell("exec sleep 600", name=hostile)
     queue.shell("true", after=first)
@@ -211,10 +209,12 @@ def test_the_page_is_live_and_behind_its_token_and_the_metrics_agree(
         )
         == 1
     )
-    dom = page_in_browser(url, tmp_path, seconds=3)
-    assert "<img" not in dom and "&lt;img" in dom and "<rect" in dom and "Use by user" in dom
-    assert "1 running, 1 waiting" in dom and '<p id="notice" role="alert"></p>' in dom
-    assert "data-updated" in dom
+    browser.open(url)
+    until(lambda: "1 running, 1 waiting" in browser.text)
+    until(lambda: browser("document.body.dataset.updated"))
+    assert browser("[document.images.length, notice.textContent]") == [0, ""]
+    assert hostile in browser.text and "Use by user" in browser.text
+    assert browser("document.querySelectorAll('rect').length")
 
 
 def test_a_bare_wait_tells_once_of_a_job_that_had_failed_before_it(queue):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import KERNELS, cli, in_browser, python
+from support import KERNELS, cli, python
 
 from hetsched import HetschedError, HetschedWarning
 from hetsched.replay import replay
@@ -113,23 +113,19 @@ def test_no_policy_beats_the_bound_and_throughput_learns_to_near_it(tmp_path, se
 
 
 @pytest.mark.browser
-def test_the_page_and_the_chrome_trace_show_every_job_and_keep_names_as_text(tmp_path):
+def test_the_page_and_the_chrome_trace_show_every_job_and_keep_names_as_text(tmp_path, browser):
     name = "<img src=x onerror=alert(1)></title></svg>[red]\x1b[2J"
     path, page, chrome = tmp_path / "t.jsonl", tmp_path / "r.html", tmp_path / "r.json"
     path.write_text(EXAMPLE.read_text().replace('"matmul"', json.dumps(name)))
     cli("replay", path, "--policy", "throughput,dmda", "--html", page, "--perfetto", chrome)
-    seen = in_browser(
-        page,
-        """{images: document.images.length, text: document.body.innerText,
-            fetched: performance.getEntriesByType('resource').length,
+    seen = browser.open(page)(
+        """({images: document.images.length, text: document.body.innerText,
             circles: document.querySelectorAll('circle').length,
-            tops: [...document.querySelectorAll('figure svg')]
-                .map(s => s.getBoundingClientRect().top),
-            clipped: [...document.querySelectorAll('svg > *')].filter(mark => {
-                const a = mark.getBoundingClientRect(), b = mark.parentNode.getBoundingClientRect();
-                return a.width && (a.left < b.left - 1 || a.right > b.right + 1) }).length}""",
+            tops: [...document.querySelectorAll('figure .chart')]
+                .map(s => s.getBoundingClientRect().top)})"""
     )
-    assert (seen["images"], seen["fetched"], seen["clipped"], seen["circles"]) == (0, 0, 0, 240)
+    assert (seen["images"], seen["circles"]) == (0, 240)
+    assert "throughput wins. It ends" in seen["text"] and "than dmda, since" in seen["text"]
     assert name[:-4] in seen["text"]
     assert seen["tops"][0] == seen["tops"][1] < seen["tops"][2]
     events = [

@@ -1,40 +1,65 @@
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, device, in_browser, python
+from support import cli, device
 
 from hetsched.core.records import Run
-from hetsched.core.values import Option, Work
-from hetsched.history.batches import batches
-from hetsched.predict.predictor import Predictor
-from hetsched.report.findings import findings
+from hetsched.core.values import Work
+from hetsched.history.journal import Invocation
+from hetsched.history.records import Session, Shape
+from hetsched.history.subjects import Subject, batches, of_runs
+from hetsched.report.account import Account
 
 CPU, GPU = device("cpu"), device("gpu", "gpu")
+SESSION, WORK = Session("s", 0.0, "throughput", (CPU, GPU)), Work("k", "k", 1)
 HOSTILE = "</script><b>%{x}"
+SCRIPT = Path(__file__).parents[2] / "demos/plain_pyopencl.py"
 
 
 def run(job, where, arrival, start, end, owner=""):
     times = arrival, start, end, end - start, 0.0, 0.0, 0, 1.0
-    return Run(job, Work("k", "k", 1), where.key, "", *times, 0, (), (), ("cpu", "gpu"), owner)
+    return Run(job, WORK, where.key, "", *times, 0, (), (), ("cpu", "gpu"), owner)
 
 
-def told(*runs):
-    predictor = Predictor([CPU, GPU])
-    for where, seconds in ((CPU, 2.0), (GPU, 1.0)):
-        predictor.observe(runs[0].work, where.key, "", seconds)
-    return " ".join(findings(runs, [CPU, GPU], lambda w, d: predictor.price(w, d, Option(d.id))))
+def told(runs, **seconds):
+    shapes = [Shape(WORK, "", device(id).key, len(own), own, 0) for id, own in seconds.items()]
+    account = Account(of_runs(SESSION, runs), shapes)
+    return account.verdict.gain, " ".join(account.findings)
 
 
-def test_the_findings_give_the_gain_and_the_limit():
-    full = told(run(1, GPU, 0, 0, 1), run(2, GPU, 0, 1, 2), run(3, CPU, 0, 0, 2))
-    assert (
-        "gpu, would have taken about 3" in full
-        and "1.50x as fast" in full
-        and "only their speed" in full
-    )
-    pauses = told(run(1, GPU, 0, 0, 1), run(2, GPU, 9, 9, 10))
-    assert "nothing was gained" in pauses and "80% of the time nothing was submitted" in pauses
+def report(*args):
+    return json.loads(cli("report", *args, "--json").stdout)
+
+
+def test_a_gain_needs_measured_times_on_every_device():
+    runs = [run(1, GPU, 0, 0, 1), run(2, GPU, 0, 1, 2), run(3, CPU, 0, 0, 2)]
+    gain, text = told(runs, cpu=[2.0, 2.0], gpu=[0.9, 1.0, 1.2])
+    assert gain == ("gpu", *map(pytest.approx, (3.0, 1.5, 1.35, 1.8)))
+    assert "1.50x as fast (1.35x to 1.80x)" in text
+    gain, text = told(runs[:2], gpu=[1.0, 1.0])
+    assert gain is None and "unknown" in text and "HETSCHED_DEVICES=DEVICE" in text
+
+
+def test_pauses_count_on_both_sides():
+    runs = [run(1, GPU, 0, 0, 1), run(2, GPU, 9, 9, 10)]
+    gain, text = told(runs, cpu=[2.0, 2.0], gpu=[1.0, 1.0])
+    assert gain.speedup == pytest.approx(1) and "80% of the time the program did other" in text
+
+
+def test_a_command_is_compared_with_its_own_runs_on_each_device():
+    def ran(seconds, *used, **more):
+        about = {"work": "w", "offered": used, "used": used, "status": 0} | more
+        return Invocation("id", "t", "alone", 0.0, seconds, working_seconds=seconds, **about)
+
+    own = ran(2.0, "cpu", "gpu", per_launch=True)
+    others = [own, ran(9.0, "cpu"), ran(4.0, "cpu"), ran(5.0, "gpu"), ran(0.1, "gpu", status=1)]
+    subject = Subject(None, [], 0.0, 2.0, own)
+    assert "`alone` twice with gpu for" in Account(subject, [], others).verdict.lines[0]
+    others += [ran(6.0, "gpu"), ran(0.1, "gpu", work="other")]
+    assert Account(subject, [], others).verdict.gain == ("cpu", 4.0, 2.0, 2.0, 4.5)
 
 
 def test_a_daemons_batches_are_told_apart():
@@ -65,7 +90,7 @@ def test_the_history_gives_the_same_page_and_carries_failures_through_an_export(
     assert "no jobs" in cli("report", env=elsewhere, status=2).stderr
     cli("history", "import", tmp_path / "all.jsonl", env=elsewhere)
     out = cli("report", "--html", tmp_path / "again.html", env=elsewhere).stdout
-    assert "3 jobs took" in out and "1 failed" in out
+    assert "3 jobs ran" in out and "1 failed" in out and "1 split" in out
     for text in (page.read_text(), (tmp_path / "again.html").read_text()):
         assert "FAILED: ValueError: &lt;/script&gt;" in text and HOSTILE not in text
     exports = [cli("history", "export", env=env).stdout.splitlines() for env in (None, elsewhere)]
@@ -75,47 +100,48 @@ def test_the_history_gives_the_same_page_and_carries_failures_through_an_export(
     }
 
 
-def test_the_latest_batch_of_a_daemon_is_reported_with_its_commands(daemon, tmp_path):
-    for name, lines in (("old", "true old\n"), ("new", "true new\nfalse\n")):
-        (tmp_path / name).write_text(lines)
-        python(
-            "from hetsched.cli import main; main()",
-            "batch",
-            tmp_path / name,
-            "--logs",
-            tmp_path,
-            check=False,
-        )
-    new, old = (cli("report", *which, "--html", "-").stdout for which in ([], ["last~1"]))
-    assert (
-        "true new" in new and "exited with 1" in new and "true old" not in new and "true old" in old
-    )
+def test_the_last_command_is_reported_however_it_ended(daemon, tmp_path):
+    (tmp_path / "list").write_text("true old\nfalse\n")
+    cli("batch", tmp_path / "list", "--logs", tmp_path, status=1)
+    cli("run", "--", "sleep", "0.2")
+    cli("run", "--per-launch", "--", "sh", "-c", "exit 7", status=7)
+    cli("run", "--", "no-such-program", status=127)
+    missing, early, sleep, batch = (report(f"last~{back}") for back in range(4))
+    assert missing["exit_status"] == 127 and "no-such-program" in missing["command"]
+    assert (early["exit_status"], early["rows"]) == (7, [])
+    assert [row["name"] for row in sleep["rows"]] == ["sleep 0.2"] and sleep["seconds"] > 0.2
+    assert sleep["gain"] is None and "No job used OpenCL" in str(sleep["findings"])
+    remarks = {row["name"]: row["remarks"] for row in batch["rows"]}
+    assert remarks == {"line 1: true old": [], "line 2: false": ["failed: it exited with 1"]}
+    assert "goes back to last~3" in cli("report", "last~4", status=2).stderr
     assert '"outcome"' in cli("history", "export").stdout
 
 
-@pytest.mark.browser
-def test_the_timeline_is_drawn_and_zooms(page):
-    script = """(() => {
-        const plot = document.getElementById('timeline');
-        const width = () => plot.querySelector('.barlayer .point path').getBBox().width;
-        const before = width(), first = plot.data[0];
-        Plotly.relayout(plot, {'xaxis.range': [first.base[0], first.base[0] + first.x[0]]});
-        const [from, to] = plot._fullLayout.xaxis.range;
-        return [before, to - from, first.x[0],
-                [...plot.querySelectorAll('.legendtext')].map(text => text.textContent)];
-    })()"""
-    before, shown, first, legend = in_browser(page, script)
-    assert (
-        before > 0 and shown == pytest.approx(first) and {"twice", "copies", "failed"} <= {*legend}
-    )
+def test_what_ran_beside_a_command_is_left_out(daemon, spawn):
+    code = "from hetsched.cli import main; main()"
+    earlier = spawn(code, "run", "--cpus", "1", "--", "sh", "-c", "echo; read line; true")
+    earlier.stdout.readline()
+    cli("run", "--per-launch", "--", sys.executable, SCRIPT, 1)
+    earlier.communicate("\n")
+    found = report()
+    assert str(SCRIPT) in found["command"] and len(found["rows"]) == 2 and found["gain"] is None
+    assert "hetsched run --devices DEVICE --" in str(found["findings"])
+    runs = [json.loads(line).get("run") for line in cli("history", "export").stdout.splitlines()]
+    launches = [
+        run
+        for run in runs
+        if run and "global_size" in str(run) and "sh" not in run.get("title", "")[:12]
+    ]
+    assert any(run["build_seconds"] for run in launches) and all(run["why"] for run in launches)
 
 
 @pytest.mark.browser
-def test_a_wide_timeline_is_not_cut_off(page):
-    script = """(() => {
-        const plot = document.getElementById('timeline');
-        plot.style.width = '1100px';
-        Plotly.relayout(plot, {width: 1100});
-        return [plot.querySelector('.main-svg').getBoundingClientRect().width];
-    })()"""
-    assert in_browser(page, script) == [1100]
+def test_the_timeline_is_drawn_and_zooms(page, browser):
+    width = "document.querySelector('.zooms rect').getBoundingClientRect().width"
+    before = browser.open(page)(width)
+    browser("document.querySelector('select').value = '10x'")
+    assert before > 0 and browser(width) == pytest.approx(10 * before, rel=0.1)
+    assert {"twice", "copies", "failed"} <= set(
+        browser("document.body.textContent").split()
+    ) and HOSTILE in browser.text
+    assert browser("document.scripts.length") == 0

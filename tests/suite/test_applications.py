@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import cli, in_browser, python_command, tool
+from support import cli, python_command, tool
 
 from hetsched.replay import replay
 from hetsched.suite.cases import NAMES, Case
@@ -48,7 +48,7 @@ def test_all_are_clean_under_oclgrind_which_does_find_a_race():
 
 @pytest.mark.parametrize("processes", [0, 2])
 @pytest.mark.browser
-def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, processes):
+def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, processes, browser):
     page, table = tmp_path / "s.html", tmp_path / "s.csv"
     options = ["--app", "hotspot,spmv", "--size", "small", "--jobs", 6, "--policy", "throughput"]
     files = ["--html", page, "--table", table, "--processes", processes, "--json"]
@@ -56,12 +56,14 @@ def test_suite_run_writes_a_page_and_a_table_that_replays(tmp_path, home, proces
     assert report["correct"] and [run["history"] for run in report["policies"]] == ["cold", "warm"]
     assert all(sum(run["jobs_by_device"].values()) == 6 for run in report["policies"])
     assert replay(table).jobs == 2
-    assert in_browser(page, "document.querySelectorAll('figure rect').length") == 12
+    assert browser.open(page)("document.querySelectorAll('figure rect').length") == 12
     assert not (home / "history.sqlite").exists()
 
 
 @pytest.mark.browser
-def test_characterize_names_the_application_nearest_to_a_recorded_kernel(open_runtime, tmp_path):
+def test_characterize_names_the_application_nearest_to_a_recorded_kernel(
+    open_runtime, tmp_path, browser
+):
     with open_runtime() as rt:
         Case("spmv", "small", seed=1).run(rt)
     apps = ["--app", "hotspot,nw,spmv,similarity", "--size", "small", "--clusters", 2]
@@ -70,5 +72,5 @@ def test_characterize_names_the_application_nearest_to_a_recorded_kernel(open_ru
     )
     assert [(p["name"], p["nearest"]) for p in result["own_kernels"]] == [("multiply", "spmv")]
     assert len(result["representatives"]) == 2 and sum(result["variance"]) >= 0.9
-    assert in_browser(tmp_path / "c.html", "document.querySelectorAll('svg').length") == 4
+    assert browser.open(tmp_path / "c.html")("document.querySelectorAll('.chart').length") == 4
     assert "Choose from backprop" in cli("suite", "run", "--app", "x", status=2).stderr

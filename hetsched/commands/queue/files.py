@@ -116,6 +116,10 @@ class QueueFiles:
                 if lock is not None:
                     os.close(lock)
 
+    def has_runner(self) -> bool:
+        """Slurm's may be on another login node, which cannot be seen from here."""
+        return self.is_slurm or tell(self.bell, b"")
+
     def ring(self) -> None:
         """Tell the runner, if there is one, that the queue has changed."""
         tell(self.bell, b".")

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import os
 import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from hetsched.commands.job import text_of
@@ -13,7 +15,10 @@ from hetsched.history.jobs import CANCELLED, DONE, UNFINISHED, WAITING, Entry
 
 CUT_SHORT = "The limit that hetsched chose"
 """Begins the reason of a job that is therefore run again."""
+IDLE = {"trouble": "The queue's runner has stopped. `hetsched queue` starts it again."}
+"""The forecast of a queue without one."""
 _POLL_SECONDS = 0.025
+_TAIL_BYTES = 300
 _OWN_REASONS = ("It ", "Its ", "Job ", "The ", "Cannot ", "No ")
 """How the reason of a job begins that hetsched has ended or refused. A placing's does not."""
 
@@ -54,6 +59,13 @@ def read_forecast(files: QueueFiles, revision: int = 0, patience: float = 0.0) -
         if found.get("revision", 0) >= revision or time.monotonic() >= give_up:
             return found
         time.sleep(_POLL_SECONDS)
+
+
+def last_line(log: str) -> str:
+    with contextlib.suppress(OSError), Path(log).open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return "".join(file.read().decode(errors="replace").strip().splitlines()[-1:])
+    return ""
 
 
 def holdup(entry: Entry, unfinished: Collection[int]) -> str:

@@ -198,6 +198,7 @@ class Runner:
         """It keeps its place even if nothing else can be told of it."""
         job = self._jobs[entry.id] = self._job(entry)
         job.token, job.device = entry.token, entry.device or ""
+        job.started = perf_counter() - (time.time() - (entry.started or time.time()))
         try:
             self._admission.broker.study(job)
         except (HetschedError, OSError, ValueError):

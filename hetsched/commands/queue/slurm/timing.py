@@ -98,7 +98,7 @@ class Timing:
 
     def _session(self, device: Device, now: float) -> Session:
         """One for all runners, so that a new one does not begin a new batch."""
-        last = self._store.last_active() or Session(uuid.uuid4().hex, now, "throughput", ())
+        last = (self._store.sessions() or [Session(uuid.uuid4().hex, now, "throughput", ())])[-1]
         devices = {own.key: own for own in (*last.devices, device)}
         return Session(last.uuid, last.started, last.policy, tuple(devices.values()))
 
