@@ -5,6 +5,7 @@ hetsched run --per-launch -v -- python demos/n_body.py [STEPS]
 
 import sys
 import time
+import warnings
 
 import numpy as np
 import pyopencl as cl
@@ -22,6 +23,7 @@ kernel void advance(global float4 *next, global float4 *speed, global const floa
     next[i] = now[i] + speed[i];
 }
 """
+warnings.simplefilter("ignore", cl.CompilerWarning)  # Intel's compiler logs every build
 steps, n = int(sys.argv[1]) if sys.argv[1:] else 3, 4096
 context = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(context)

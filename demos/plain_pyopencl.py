@@ -5,6 +5,7 @@ hetsched run --per-launch -v -- python demos/plain_pyopencl.py [ROUNDS]
 
 import sys
 import time
+import warnings
 
 import numpy as np
 import pyopencl as cl
@@ -26,6 +27,7 @@ kernel void search(global uint *found) {
 rounds = int(sys.argv[1]) if sys.argv[1:] else 3
 context = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(context)
+warnings.simplefilter("ignore", cl.CompilerWarning)  # Intel's compiler logs every build
 program = cl.Program(context, SOURCE).build("-w")
 smooth, search = program.smooth, program.search
 x, found = cl.array.zeros(queue, 1 << 18, np.float32), cl.array.zeros(queue, 1 << 18, np.uint32)

@@ -16,7 +16,7 @@ def progress(
     """Give a function to call, with a description, as each step begins.
 
     `done` says how far it has come, where steps differ in length. Without a terminal the
-    descriptions are printed, unless `quiet`.
+    descriptions are printed, each once, unless `quiet`.
     """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -33,6 +33,7 @@ def progress(
         disable=not live,
     ) as bar:
         task = bar.add_task("", total=steps, completed=-1)
+        printed: set[str] = set()
 
         def step(description: str) -> None:
             bar.update(
@@ -42,7 +43,8 @@ def progress(
                 description=printable(description),
                 refresh=True,
             )
-            if not live and not quiet:
+            if not live and not quiet and description not in printed:
+                printed.add(description)
                 print(printable(description), file=sys.stderr)
 
         yield step

@@ -83,7 +83,7 @@ class _ValidatingLock:
     """Every event of an engine happens under its lock, so this validates as that is let go."""
 
     def __init__(self, engine, faults):
-        from hetsched.execution.validation import validate
+        from hetsched.execution.engine.validation import validate
 
         self.validate = validate
         self.engine, self.faults, self.lock, self.depth = engine, faults, threading.RLock(), 0
@@ -107,7 +107,9 @@ class _ValidatingLock:
 @contextlib.contextmanager
 def validated():
     """Engines made in the block are validated after every event."""
-    from hetsched.execution.context import Context  # here, since the core's tests need no PyOpenCL
+    from hetsched.execution.jobs.context import (
+        Context,
+    )  # here, since the core's tests need no PyOpenCL
 
     faults, make = [], Context.__init__
 

@@ -19,6 +19,7 @@ from hetsched.cli import (
     devices,
     doctor,
     explain,
+    helping,
     history,
     kernels,
     loops,
@@ -84,7 +85,7 @@ app.add_typer(history.app, name="history")
 def _root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Run OpenCL work on whichever device gets the whole batch done soonest."""
+    """Run work on whichever device gets all of it done soonest."""
     if version:
         print(f"hetsched {__version__}")
         raise typer.Exit
@@ -96,7 +97,8 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     leave_platform()
     try:
-        app(prog_name="hetsched")
+        helping.tidy(command := typer.main.get_command(app))
+        command(prog_name="hetsched")
     except HetschedError as error:
         note(f"error: {error}")
         sys.exit(getattr(error, "status", 2))

@@ -21,9 +21,9 @@ from hetsched.core.policies import find_policy
 from hetsched.core.policy import Policy
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, DeviceError, HetschedWarning, UsageError
-from hetsched.execution.functions import map_arrays, work_of
-from hetsched.execution.placement import checked_key, checked_priority
-from hetsched.execution.worker import Worker
+from hetsched.execution.functions.functions import map_arrays, work_of
+from hetsched.execution.jobs.placement import checked_key, checked_priority
+from hetsched.execution.jobs.worker import Worker
 from hetsched.kernel.source import load_source
 
 _PATROL_SECONDS = 0.5

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hetsched.core.jobs import Job
 from hetsched.core.values import Demand, Work
 from hetsched.errors import ArgumentError
-from hetsched.execution.worker import Worker
+from hetsched.execution.jobs.worker import Worker
 from hetsched.opencl.values import LocalMemory
 
 

@@ -7,7 +7,7 @@ or none, can still load them and say so.
 from collections.abc import Callable
 from typing import Any
 
-NAME = "hetsched"
+from hetsched.cluster.remote import PLUGIN
 
 
 def make_plugin() -> Any:
@@ -16,7 +16,7 @@ def make_plugin() -> Any:
     class Holder(WorkerPlugin):  # type: ignore[misc]
         """Holds the worker's `Runtime`, which is opened at the first greeting."""
 
-        name = "hetsched"
+        name = PLUGIN
         idempotent = True
         runtime: Any = None
 

@@ -10,8 +10,8 @@ from hetsched.cluster.jobs import ClusterFuture
 from hetsched.cluster.remote import KernelCall
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError
-from hetsched.execution.placement import checked_key
-from hetsched.execution.sizes import checked_global, checked_local
+from hetsched.execution.jobs.placement import checked_key
+from hetsched.execution.launches.sizes import checked_global, checked_local
 from hetsched.kernel.analysis import read_program
 from hetsched.kernel.info import kernel_key
 from hetsched.kernel.source import Source

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetsched.cluster.jobs import unpacked
-from hetsched.cluster.plugin import NAME
 from hetsched.core.values import Work
-from hetsched.execution.call import Call
+from hetsched.execution.functions.call import Call
 from hetsched.history.records import Shape
 from hetsched.kernel.source import Source
 from hetsched.memory.operands import aligned_copy
 from hetsched.runtime.future import JobFuture
 from hetsched.runtime.runtime import Runtime
+
+PLUGIN = "hetsched"
+"""The name under which a worker holds its runtime."""
 
 
 class Description(NamedTuple):
@@ -64,7 +66,7 @@ class Outcome:
 
 
 def describe(worker: Any) -> Description:
-    holder = worker.plugins[NAME]
+    holder = worker.plugins[PLUGIN]
     with holder.lock:
         holder.runtime = holder.runtime or Runtime()
     devices, taken, lanes = holder.runtime.devices, set[str](), 0
@@ -78,7 +80,7 @@ def describe(worker: Any) -> Description:
 
 async def recall(kernel: str, dask_worker: Any) -> list[Shape]:
     """What this machine's history holds of a kernel or function."""
-    runtime: Runtime = dask_worker.plugins[NAME].runtime
+    runtime: Runtime = dask_worker.plugins[PLUGIN].runtime
     return await asyncio.to_thread(runtime._engine.broker.recorder.shapes, [kernel], 256)
 
 
@@ -130,7 +132,7 @@ def opened(result: Outcome | list[bytes]) -> list[Outcome | BaseException]:
 def _received(order: bytes) -> tuple[Runtime, list[tuple[bytes, Work]]]:
     from distributed import get_worker
 
-    runtime: Runtime = get_worker().plugins[NAME].runtime
+    runtime: Runtime = get_worker().plugins[PLUGIN].runtime
     (jobs, lessons), engine = pickle.loads(order), runtime._engine
     if lessons:
         own = engine.broker.read_history({lesson.work.kernel for lesson in lessons})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from hetsched.core.bookings import Place
 from hetsched.core.jobs import Grant, Job
+from hetsched.core.occupancy import Occupancy
 from hetsched.core.policy import Policy
 from hetsched.core.scheduler import Scheduler
 from hetsched.core.values import Cost, Device, Pricer
@@ -53,11 +54,23 @@ class _Pool:
         return self.ends[0][1], self.ends[0][0]
 
 
+class _Shown(Occupancy):
+    """A fleet says itself which pools are free, as their members are taken and given back."""
+
+    def update(self) -> bool:
+        return bool(self.free)
+
+    def reset(self) -> None:
+        pass
+
+
 class Fleet(Scheduler):
     """For devices that share no hardware. Demands name `pools`, and grants name members.
 
     A decision costs in proportion to the pools, however many members they have.
     """
+
+    _occupancy_type = _Shown
 
     def __init__(self, devices: Iterable[Device], policy: type[Policy], pricer: Pricer) -> None:
         self._members = {device.id: device for device in devices}
@@ -73,9 +86,6 @@ class Fleet(Scheduler):
 
     def can_start(self, job: Job, device: str, now: float) -> bool:
         return True  # no job is pipelined, so a pool that is free has an idle member
-
-    def _update_free(self) -> bool:
-        return bool(self._free)
 
     def add_device(self, device: Device, now: float) -> None:
         self.change_devices([device], [], now)
@@ -103,6 +113,7 @@ class Fleet(Scheduler):
         self._pool_of = {d.id: id for id, members in self.pools.items() for d in members}
         self.view.devices = {id: members[0] for id, members in self.pools.items()}
         self.view.sizes = {id: len(own) for id, own in self.pools.items() if len(own) > 1}
+        self._reset_devices()
         super()._rebuild()
 
     def _reset_devices(self) -> None:
@@ -111,7 +122,7 @@ class Fleet(Scheduler):
             if member in self._pool_of:
                 end = grant.time + grant.costs[member].busy_seconds
                 self._pools[self._pool_of[member]].take(member, grant.time, end)
-        self._free.clear()
+        self._occupancy.free.clear()
         self.view.held.clear()
         self.view.committed.clear()
         for id in self.pools:
@@ -121,10 +132,10 @@ class Fleet(Scheduler):
         pool, view = self._pools[id], self.view
         view.committed[id] = (len(pool.busy), pool.total)
         if pool.idle:
-            self._free[id] = view.devices[id]
+            self._occupancy.free[id] = view.devices[id]
             view.held.pop(id, None)
         else:
-            self._free.pop(id, None)
+            self._occupancy.free.pop(id, None)
             view.held[id] = pool.next_free()
 
     def _occupy(

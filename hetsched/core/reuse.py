@@ -7,8 +7,8 @@ its choice, and later launches of the kernel follow the choice until the budget 
 from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core.chains import SWITCH_SECONDS
-from hetsched.core.jobs import Job
-from hetsched.core.queues import DeviceQueue, queued_seconds
+from hetsched.core.jobs import Grant, Job
+from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue, queued_seconds
 from hetsched.core.values import Cost, Work
 
 _DECISIONS, _SIZES = 2048, 1024
@@ -18,6 +18,7 @@ _SETTLED_SAMPLES = 3
 _TOLERATED_LOSS = 1.25
 """Another size follows the decision unless it takes this much longer there than on its best."""
 
+_new = tuple.__new__  # skips a named tuple's argument parsing
 Costs = dict[str, Cost]
 Price = tuple[Costs, float, Work]
 """Some work's costs, and the seconds that it counts for on the decision's device."""
@@ -93,3 +94,48 @@ class Decisions:
                 decision.prices.clear()
             decision.prices[job.likeness] = price
         return price
+
+    def grant(self, decision: Decision, job: Job, is_behind: bool, now: float) -> Grant | None:
+        """Puts the job into the decision's queue, if the decision covers it."""
+        if decision.budget <= 0.0 or decision.priority != job.priority:
+            return None
+        queue = decision.queue
+        if job.cancelled or not job.is_at_home(queue.id):
+            return None
+        if (price := decision.prices.get(job.likeness) or self.price(decision, job)) is None:
+            return None
+        costs, seconds, _ = price
+        if seconds > decision.budget:
+            return None
+        if not is_behind:
+            # A job that is worth a switch should not queue up while another device may be idle.
+            if queue.grants and (seconds > SWITCH_SECONDS or not queue.has_room(now)):
+                return None
+            for rival in queue.rivals:
+                if rival.grants:
+                    return None
+        decision.budget -= seconds
+        decision.spent += seconds
+        job.grant = grant = _new(Grant, (job, queue.device, now, decision.why, costs))
+        queue.append(job, grant, seconds, now)
+        return grant
+
+    def extend(self, job: Job, work: Work, likeness: Hashable) -> Costs | None:
+        """Adds work to an enqueued job, if a decision covers it."""
+        decision = self.of((work.kernel, job.enqueued_on))
+        if decision is None or decision.priority != job.priority:
+            return None
+        if (price := decision.prices.get(likeness)) is None:
+            return None
+        costs, seconds, _ = price
+        queue = decision.queue
+        if seconds > decision.budget or job.seconds + seconds > GRAIN_SECONDS:
+            return None
+        if job.mark != queue.total:
+            return None  # another job has been put behind it
+        decision.budget -= seconds
+        decision.spent += seconds
+        job.seconds += seconds
+        queue.seconds += seconds
+        job.mark = queue.total = queue.total + seconds
+        return costs

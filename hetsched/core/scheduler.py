@@ -1,30 +1,21 @@
 """The state machine: events go in with their time, grants come out with their reason."""
 
-import bisect
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 
 from hetsched.core import helpers
-from hetsched.core.backlog import Backlog
 from hetsched.core.bookings import Place
 from hetsched.core.chains import SWITCH_SECONDS
 from hetsched.core.jobs import SEVERAL, Grant, Group, Job
+from hetsched.core.levels import Levels
+from hetsched.core.occupancy import Occupancy
 from hetsched.core.packing import Packer
 from hetsched.core.policy import Choice, Policy, Trial, View
-from hetsched.core.queues import GRAIN_SECONDS, DeviceQueue
+from hetsched.core.queues import DeviceQueue
 from hetsched.core.reuse import Costs, Decisions
 from hetsched.core.splitting import HELPING, Splitter
 from hetsched.core.values import Demand, Device, Option, Pricer, Work
 from hetsched.errors import UsageError
-
-PATIENCE = 64
-"""A job is starved once this many grants, plus twice the backlog, have passed it by."""
-MAX_COUNTED_BACKLOG = 1024
-AGED_SHARE = 8
-"""At most one grant in so many goes to a starved job."""
-LEVELS_ASKED = 16
-"""Priority levels, from the top, that are offered a free device."""
 
 _new = tuple.__new__  # skips a named tuple's argument parsing
 
@@ -40,6 +31,8 @@ class Scheduler:
     without a device, so that what follows them still waits for what came before them.
     """
 
+    _occupancy_type = Occupancy
+
     def __init__(self, devices: Iterable[Device], policy: type[Policy], pricer: Pricer) -> None:
         self.view = View()
         self.wake_at: float | None = None
@@ -52,41 +45,25 @@ class Scheduler:
         self.changes: dict[Job, Demand | None] = {}
         """While diverted: each ready job's new demand, or None where the old one is void."""
         self._diverted = False
-        self._make_policy = policy
         self.pricer = pricer
         self._priced_revision = pricer.revision
         self._splitter = Splitter(self.view.devices, self.prices)
         self.packer = Packer(self.view, self.queues, policy, lambda: self.pricer, self._price)
         self._packed_at = -1
         """The `view.revision` of the last packing, if nothing has come or gone since."""
-        self._free: dict[str, Device] = {}
-        """Those whose queues have room, longest idle first."""
-        self._changed: dict[DeviceQueue, None] = {}
-        """Queues that `_free` and the view may be wrong about."""
+        self._occupancy = self._occupancy_type(self.view, self.queues, self.packer.bookings)
+        self._levels = Levels(self.view, policy, self._price)
+        self._waiting, self._promised = self._levels.waiting, self._occupancy.promised
         self._followed: dict[DeviceQueue, None] = {}
-        self._levels: dict[int, Backlog] = {}
-        self._priorities: list[int] = []
-        self._rank: Callable[[int], int] = int
-        self._waiting: OrderedDict[Job, Demand] = OrderedDict()
-        self._promised: dict[Job, tuple[Choice, Costs, float]] = {}
-        """Chosen, but waiting for a predecessor elsewhere, or for the hardware to drain."""
         self._parked: dict[Job, None] = {}
         self._granted: list[Grant] = []
-        self._turn = 0
-        self._last_aged_turn = 0
-        self._peak_backlog = 0
         self.view.devices.update((device.id, device) for device in devices)
         self._rebuild()
 
     @property
     def running(self) -> dict[str, Grant]:
         """The oldest grant of each device that has any."""
-        found = {id: queue.grants[0] for id, queue in self.queues.items() if queue.grants}
-        for job, booking in self.packer.bookings.of.items():
-            for id in booking.place.cards or [booking.device.id]:
-                assert job.grant is not None
-                found.setdefault(id, job.grant)
-        return found
+        return self._occupancy.running
 
     @property
     def is_contended(self) -> bool:
@@ -123,23 +100,9 @@ class Scheduler:
 
     def extend(self, job: Job, work: Work, likeness: Hashable) -> Costs | None:
         """Add work to an enqueued job, if a decision covers it and nothing else wants a turn."""
-        decision = self.decisions.of((work.kernel, job.enqueued_on))
-        if decision is None or self._waiting or self._parked or self._promised or self._followed:
+        if self._waiting or self._parked or self._promised or self._followed:
             return None
-        if (price := decision.prices.get(likeness)) is None or decision.priority != job.priority:
-            return None
-        costs, seconds, _ = price
-        queue = decision.queue
-        if seconds > decision.budget or job.seconds + seconds > GRAIN_SECONDS:
-            return None
-        if job.mark != queue.total:
-            return None  # another job has been put behind it
-        decision.budget -= seconds
-        decision.spent += seconds
-        job.seconds += seconds
-        queue.seconds += seconds
-        job.mark = queue.total = queue.total + seconds
-        return costs
+        return self.decisions.extend(job, work, likeness)
 
     def finish(self, job: Job, now: float) -> None:
         """A granted job has ended, well or badly."""
@@ -183,9 +146,9 @@ class Scheduler:
         if job.done:  # its group may be that of a scheduler that was dropped
             return
         if job.group is not None:
-            self._withdraw(job, job.group, chosen=False)
+            self._levels.withdraw(job, job.group, chosen=False)
         elif job in self._promised:
-            self._take_promise(job)
+            self._occupancy.take_promise(job)
         elif job in self.packer.waiting:
             self.packer.remove(job)
         elif job in self._parked:
@@ -210,8 +173,7 @@ class Scheduler:
 
     def rank_priorities(self, rank: Callable[[int], int]) -> None:
         """Serve priorities in this order, the highest first. No two may have the same rank."""
-        self._rank = rank
-        self._priorities.sort(key=rank)
+        self._levels.rank_by(rank)
 
     def divert(self, diverted: bool) -> None:
         """Leave the choice of devices to another scheduler, or take it back.
@@ -222,12 +184,7 @@ class Scheduler:
         self._rebuild()
 
     def can_start(self, job: Job, device: str, now: float) -> bool:
-        queue = self.queues[device]
-        if (job.blockers and job.behind != device) or any(q.grants for q in queue.rivals):
-            return False
-        if self.packer.bookings.on(queue.device):
-            return False
-        return queue.has_room(now) if job.pipelined else not queue.grants
+        return self._occupancy.can_start(job, device, now)
 
     def assign(
         self, job: Job, device: str, why: str, costs: Costs, budget: float, now: float
@@ -272,37 +229,39 @@ class Scheduler:
         if is_news and self._waiting:
             self._pack(policies_follow=False)
         self._packed_at = self.view.revision + self.pricer.revision
-        self._update_free()
-        self.wake_at = min(filter(None, [self.wake_at, self._next_overrun()]), default=None)
+        self._occupancy.update()
+        self.wake_at = min(
+            filter(None, [self.wake_at, self._occupancy.next_overrun()]), default=None
+        )
 
     def _pack(self, policies_follow: bool) -> None:
-        others = [group for level in self._levels.values() for group in level.policy.groups]
-        starts = self.packer.starts(others, self._rank, self.favoured, policies_follow)
+        others = [group for level in self._levels.of.values() for group in level.policy.groups]
+        starts = self.packer.starts(others, self._levels.rank, self.favoured, policies_follow)
         for job, device, why, costs, place in starts:
             if job.group is None:
                 self.packer.remove(job)
             else:
-                self._withdraw(job, job.group, chosen=False)
+                self._levels.withdraw(job, job.group, chosen=False)
             self._granted.append(self._occupy(job, device, why, costs, place))
 
     def _place(self, now: float) -> None:
         self.view.now = now
         for job, (choice, *_) in list(self._promised.items()) if self._promised else ():
             if self.can_start(job, choice.device.id, now):
-                self._granted.append(self._begin(*self._take_promise(job)))
+                self._granted.append(self._begin(*self._occupancy.take_promise(job)))
         for queue in list(self._followed):
             followers = queue.followers
             while followers and queue.has_room(now):
                 self._release(followers.popitem(last=False)[0], now)
             if not followers:
                 del self._followed[queue]
-        while self._waiting and self._update_free():
+        while self._waiting and self._occupancy.update():
             if self._priced_revision != self.pricer.revision:
                 self._reprice()
             if not self._choose():
-                self.wake_at = self._next_overrun()
+                self.wake_at = self._occupancy.next_overrun()
                 break
-        for queue in self._changed if self._waiting or self._promised else self._followed:
+        for queue in self._occupancy.changed if self._waiting or self._promised else self._followed:
             if (at := queue.room_at(now)) and at < (self.wake_at or math.inf):
                 self.wake_at = at
 
@@ -318,111 +277,52 @@ class Scheduler:
     def _release(self, job: Job, now: float) -> None:
         job.released = True
         if not (job.pipelined and self._reuse(job, now)):
-            job.turn = self._turn
+            job.turn = self._levels.turn
             self._admit(job)
 
     def _reuse(self, job: Job, now: float) -> bool:
         """Grant the job its place by an earlier decision, if that one's premises hold."""
         behind = job.behind if job.blockers else ""
-        if (self._waiting or self._parked) and (not behind or self._outranked(job)):
+        if (self._waiting or self._parked) and (not behind or self._levels.outranks(job)):
             return False
         decision = self.decisions.of((job.work.kernel, behind))
-        if decision is None or decision.budget <= 0.0 or decision.priority != job.priority:
+        if decision is None or (self._promised and self._occupancy.is_draining(decision.queue)):
             return False
-        queue = decision.queue
-        if job.cancelled or not job.is_at_home(queue.id):
+        if (grant := self.decisions.grant(decision, job, bool(behind), now)) is None:
             return False
-        price = decision.prices.get(job.likeness) or self.decisions.price(decision, job)
-        if price is None or (self._promised and self._is_draining(queue)):
-            return False
-        costs, seconds, _ = price
-        if seconds > decision.budget:
-            return False
-        if not behind:
-            # A job that is worth a switch should not queue up while another device may be idle.
-            if queue.grants and (seconds > SWITCH_SECONDS or not queue.has_room(now)):
-                return False
-            for rival in queue.rivals:
-                if rival.grants:
-                    return False
-        decision.budget -= seconds
-        decision.spent += seconds
-        job.grant = grant = _new(Grant, (job, queue.device, now, decision.why, costs))
-        queue.append(job, grant, seconds, now)
-        self._changed[queue] = None
+        self._occupancy.changed[decision.queue] = None
         self._granted.append(grant)
         return True
 
     def _choose(self) -> bool:
         """Ask the policies for one choice, and say whether there was any."""
-        free = list(self._free.values())
-        if (closed := self.packer.closed) and not (
-            free := [device for device in free if closed.keys().isdisjoint(device.resources)]
-        ):
+        free, closed = list(self._occupancy.free.values()), self.packer.closed
+        if closed and not (free := [d for d in free if closed.keys().isdisjoint(d.resources)]):
             return False
-        oldest = next(iter(self._waiting))
-        owed, why = self.favoured, "its client had had less than its share"
-        if self._turn - oldest.turn > PATIENCE and self._starved(oldest):
-            owed, why = oldest, "it had waited too long"
-        elif owed is not None and (owed.group is None or self._outranked(owed)):
-            owed = None
-        if owed is not None:
-            device = self._best_device(owed)
-            if any(device is other for other in free):
-                if owed is oldest:
-                    self._last_aged_turn = self._turn
-                return self._start(Choice(owed, device, why), chosen=False)
-            # Keep its hardware from being taken piece by piece.
-            free = [d for d in free if not d.resources & device.resources]
-            if not free:
-                return False
-        for priority in self._priorities[: -LEVELS_ASKED - 1 : -1]:
-            level = self._levels[priority]
-            if level.size and (choice := level.policy.choose(free)) is not None:
-                return self._start(choice, chosen=True)
-        if self._promised or closed or self.running:
-            return False
-        choice = Choice(oldest, self._best_device(oldest), "nothing else was running")
-        return self._start(choice, chosen=False)
+        if found := self._levels.choose(free, self.favoured, self._is_idle):
+            self._start(*found)
+        return found is not None
 
-    def _outranked(self, job: Job) -> bool:
-        own = self._rank(job.priority)
-        return any(self._rank(p) > own and self._levels[p].size for p in self._priorities[-2:])
+    def _is_idle(self) -> bool:
+        return not (self._promised or self.packer.closed or self.running)
 
-    def _starved(self, job: Job) -> bool:
-        patience = PATIENCE + 2 * min(self._peak_backlog, MAX_COUNTED_BACKLOG)
-        return (
-            self._turn - job.turn > patience
-            and self._turn - self._last_aged_turn >= AGED_SHARE - 1
-            and self._levels[job.priority].policy.ages
-        )
-
-    def _best_device(self, job: Job) -> Device:
-        assert job.group is not None
-        self._price(job.group)
-        return self.view.devices[job.group.best]
-
-    def _start(self, choice: Choice, chosen: bool) -> bool:
+    def _start(self, choice: Choice, chosen: bool) -> None:
         job, device, _ = choice
         group = job.group
-        if group is None or device.id not in self._free or device.id not in group.costs:
+        if group is None or device.id not in self._occupancy.free or device.id not in group.costs:
             raise UsageError(
                 f"The policy chose job {job.id} for {device.id}. It must choose a waiting job "
                 "and a free device that is in that job's group.seconds."
             )
-        policy = self._levels[job.priority].policy
+        policy = self._levels.of[job.priority].policy
         budget = policy.budget_seconds if chosen and not isinstance(choice, Trial) else 0.0
-        self._withdraw(job, group, chosen)
+        self._levels.withdraw(job, group, chosen)
         if self._splitter.is_long_enough(job, group.costs[device.id]):
             self._consider_splitting(job, device.id, policy)
         if self.can_start(job, device.id, self.view.now):
             self._granted.append(self._begin(choice, group.costs, budget))
         else:
-            self._promised[job] = choice, group.costs, budget
-            queue = self.queues[device.id]
-            queue.promised += group.costs[device.id].busy_seconds
-            self._changed[queue] = None
-        return True
+            self._occupancy.promise(choice, group.costs, budget)
 
     def _consider_splitting(self, job: Job, device: str, policy: Policy | None) -> None:
         """A job that is split has its devices to itself."""
@@ -437,7 +337,9 @@ class Scheduler:
             wait = 0.0 if split and not split.jobs else self.view.wait(id)  # its job has ended
             if policy is None:
                 return math.inf if self._parked else wait
-            levels = (level for at, level in self._levels.items() if at != HELPING and level.size)
+            levels = (
+                level for at, level in self._levels.of.items() if at != HELPING and level.size
+            )
             return wait + sum(level.policy.planned_seconds(id) for level in levels)
 
         if (
@@ -446,23 +348,9 @@ class Scheduler:
             job.split, job.pipelined, job.eager = split, False, False
             self.decisions.revoke()
 
-    def _take_promise(self, job: Job) -> tuple[Choice, Costs, float]:
-        choice, costs, _ = promise = self._promised.pop(job)
-        queue = self.queues[choice.device.id]
-        left = queue.promised - costs[choice.device.id].busy_seconds
-        queue.promised, self._changed[queue] = left if left > 1e-12 else 0.0, None
-        return promise
-
-    def _is_draining(self, queue: DeviceQueue) -> bool:
-        """Whether a chosen job waits for nothing but this queue's hardware."""
-        return any(
-            not job.blockers and choice.device.resources & queue.device.resources
-            for job, (choice, *_) in self._promised.items()
-        )
-
     def _begin(self, choice: Choice, costs: Costs, budget: float) -> Grant:
         job, device, why = choice
-        self._turn += 1
+        self._levels.turn += 1
         if job.pipelined:
             self.decisions.make(job, self.queues[device.id], why, costs, budget)
         return self._occupy(job, device, why, costs)
@@ -474,20 +362,14 @@ class Scheduler:
         if cost.option.needs or place:
             self.packer.book(job, device, cost, place)
         if place:
-            self._changed = dict.fromkeys(self.queues.values())
+            self._occupancy.change_all()
             return job.grant
         queue = self.queues[device.id]
         queue.add(job.grant, cost)
-        self._changed[queue] = None
+        self._occupancy.changed[queue] = None
         if job.split is not None:
             helpers.enter(self, job, job.split, device.id, self.view.now)
         return job.grant
-
-    def _next_overrun(self) -> float | None:
-        """When the first running job will be half again as old as expected."""
-        now = self.view.now
-        times = [start + 1.5 * (max(end, now) - start) for start, end in self.view.held.values()]
-        return max(min(times), now + 1e-3) if times else None
 
     # Bookkeeping
 
@@ -530,99 +412,45 @@ class Scheduler:
             self.view.arrivals.add(job.ready_at, not is_busy)
         if any(o.needs and not o.needs.is_one_device for o in demand.options):
             return self.packer.add(job, demand)
-        level = self._levels.get(job.priority)
-        if level is None:
-            level = self._levels[job.priority] = Backlog(self._make_policy(self.view), self._price)
-            bisect.insort(self._priorities, job.priority, key=self._rank)
-        self._waiting[job] = demand
-        if len(self._waiting) > self._peak_backlog:
-            self._peak_backlog = len(self._waiting)
-        level.add(job, demand)
+        policy = self._levels.add(job, demand)
         for id, seconds in (
             self.decisions.take_spent(demand.work, self.queues) if job.pipelined else ()
         ):
             if job.group is not None and job.group.active:
-                level.policy.reused(job.group, id, seconds)
-
-    def _withdraw(self, job: Job, group: Group, chosen: bool) -> None:
-        del self._waiting[job]
-        if not self._waiting:
-            self._peak_backlog = 0
-        level = self._levels[job.priority]
-        level.remove(job, group, chosen)
-        if not level.size and job.priority:
-            del self._levels[job.priority]
-            del self._priorities[
-                bisect.bisect_left(self._priorities, self._rank(job.priority), key=self._rank)
-            ]
+                policy.reused(job.group, id, seconds)
 
     def _vacate(self, job: Job, now: float) -> None:
         grant, job.grant, self._packed_at = job.grant, None, -1
         if self.packer.bookings.of and (booking := self.packer.bookings.of.get(job)):
             self.packer.bookings.remove(job, now)
             if booking.held:
-                self._changed = dict.fromkeys(self.queues.values())
+                self._occupancy.change_all()
                 return
         if grant is not None and (device := grant.device) is not None:
             queue = self.queues[device.id]
             queue.remove(job, grant, now)
-            self._changed[queue] = None
+            self._occupancy.changed[queue] = None
         if grant is not None and job.split is not None:
             helpers.leave(self, job, job.split, grant.device, now)
 
     def update_view(self, now: float) -> View:
         """For readers other than the policy."""
         self.view.now = now
-        self._update_free()
+        self._occupancy.update()
         return self.view
-
-    def _update_free(self) -> bool:
-        """Say whether any device is free."""
-        changed, view = self._changed, self.view
-        # A pipelined job's queue gains room as time passes, so it stays among the changed.
-        self._changed = {q: None for q in changed if q.grants and q.grants[-1].job.pipelined}
-        # A device comes last among its rivals, so that they take turns at being offered.
-        for queue in {each: None for q in changed for each in (*q.rivals, q)}:
-            if (id := queue.device.id) not in view.devices:
-                continue
-            busy = [q for q in (queue, *queue.rivals) if q.grants]
-            spans = [(own.end, own.start) for own in self.packer.bookings.on(queue.device)]
-            if not (spans or self._is_draining(queue)) and all(q.is_open(view.now) for q in busy):
-                self._free[id] = queue.device
-            else:
-                self._free.pop(id, None)
-            spans += [(q.since + q.seconds, q.since) for q in busy]
-            if spans or queue.promised:
-                end, start = max(spans, default=(view.now, view.now))
-                view.held[id] = start, end + queue.promised
-            else:
-                view.held.pop(id, None)
-        return bool(self._free)
-
-    def _reset_devices(self) -> None:
-        for id, device in self.view.devices.items():
-            self.queues.setdefault(id, DeviceQueue(device)).device = device
-        for queue in (queues := self.queues.values()):
-            own = queue.device.resources
-            queue.rivals = [q for q in queues if q is not queue and q.device.resources & own]
-        self._free = dict(self.view.devices)
-        self.view.held.clear()
-        self._changed = dict.fromkeys(queues)
 
     def _rebuild(self) -> None:
         """Start the policies afresh for a changed set of devices."""
-        self._reset_devices()
+        self._occupancy.reset()
         self.decisions.revoke()
-        promised = [self._take_promise(job)[0].job for job in list(self._promised)]
+        promised = [self._occupancy.take_promise(job)[0].job for job in list(self._promised)]
         jobs = [*promised, *self._waiting, *self._parked, *self.packer.waiting]
         for job in list(self.packer.waiting):
             self.packer.remove(job)
         if self._diverted:
             self.changes = dict.fromkeys(jobs)
-        self._waiting.clear()
         self._parked.clear()
         self._levels.clear()
-        self._priorities.clear()
         for job in jobs:
             job.group = None
             self._admit(job)
@@ -651,9 +479,7 @@ class Scheduler:
     def _reprice(self) -> None:
         self._priced_revision = self.pricer.revision
         self.view.revision += 1
-        for priority in self._priorities[-LEVELS_ASKED:]:
-            for group in self._levels[priority].policy.groups:
-                self._price(group)
+        self._levels.reprice()
 
 
 def _put_behind(job: Job, earlier: Job) -> None:

@@ -6,7 +6,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from hetsched.broker import records
-from hetsched.execution.sizes import Sizes, cut_order, fixed_local_size, row_of, usual_local_size
+from hetsched.execution.launches.sizes import (
+    Sizes,
+    cut_order,
+    fixed_local_size,
+    row_of,
+    usual_local_size,
+)
 from hetsched.kernel import reach
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.kernel.ranges import ANY_BUFFER, Access

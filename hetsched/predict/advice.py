@@ -101,7 +101,7 @@ def _changes(counts: Counts, profile: Profile, where: _Where) -> Iterator[_Chang
         rarer = _with(counts, atomics, lambda a: replace(a, tally=a.tally.times(1 / WARP)))
         yield "atomics", "serial", rarer, text
     text = "Work-items wait at barriers. Do more between them, or use smaller work-groups."
-    yield "barriers", "serial", _scaled(counts, barrier=0.0), text
+    yield "barriers", "serial", _scaled(counts, barrier=0.5), text
     text = (
         f"Divergence leaves {counts.divergence:.0%} of a warp's work-items idle. Give neighbouring "
         "work-items the same path, or sort the work."
@@ -241,7 +241,7 @@ def _staged(counts: Counts, chosen: Sequence[Access], reuse: dict[str, float]) -
         accesses += [
             fetch,
             replace(fetch, space="local", kind="write"),
-            replace(a, space="local", loops=tiled),
+            replace(a, space="local", loops=tiled, unrolled=min(len(tiled), 1)),
         ]
         barriers = max(barriers, a.tally.times(2 / _TILE if a.loops else 1.0))
     reads = sum(access.tally.warps for access in counts.far if access.kind == "read")

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hetsched.core.values import Work
-from hetsched.execution.builds import Builds
-from hetsched.execution.engine import Engine
-from hetsched.execution.grid import Grid
-from hetsched.execution.launch import Launch
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.launch import Launch
 from hetsched.history.records import Sketched
 from hetsched.kernel.counts import Counts
 from hetsched.kernel.info import KernelInfo, ProgramInfo

@@ -18,8 +18,8 @@ from hetsched.history.summary import device_label
 from hetsched.report.gain import Verdict, verdict
 from hetsched.report.limits import covered, limits
 
-HEADINGS = ["kernel or job", "devices", "remarks", "count", "time", "share"]
-TEXT_COLUMNS = 3
+HEADINGS = ["kernel or job", "share", "time", "count", "devices", "remarks"]
+TEXT_COLUMNS = len(HEADINGS)
 _SHOWN_ROWS = 20
 _LEFT_OUT = re.compile(r"; (\S+ was left out: [^;]*)")
 
@@ -56,7 +56,7 @@ class Account:
             *self._totals(),
             *self.verdict.lines,
             *limits(subject),
-            *(f"{note}." for note in (own.notes if own else ())),
+            *(f"{note}." for note in (own.notes if own else ()) if "left out" in note),
         ]
 
     def device(self, run: Run) -> str:
@@ -67,18 +67,18 @@ class Account:
         cells = [
             [
                 row.name,
+                f"{min(row.seconds / span, 1):.0%}",
+                format_seconds(row.seconds),
+                f"{row.launches:,}",
                 _shares(row.devices),
                 "; ".join(row.remarks),
-                f"{row.launches:,}",
-                format_seconds(row.seconds),
-                f"{min(row.seconds / span, 1):.0%}",
             ]
             for row in self.rows[:_SHOWN_ROWS]
         ]
         if rest := self.rows[_SHOWN_ROWS:]:
             count = f"{sum(row.launches for row in rest):,}"
             seconds = format_seconds(sum(row.seconds for row in rest))
-            cells.append([f"{len(rest):,} others", "", "", count, seconds, ""])
+            cells.append([f"{len(rest):,} others", "", seconds, count, "", ""])
         return cells
 
     def to_json(self) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class Account:
             f"{'The last ' * self.subject.is_cut}{count:,} {noun} ran for {format_seconds(busy)}."
         )
         line += f" {failed:,} failed." * bool(failed)
-        if (total := sum(run.end - run.start for run in runs)) > 1.05 * busy:
+        if (total := sum(run.end - run.start for run in runs)) > 1.2 * busy:
             line += f" They ran side by side, and their times add up to {format_seconds(total)}."
         return [line]
 

@@ -6,6 +6,7 @@ Text is escaped unless it is `Markup`, which only this package's functions make.
 import base64
 import hashlib
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 from hetsched.textfile import printable
@@ -17,7 +18,7 @@ h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.8em }
 .scrolls { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .8em 0 }
 th, td { padding: .25em .7em; border-bottom: 1px solid #dde2e8; text-align: right }
-td.figure, td.short { white-space: nowrap } p, li, .long { overflow-wrap: anywhere }
+td.figure, td.short, .whole { white-space: nowrap } p, li, .long { overflow-wrap: anywhere }
 .short, .long { text-align: left } .long { min-width: 14em }
 figure { margin: 0; min-width: 0 } figcaption { font-weight: 600 }
 #notice, .trouble { color: #cc0000 }
@@ -42,6 +43,7 @@ PALETTE = (
 OTHER = "#b4bac2"
 _SHORT_CHARACTERS = 24
 """A cell of up to so many, such as a name or a time, stays on one line."""
+_QUANTITY = re.compile(r"\b\d[\d,.]* (?:[num]?s|min|h|days?|MB)\b")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -56,6 +58,8 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
         for key, value in attributes.items()
     )
     inner = "".join(c if isinstance(c, Markup) else html.escape(printable(c)) for c in children)
+    if name == "p" and not any(isinstance(child, Markup) for child in children):
+        inner = _QUANTITY.sub('<span class="whole">\\g<0></span>', inner)
     return Markup(f"<{name}{pairs}>{inner}</{name}>")
 
 

@@ -71,7 +71,7 @@ def _idle_devices(runs: Sequence[Run], devices: Sequence[Device], busy: float) -
         idle = busy - covered(spans)
         passed_over = covered([*spans, *((r.arrival, r.start) for r in runs)]) - covered(spans)
         why = (
-            "the waiting jobs depended on others, or suited another device"
+            "the waiting work had to follow other work, or was not known to gain there"
             if passed_over > idle / 2
             else "no other job was waiting"
         )

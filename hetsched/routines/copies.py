@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hetsched.execution.bound import EMPTY
-from hetsched.execution.launch import Launch
+from hetsched.execution.launches.bound import EMPTY
+from hetsched.execution.launches.launch import Launch
 from hetsched.kernel.types import Pointer, Vector
 from hetsched.memory.dtypes import scalar_dtype
 from hetsched.memory.operands import Borrowed, Operand, aligned_copy, as_bytes

@@ -14,14 +14,14 @@ from cachetools import LRUCache
 
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, UsageError, VariantError
-from hetsched.execution.bound import Bound
-from hetsched.execution.builds import Builds
-from hetsched.execution.engine import Engine
-from hetsched.execution.grid import Grid, arguments_misfit
-from hetsched.execution.launch import Variant
-from hetsched.execution.placement import Placement, checked_priority
-from hetsched.execution.planned import PlannedLaunch, Scratch
-from hetsched.execution.tasks import HostTask, Task
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.jobs.placement import Placement, checked_priority
+from hetsched.execution.jobs.tasks import HostTask, Task
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid, arguments_misfit
+from hetsched.execution.launches.launch import Variant
+from hetsched.execution.launches.planned import PlannedLaunch, Scratch
 from hetsched.history.store import Store
 from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.source import load_source

@@ -16,9 +16,9 @@ import numpy as np
 from hetsched.child import Child
 from hetsched.core.jobs import Grant
 from hetsched.errors import HetschedWarning, HistoryError, UsageError
-from hetsched.execution.call import Call
-from hetsched.execution.engine import Engine
-from hetsched.execution.launch import Launch
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.functions.call import Call
+from hetsched.execution.launches.launch import Launch
 from hetsched.history.records import Shape as Timing
 from hetsched.history.store import Store
 from hetsched.history.summary import device_label

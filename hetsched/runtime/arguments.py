@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hetsched.errors import ArgumentError
-from hetsched.execution.bound import EMPTY, Bound
+from hetsched.execution.launches.bound import EMPTY, Bound
 from hetsched.kernel.info import KernelInfo, Param
 from hetsched.kernel.types import Image, Opaque, Pointer, Scalar, Vector
 from hetsched.memory import dtypes, scalars

@@ -14,7 +14,7 @@ import numpy as np
 from hetsched.compilers.asking import ask
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UsageError, VariantError
-from hetsched.execution.sizes import checked_global, checked_local
+from hetsched.execution.launches.sizes import checked_global, checked_local
 from hetsched.home import Home, host_folder
 from hetsched.kernel.analysis import read_for_counting, valid
 from hetsched.kernel.counting import Memory, Subject, count_launch
@@ -127,8 +127,8 @@ def counted(
 def _explain_job(
     job: "JobFuture", device: _Target, model: str, compiler: bool, home: Home
 ) -> Explanation:
-    from hetsched.execution.binding import Binding  # these load OpenCL
-    from hetsched.execution.launch import Launch
+    from hetsched.execution.launches.binding import Binding  # these load OpenCL
+    from hetsched.execution.launches.launch import Launch
 
     task: Any = job._task
     if not isinstance(task, Launch) or not isinstance(binding := task.likeness, Binding):

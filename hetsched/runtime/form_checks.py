@@ -15,8 +15,8 @@ from cachetools import LRUCache
 
 from hetsched.child import Child
 from hetsched.errors import HetschedError
-from hetsched.execution.engine import Engine
-from hetsched.execution.launch import Launch
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.launches.launch import Launch
 from hetsched.history.summary import device_label
 from hetsched.home import FileCache
 from hetsched.kernel.info import KernelInfo, ProgramInfo

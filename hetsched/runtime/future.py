@@ -8,10 +8,10 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from hetsched.core.values import Device, Prediction, format_seconds
-from hetsched.execution.engine import Engine
-from hetsched.execution.sizes import usual_local_size
-from hetsched.execution.states import DONE, GRANTED
-from hetsched.execution.tasks import Part, Task
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.jobs.states import DONE, GRANTED
+from hetsched.execution.jobs.tasks import Part, Task
+from hetsched.execution.launches.sizes import usual_local_size
 from hetsched.opencl.advice import missing_attribute
 from hetsched.runtime import lifetime
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from hetsched.errors import UsageError
-from hetsched.execution.launch import Launch
-from hetsched.execution.sizes import checked_global
+from hetsched.execution.launches.launch import Launch
+from hetsched.execution.launches.sizes import checked_global
 from hetsched.history.store import Store
 from hetsched.kernel.counting import Memory, Subject
 from hetsched.profiling.analyst import KernelAnalysis

@@ -10,17 +10,22 @@ from cachetools import FIFOCache
 
 from hetsched.core.values import Work
 from hetsched.errors import ArgumentError, UsageError
-from hetsched.execution.addresses import LEAST_SAVED_BYTES, Addresses
-from hetsched.execution.binding import Binding
-from hetsched.execution.bound import Bound
-from hetsched.execution.builds import Builds
-from hetsched.execution.cutting import Cutter, common_local_size
-from hetsched.execution.grid import Grid, arguments_misfit
-from hetsched.execution.launch import Launch
-from hetsched.execution.placement import Placement, checked_deadline, checked_key, checked_priority
-from hetsched.execution.split import SplittableLaunch
-from hetsched.execution.tasks import HostTask
-from hetsched.execution.verify import VerifiedLaunch
+from hetsched.execution.jobs.placement import (
+    Placement,
+    checked_deadline,
+    checked_key,
+    checked_priority,
+)
+from hetsched.execution.jobs.tasks import HostTask
+from hetsched.execution.launches.binding import Binding
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid, arguments_misfit
+from hetsched.execution.launches.launch import Launch
+from hetsched.execution.launches.verify import VerifiedLaunch
+from hetsched.execution.splitting.addresses import LEAST_SAVED_BYTES, Addresses
+from hetsched.execution.splitting.cutting import Cutter, common_local_size
+from hetsched.execution.splitting.split import SplittableLaunch
 from hetsched.kernel.info import KernelInfo
 from hetsched.opencl.selectors import Selection
 from hetsched.profiling.analyst import KernelAnalysis

@@ -12,9 +12,9 @@ from hetsched.broker import processes
 from hetsched.broker.address import SUPPORTED
 from hetsched.broker.protocol import named_kernel
 from hetsched.errors import ArgumentError, DeviceError, UsageError
-from hetsched.execution.call import Call, users_turn
-from hetsched.execution.context import holding
-from hetsched.execution.placement import checked_deadline, checked_key, checked_priority
+from hetsched.execution.functions.call import Call, users_turn
+from hetsched.execution.jobs.context import holding
+from hetsched.execution.jobs.placement import checked_deadline, checked_key, checked_priority
 from hetsched.opencl import cores
 from hetsched.opencl.selectors import Selection
 from hetsched.runtime import lifetime

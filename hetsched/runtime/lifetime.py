@@ -8,7 +8,7 @@ import traceback
 from typing import Any
 
 from hetsched.core.values import Device
-from hetsched.execution.engine import Engine
+from hetsched.execution.engine.engine import Engine
 from hetsched.opencl.discovery import FORKED
 
 _open: dict[Engine, Any] = {}

@@ -17,10 +17,10 @@ from hetsched.broker.confinement import device_environment
 from hetsched.broker.protocol import Access
 from hetsched.child import Child, ChildEnded
 from hetsched.errors import ArgumentError, DeviceError
-from hetsched.execution.call import Call
-from hetsched.execution.context import holding
-from hetsched.execution.engine import Engine
-from hetsched.execution.functions import map_arrays, name_of
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.functions.call import Call
+from hetsched.execution.functions.functions import map_arrays, name_of
+from hetsched.execution.jobs.context import holding
 from hetsched.memory.array import to_numpy
 from hetsched.opencl import cards, icd
 from hetsched.opencl.driver import Driver

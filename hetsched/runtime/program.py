@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from hetsched.core.values import Prediction
 from hetsched.errors import ArgumentError, BuildError, UnknownKernelError
-from hetsched.execution.builds import Builds
-from hetsched.execution.engine import Engine
-from hetsched.execution.placement import Placement
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.jobs.placement import Placement
+from hetsched.execution.launches.builds import Builds
 from hetsched.history.store import Store
 from hetsched.kernel.info import KernelInfo, ProgramInfo, kernel_key
 from hetsched.opencl.advice import instead_of, missing_attribute

@@ -19,12 +19,12 @@ from hetsched.broker.shared import SharedBroker
 from hetsched.core.policy import Policy
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UsageError
-from hetsched.execution.call import Call
-from hetsched.execution.continuation import Continuation
-from hetsched.execution.engine import Engine
-from hetsched.execution.functions import name_of
-from hetsched.execution.host import HostAccess
-from hetsched.execution.placement import Placement, checked_key, checked_priority
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.engine.host import HostAccess
+from hetsched.execution.functions.call import Call
+from hetsched.execution.functions.continuation import Continuation
+from hetsched.execution.functions.functions import name_of
+from hetsched.execution.jobs.placement import Placement, checked_key, checked_priority
 from hetsched.home import FileCache, Home, host_folder, write_atomically
 from hetsched.kernel import branches
 from hetsched.kernel.cache import cached_program

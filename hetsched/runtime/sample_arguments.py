@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hetsched.errors import ArgumentError
-from hetsched.execution.sizes import checked_global, checked_local
+from hetsched.execution.launches.sizes import checked_global, checked_local
 from hetsched.kernel.counting import Subject, count_launch
 from hetsched.kernel.counts import Access, Counts
 from hetsched.kernel.info import KernelInfo, ProgramInfo

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, cachedmethod
 
 from hetsched.errors import HetschedError
-from hetsched.execution.builds import Builds
-from hetsched.execution.engine import Engine
-from hetsched.execution.grid import Grid
-from hetsched.execution.launch import Launch, Variant
-from hetsched.execution.sizes import checked_global, checked_local
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.launch import Launch, Variant
+from hetsched.execution.launches.sizes import checked_global, checked_local
 from hetsched.history.tunings import Trial
 from hetsched.kernel.info import ProgramInfo
 from hetsched.kernel.types import Scalar

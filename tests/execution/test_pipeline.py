@@ -14,9 +14,9 @@ from support import KERNELS, PATIENCE, blocked, validated
 
 import hetsched
 from hetsched.core.policies.earliest_finish import EarliestFinish
-from hetsched.execution.launch import Launch
-from hetsched.execution.states import READY
-from hetsched.execution.validation import validate
+from hetsched.execution.engine.validation import validate
+from hetsched.execution.jobs.states import READY
+from hetsched.execution.launches.launch import Launch
 from hetsched.history.summary import open_history
 
 

@@ -73,7 +73,7 @@ assert read(y).tolist() == [256] + [1] * 256"""
 
 def test_an_open_local_size_is_the_librarys_on_every_device(bed):
     code = """
-from hetsched.execution.sizes import fixed_local_size
+from hetsched.execution.launches.sizes import fixed_local_size
 k = kernel("kernel void k(global int *y) { for (int d = 0; d < 3; d++) y[d] = get_local_size(d); }")
 y = buffer(np.zeros(3, "u4"))
 for size in [(7,), (1000,), (4096,), (30011,), (48, 100), (1, 5000), (4, 4, 128), (64, 64, 9)]:

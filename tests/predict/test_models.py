@@ -149,7 +149,7 @@ ACCUMULATORS = """kernel void k(global float *y, global const float *x) {
 
 def accumulating(count, device, group=128):
     launch = (ACCUMULATORS, None, group << 13, group, {}, device, f"-DR={count}")
-    return hetsched.explain(*launch)
+    return hetsched.explain(*launch, compiler=False)
 
 
 def test_private_arrays_take_registers_until_they_spill():

@@ -6,8 +6,8 @@ from pathlib import Path
 from time import perf_counter
 
 from hetsched.errors import BuildError, DriverError, HetschedError
-from hetsched.execution.context import Context
-from hetsched.execution.tasks import Task
+from hetsched.execution.jobs.context import Context
+from hetsched.execution.jobs.tasks import Task
 from hetsched.kernel.source import Source
 from hetsched.memory.device import OpenDevice
 from hetsched.opencl.driver import Kernel

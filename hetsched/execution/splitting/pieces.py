@@ -11,11 +11,11 @@ from hetsched.core.policy import BUDGET_SECONDS
 from hetsched.core.records import Run
 from hetsched.core.values import PIECES
 from hetsched.errors import DriverError
-from hetsched.execution.cutting import Cut, Cutter
-from hetsched.execution.grid import Grid
-from hetsched.execution.launch import COMPILE_SPIKE_SECONDS, Launch
-from hetsched.execution.sizes import Sizes
-from hetsched.execution.tasks import Part
+from hetsched.execution.jobs.tasks import Part
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.launch import COMPILE_SPIKE_SECONDS, Launch
+from hetsched.execution.launches.sizes import Sizes
+from hetsched.execution.splitting.cutting import Cut, Cutter
 from hetsched.memory.device import OpenDevice
 from hetsched.memory.pieces import SharedArray
 from hetsched.memory.transfers import Transfers

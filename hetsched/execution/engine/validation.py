@@ -1,9 +1,9 @@
 """What holds of an engine between any two events. The tests check it after each."""
 
 from hetsched.core.queues import MAX_QUEUED
-from hetsched.execution.engine import Engine
-from hetsched.execution.states import DIVIDED, DONE, ENQUEUED, GRANTED, READY
-from hetsched.execution.tasks import Task
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.jobs.states import DIVIDED, DONE, ENQUEUED, GRANTED, READY
+from hetsched.execution.jobs.tasks import Task
 
 
 def validate(engine: Engine) -> None:

@@ -16,16 +16,24 @@ from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Device
 from hetsched.errors import DriverError, HetschedError
-from hetsched.execution import ordering
-from hetsched.execution.alarm import Alarm
-from hetsched.execution.context import Context
-from hetsched.execution.health import Health
-from hetsched.execution.launch import Launch
-from hetsched.execution.pipeline import Pipeline
-from hetsched.execution.states import CANCELLED, DIVIDED, DONE, ENQUEUED, FAILED, GRANTED, WAITING
-from hetsched.execution.tasks import Failure, HostTask, Retry, Task
-from hetsched.execution.waiting import Waiters
-from hetsched.execution.worker import Worker
+from hetsched.execution.engine.alarm import Alarm
+from hetsched.execution.engine.health import Health
+from hetsched.execution.engine.pipeline import Pipeline
+from hetsched.execution.engine.waiting import Waiters
+from hetsched.execution.jobs import ordering
+from hetsched.execution.jobs.context import Context
+from hetsched.execution.jobs.states import (
+    CANCELLED,
+    DIVIDED,
+    DONE,
+    ENQUEUED,
+    FAILED,
+    GRANTED,
+    WAITING,
+)
+from hetsched.execution.jobs.tasks import Failure, HostTask, Retry, Task
+from hetsched.execution.jobs.worker import Worker
+from hetsched.execution.launches.launch import Launch
 from hetsched.memory.device import OpenDevice
 from hetsched.memory.snapshots import Snapshots
 

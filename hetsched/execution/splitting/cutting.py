@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
-from hetsched.execution.addresses import Addresses
-from hetsched.execution.bound import Bound
-from hetsched.execution.builds import Builds
-from hetsched.execution.context import Context
-from hetsched.execution.grid import Grid
-from hetsched.execution.sizes import Sizes, cut_order, row_of, usual_local_size
+from hetsched.execution.jobs.context import Context
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.sizes import Sizes, cut_order, row_of, usual_local_size
+from hetsched.execution.splitting.addresses import Addresses
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.kernel.splitting import piece_source
 from hetsched.memory.operands import Operand

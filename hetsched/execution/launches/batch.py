@@ -13,10 +13,10 @@ from typing import Any
 
 from hetsched.core.records import Run
 from hetsched.core.values import Cost
-from hetsched.execution import ordering
-from hetsched.execution.binding import Binding
-from hetsched.execution.bound import Bound
-from hetsched.execution.tasks import Task
+from hetsched.execution.jobs import ordering
+from hetsched.execution.jobs.tasks import Task
+from hetsched.execution.launches.binding import Binding
+from hetsched.execution.launches.bound import Bound
 from hetsched.memory.device import OpenDevice, Replica
 from hetsched.memory.operands import Managed
 from hetsched.opencl.driver import Event

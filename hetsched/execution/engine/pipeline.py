@@ -12,9 +12,9 @@ from typing import Protocol
 
 from hetsched.core.queues import DEPTH_SECONDS, GRAIN_SECONDS
 from hetsched.errors import DriverError
-from hetsched.execution.launch import Launch
-from hetsched.execution.tasks import ALL, Task
-from hetsched.execution.worker import Worker
+from hetsched.execution.jobs.tasks import ALL, Task
+from hetsched.execution.jobs.worker import Worker
+from hetsched.execution.launches.launch import Launch
 from hetsched.memory.device import OpenDevice
 from hetsched.opencl import cores
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hetsched.execution import ordering
-from hetsched.execution.engine import Engine
-from hetsched.execution.tasks import HostTask, Task
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.jobs import ordering
+from hetsched.execution.jobs.tasks import HostTask, Task
 from hetsched.memory.operands import Borrowed, Managed
 
 

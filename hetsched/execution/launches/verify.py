@@ -6,9 +6,9 @@ import numpy as np
 
 from hetsched.core.jobs import Grant
 from hetsched.errors import DriverError, VerificationError
-from hetsched.execution.bound import Bound
-from hetsched.execution.launch import Launch
-from hetsched.execution.tasks import Retry
+from hetsched.execution.jobs.tasks import Retry
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.launch import Launch
 from hetsched.kernel.types import Pointer, Type, Vector
 from hetsched.memory.device import OpenDevice
 from hetsched.memory.dtypes import scalar_dtype

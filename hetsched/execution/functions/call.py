@@ -12,14 +12,14 @@ import numpy as np
 from hetsched.core.jobs import Grant
 from hetsched.core.values import Demand, Option
 from hetsched.errors import ArgumentError, DriverError, UsageError
-from hetsched.execution import ordering
-from hetsched.execution.captures import uses_queue, with_copies
-from hetsched.execution.context import holding
-from hetsched.execution.engine import Engine
-from hetsched.execution.foreign import Foreign
-from hetsched.execution.functions import map_arrays, name_of, work_of
-from hetsched.execution.states import DONE, ENQUEUED, GRANTED
-from hetsched.execution.tasks import HostTask, Retry, Task
+from hetsched.execution.engine.engine import Engine
+from hetsched.execution.functions.captures import uses_queue, with_copies
+from hetsched.execution.functions.foreign import Foreign
+from hetsched.execution.functions.functions import map_arrays, name_of, work_of
+from hetsched.execution.jobs import ordering
+from hetsched.execution.jobs.context import holding
+from hetsched.execution.jobs.states import DONE, ENQUEUED, GRANTED
+from hetsched.execution.jobs.tasks import HostTask, Retry, Task
 from hetsched.memory.array import Array
 from hetsched.memory.device import OpenDevice, Replica
 from hetsched.memory.operands import Borrowed, Managed

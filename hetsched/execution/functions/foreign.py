@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from hetsched.execution.captures import captures
+from hetsched.execution.functions.captures import captures
 from hetsched.opencl.driver import Driver
 from hetsched.opencl.values import buffer_of, context_of, is_queue
 

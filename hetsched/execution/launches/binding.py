@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hetsched.core.values import Work
-from hetsched.execution.grid import Grid
+from hetsched.execution.launches.grid import Grid
 
 
 @dataclass(slots=True, eq=False)

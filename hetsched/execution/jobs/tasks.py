@@ -9,8 +9,8 @@ from hetsched.core.jobs import Grant, Job
 from hetsched.core.records import MAX_NOTE_CHARACTERS, Run, Use
 from hetsched.core.values import Demand, Device
 from hetsched.errors import DependencyError, DeviceError, DriverError
-from hetsched.execution.context import Context
-from hetsched.execution.states import DONE, MOVES, READY, WAITING, State
+from hetsched.execution.jobs.context import Context
+from hetsched.execution.jobs.states import DONE, MOVES, READY, WAITING, State
 from hetsched.memory.operands import Borrowed, Managed
 from hetsched.textfile import printable
 

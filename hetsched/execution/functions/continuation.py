@@ -7,9 +7,9 @@ import numpy as np
 
 from hetsched.core.values import Demand
 from hetsched.errors import ArgumentError
-from hetsched.execution.call import Call
-from hetsched.execution.functions import map_arrays
-from hetsched.execution.tasks import Task
+from hetsched.execution.functions.call import Call
+from hetsched.execution.functions.functions import map_arrays
+from hetsched.execution.jobs.tasks import Task
 from hetsched.memory.array import Array
 
 

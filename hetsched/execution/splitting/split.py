@@ -11,10 +11,10 @@ from hetsched.core.division import Terms
 from hetsched.core.jobs import Grant, Job
 from hetsched.core.values import PIECES, Demand, Option
 from hetsched.errors import DriverError
-from hetsched.execution.cutting import Cut, Cutter, common_local_size
-from hetsched.execution.launch import CACHED_BUILD_SECONDS, FIRST_BUILD_SECONDS, Launch
-from hetsched.execution.pieces import Pieces
-from hetsched.execution.tasks import Retry, Task
+from hetsched.execution.jobs.tasks import Retry, Task
+from hetsched.execution.launches.launch import CACHED_BUILD_SECONDS, FIRST_BUILD_SECONDS, Launch
+from hetsched.execution.splitting.cutting import Cut, Cutter, common_local_size
+from hetsched.execution.splitting.pieces import Pieces
 from hetsched.memory.device import OpenDevice
 from hetsched.memory.operands import Managed
 from hetsched.memory.pieces import MERGE_SECONDS_PER_BYTE

@@ -11,16 +11,16 @@ from typing import Any
 
 from hetsched.core.queues import GRAIN_SECONDS
 from hetsched.errors import DriverError, UsageError
-from hetsched.execution import ordering
-from hetsched.execution.batch import MAX_LAUNCHES, Batch
-from hetsched.execution.binding import Binding
-from hetsched.execution.bound import Bound
-from hetsched.execution.context import holding
-from hetsched.execution.dispatcher import Dispatcher, announce
-from hetsched.execution.launch import Launch
-from hetsched.execution.pipeline import Pipeline
-from hetsched.execution.states import DONE, GRANTED
-from hetsched.execution.tasks import ALL, HostTask, Pin, Task
+from hetsched.execution.engine.dispatcher import Dispatcher, announce
+from hetsched.execution.engine.pipeline import Pipeline
+from hetsched.execution.jobs import ordering
+from hetsched.execution.jobs.context import holding
+from hetsched.execution.jobs.states import DONE, GRANTED
+from hetsched.execution.jobs.tasks import ALL, HostTask, Pin, Task
+from hetsched.execution.launches.batch import MAX_LAUNCHES, Batch
+from hetsched.execution.launches.binding import Binding
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.launch import Launch
 
 BACKLOG_STEP = 1024
 _CATCH_UP_SECONDS, _CATCH_UP_JOBS = 0.02, 32

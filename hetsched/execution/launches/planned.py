@@ -5,9 +5,9 @@ from typing import Any
 
 from hetsched.core.jobs import Grant
 from hetsched.errors import DeviceError, DriverError
-from hetsched.execution.bound import EMPTY
-from hetsched.execution.grid import Grid
-from hetsched.execution.launch import Launch
+from hetsched.execution.launches.bound import EMPTY
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.launch import Launch
 from hetsched.memory.device import OpenDevice, Replica
 from hetsched.opencl.alignment import aligned_bytes
 from hetsched.opencl.driver import Event, Series

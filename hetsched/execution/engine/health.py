@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 
 from hetsched.errors import DriverError, HetschedWarning
-from hetsched.execution.context import Context
+from hetsched.execution.jobs.context import Context
 from hetsched.memory.device import OpenDevice
 
 FAILURES_BEFORE_SET_ASIDE = 3

@@ -12,12 +12,12 @@ from hetsched.core.jobs import Grant
 from hetsched.core.queues import GRAIN_SECONDS
 from hetsched.core.values import Demand, Option, Work
 from hetsched.errors import BuildError, DriverError
-from hetsched.execution.batch import CLOCK_SLACK, is_sound
-from hetsched.execution.bound import EMPTY, Bound
-from hetsched.execution.builds import Builds
-from hetsched.execution.context import Context
-from hetsched.execution.grid import Grid
-from hetsched.execution.tasks import Retry, Task
+from hetsched.execution.jobs.context import Context
+from hetsched.execution.jobs.tasks import Retry, Task
+from hetsched.execution.launches.batch import CLOCK_SLACK, is_sound
+from hetsched.execution.launches.bound import EMPTY, Bound
+from hetsched.execution.launches.builds import Builds
+from hetsched.execution.launches.grid import Grid
 from hetsched.kernel.info import KernelInfo
 from hetsched.memory.device import OpenDevice, Replica
 from hetsched.memory.operands import Operand

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hetsched.execution.tasks import Task
+from hetsched.execution.jobs.tasks import Task
 from hetsched.memory.operands import Managed
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hetsched.execution.bound import Bound
-from hetsched.execution.sizes import (
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.sizes import (
     Sizes,
     checked_global,
     checked_local,

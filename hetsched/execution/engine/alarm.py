@@ -5,7 +5,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from time import perf_counter
 
-from hetsched.execution.worker import Worker
+from hetsched.execution.jobs.worker import Worker
 
 
 class Alarm:

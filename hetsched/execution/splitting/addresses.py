@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hetsched.execution.bound import Bound
-from hetsched.execution.grid import Grid
-from hetsched.execution.sizes import Sizes
+from hetsched.execution.launches.bound import Bound
+from hetsched.execution.launches.grid import Grid
+from hetsched.execution.launches.sizes import Sizes
 from hetsched.kernel.info import KernelInfo, ProgramInfo
 from hetsched.kernel.types import Pointer, Scalar
 from hetsched.memory.operands import Borrowed, Managed

@@ -9,7 +9,7 @@ from typing import Any
 from hetsched.broker.local import LocalBroker
 from hetsched.core.jobs import Grant
 from hetsched.errors import UsageError
-from hetsched.execution.worker import Worker
+from hetsched.execution.jobs.worker import Worker
 from hetsched.memory.device import OpenDevice
 
 

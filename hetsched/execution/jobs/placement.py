@@ -11,7 +11,7 @@ from typing import Any
 
 from hetsched.core.values import Device
 from hetsched.errors import ArgumentError, DeviceError, UsageError
-from hetsched.execution.tasks import Pin, Task
+from hetsched.execution.jobs.tasks import Pin, Task
 from hetsched.opencl.selectors import Selection, parse_selectors
 
 MAX_KEY_LENGTH = 200

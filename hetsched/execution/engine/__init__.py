@@ -1,0 +1,1 @@
+"""Takes jobs from their submission to their end."""

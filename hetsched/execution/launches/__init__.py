@@ -1,0 +1,1 @@
+"""One kernel launch: its sizes, its arguments, its builds and its outcome."""

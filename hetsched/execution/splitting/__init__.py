@@ -1,0 +1,1 @@
+"""One launch in pieces, on several devices."""
