@@ -57,7 +57,7 @@ test-slurm: setup .venv/tools
 	.ci/apart $(BIN)/pytest -q -n 4 -m slurm tests/slurm
 
 bench: setup .venv/tools
-	$(BIN)/python benchmarks/run_all.py $(WITH)
+	$(BIN)/python -m benchmarks.measure $(WITH)
 
 setup: .venv/installed second-runtime
 

@@ -5,19 +5,25 @@ import json
 import os
 import random
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 from time import perf_counter
 
+from benchmarks.tables import shown
 from hetsched.broker.address import Address
 from hetsched.daemon import control
 from hetsched.home import host_folder
 
 REPEATS = 5
+LONG_REPEATS = 3
+"""Where one round takes a minute or so."""
 CLOSE_REPEATS = 15
 """Where the sides differ by less than a shared machine's noise."""
-BED = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
+PAIR = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
 """Two CPU runtimes on a core each stand in for a CPU and a GPU, unless devices are named."""
+DEVICES = [word.partition("@")[0] for word in PAIR.split(",")]
+HETSCHED = [sys.executable, "-m", "hetsched"]
 
 
 def scratch_home():
@@ -27,7 +33,7 @@ def scratch_home():
 @contextlib.contextmanager
 def daemon(home, policy="throughput"):
     address = Address(host_folder(home))
-    control.start(address, [f"--devices={BED}", f"--policy={policy}"])
+    control.start(address, [f"--devices={PAIR}", f"--policy={policy}"])
     try:
         yield
     finally:
@@ -51,7 +57,7 @@ def interleaved(measurements, repeats=REPEATS):
 
 def report(what, value, unit="x", column=""):
     """Print a figure, and hand it to `measure.py`. Figures of one row differ in their column."""
-    value = float(value) if not isinstance(value, str) else value
+    value = value if isinstance(value, str) else float(f"{value:.6g}")
     figure = {"what": what, "column": column, "value": value, "unit": unit}
     print(f"{' / '.join(filter(None, [what, column])):<88} {shown(figure)}", flush=True)
     if path := os.environ.get("BENCHMARK_FIGURES"):
@@ -59,13 +65,18 @@ def report(what, value, unit="x", column=""):
             print(json.dumps(figure), file=file)
 
 
-def shown(figure):
-    value, unit = figure["value"], figure["unit"]
-    if isinstance(value, str):
-        return value
-    if abs(value) >= 100 or (value == round(value) and unit != "x"):
-        return f"{value:,.0f}{unit}"
-    return f"{value:.{1 if abs(value) >= 10 or unit == '%' else 2}f}{unit}"
+def report_ratios(ratios, worst=max):
+    """`ratios` are by row and then by column. Each column also gets its mean and its worst."""
+    for what, own in ratios.items():
+        for column, ratio in own.items():
+            report(what, ratio, column=column)
+    summarise(ratios, worst)
+
+
+def summarise(ratios, worst=max):
+    for what, pick in (("Geometric mean", statistics.geometric_mean), ("The worst", worst)):
+        for column in next(iter(ratios.values())):
+            report(what, pick(own[column] for own in ratios.values()), column=column)
 
 
 def kernel_seconds(job):

@@ -157,7 +157,7 @@ def browser(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def wants_gpu(tmp_path_factory):
-    source = Path(__file__).parents[1] / "benchmarks/wants_gpu.c"
+    source = Path(__file__).parents[1] / "benchmarks/programs/wants_gpu.c"
     return c_program(source, tmp_path_factory.mktemp("c"))
 
 

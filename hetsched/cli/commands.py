@@ -102,7 +102,7 @@ def tune(
     if json:
         kernels = [
             _entry(profile, r.launches)
-            | {"form": r.form, "speedup": r.speedup, "problem": r.problem}
+            | {"variant": r.form, "speedup": r.speedup, "problem": r.problem}
             for r in results
         ]
         return print_json({"seconds": profile.seconds, "speedup": speedup, "kernels": kernels})
@@ -113,7 +113,7 @@ def tune(
         ]
         for r in results
     ]
-    console().print(table(["kernel", "global size", "best form", "share", "speed-up"], rows, 3))
+    console().print(table(["kernel", "global size", "best variant", "share", "speed-up"], rows, 3))
     for result in (result for result in results if result.problem):
         note(f"{result.launches.name} was not tuned: {result.problem}")
     before, after = format_seconds(profile.seconds), format_seconds(profile.seconds - saved)

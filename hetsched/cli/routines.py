@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 BudgetOption = Annotated[
     float, typer.Option(metavar="SECONDS", min=0, help="Tune first, for this long in all.")
 ]
-VariantOption = Annotated[str | None, typer.Option(help="Force a form, by parts of its name.")]
+VariantOption = Annotated[str | None, typer.Option(help="Force a variant, by parts of its name.")]
 ProfileOption = Annotated[
     str | None, typer.Option(help="Run nothing; generate for this profile, such as gtx-980.")
 ]
@@ -147,5 +147,5 @@ def show(
         ]
         for e in entries
     ]
-    heads = ["device", "form", "time" if time == "seconds" else "predicted", *columns]
+    heads = ["device", "variant", "time" if time == "seconds" else "predicted", *columns]
     console().print(table(heads, rows, 2))

@@ -44,7 +44,7 @@ def tune(
     pretend: Pretend = None,
     json: JsonFlag = False,
 ) -> None:
-    """Search for a faster form of a kernel. Later launches use it. Run it again to go on.
+    """Search for a faster variant of a kernel. Later launches use it. Run it again to go on.
 
     A command runs once, and its costliest kernels are tuned on their own data.
     """
@@ -105,7 +105,7 @@ def tune(
     ]
     if str(emit) != "-":
         console().print(
-            table(["device", "best form", "tried", "before", "after", "speed-up"], rows, 3)
+            table(["device", "best variant", "tried", "before", "after", "speed-up"], rows, 3)
         )
     for refusal in dict.fromkeys(line for r in result.devices.values() for line in r.refusals):
         note(refusal)

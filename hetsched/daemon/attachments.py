@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from hetsched.broker import protocol
-from hetsched.core import leases
+from hetsched.core import holding
 from hetsched.core.values import Cost, Device, Option, Work
 from hetsched.daemon.clients import Client
 from hetsched.daemon.coordinator import Coordinator
@@ -20,7 +20,7 @@ _REMEMBERED = 4096
 
 
 @dataclass
-class Queue(leases.Tenancy):
+class Queue(holding.Tenancy):
     last_run: int = 0
 
 

@@ -8,7 +8,7 @@ from time import perf_counter
 from msgspec.structs import replace
 
 from hetsched.broker import protocol, records
-from hetsched.core import leases
+from hetsched.core import holding
 from hetsched.core.jobs import Grant
 from hetsched.core.values import PIECES, Option
 from hetsched.daemon import scouting
@@ -34,7 +34,7 @@ class _LeaseTicket(Ticket):
 class _QueueTicket(_LeaseTicket):
     preemptible = True
     message: protocol.Launches
-    outlook: leases.Outlook
+    outlook: holding.Outlook
     platforms: "Platforms"
     weighed = 0.0
 
@@ -92,8 +92,8 @@ class Platforms:
         for held in [t for t in self._recallable if t.done or contended]:
             del self._recallable[held]
             if not held.done:
-                seconds = leases.SHARED_SECONDS * isinstance(held, _QueueTicket)
-                terms = _ns(seconds), _ns(leases.SHARED_IDLE_SECONDS)
+                seconds = holding.SHARED_SECONDS * isinstance(held, _QueueTicket)
+                terms = _ns(seconds), _ns(holding.SHARED_IDLE_SECONDS)
                 held.client.send(records.Recall(held.request.id, *terms))
         for ticket in list(self._waiting):
             if ticket not in ticket.client.waiting:
@@ -128,7 +128,7 @@ class Platforms:
 
     def _launches(
         self, attachment: Attachment, all: Iterable[protocol.Launched], scale: float
-    ) -> list[leases.Launches]:
+    ) -> list[holding.Launches]:
         """One for each kernel, at the size of its last."""
         counts: dict[int, float] = {}
         last = {}
@@ -142,7 +142,7 @@ class Platforms:
             )
             splits = attachment.splits(each)
             found.append(
-                leases.Launches(kernel, work, counts[kernel], attachment.among(each.built), splits)
+                holding.Launches(kernel, work, counts[kernel], attachment.among(each.built), splits)
             )
         return found
 
@@ -173,7 +173,7 @@ class Platforms:
         missing = {
             id: n for id, n in zip(attachment.ids, message.missing, strict=False) if id in able
         }
-        ticket.outlook = leases.Outlook(
+        ticket.outlook = holding.Outlook(
             [first._replace(devices=able), *rest], missing, ticket.queue, attachment.price
         )
         ticket.work, ticket.options, ticket.weighed = first.work, ticket.outlook.options, now
@@ -200,7 +200,7 @@ class Platforms:
         ticket.queue.recent = ()
         if not contended:
             self._recallable[ticket] = None
-        times = terms.seconds, terms.idle_seconds, leases.SPARE_SECONDS, leases.LONGEST_SECONDS
+        times = terms.seconds, terms.idle_seconds, holding.SPARE_SECONDS, holding.LONGEST_SECONDS
         seconds, idle, spare, stands = map(_ns, times)
         pairs = [
             n
@@ -264,7 +264,7 @@ class Platforms:
                     learned, key, variant_of(each), max(each.ns, 1) / 1e9
                 )
             self.filing.add(Heard(ticket, attachment, queue, program, each, now, learned))
-        long = [each for each in last.values() if each.ns >= leases.WORTH_SHARING_SECONDS * 1e9]
+        long = [each for each in last.values() if each.ns >= holding.WORTH_SHARING_SECONDS * 1e9]
         free = [] if self._coordinator.is_contended or not long else self._free_beside(ticket)
         scouting.consider_builds(attachment, long, 0.0, 0.0)
         for each in long:

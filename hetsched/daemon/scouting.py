@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hetsched.broker import protocol, records
-from hetsched.core import leases
+from hetsched.core import holding
 from hetsched.core.policy import View
 from hetsched.core.values import Option
 from hetsched.daemon.attachments import Attachment, Shape
@@ -42,7 +42,7 @@ def prepare_early(attachment: Attachment, program: Program, here: str) -> None:
     """Builds it where earlier runs gained, before its first launch."""
     for position, id in enumerate(attachment.ids):
         if id not in ("", here) and _earlier_gain(attachment, program, here, id) > max(
-            leases.PATIENCE * program.build_seconds, _WORTH_A_DETOUR_SECONDS
+            holding.PATIENCE * program.build_seconds, _WORTH_A_DETOUR_SECONDS
         ):
             attachment.client.send(records.Prepare(program.id, position))
 
@@ -59,7 +59,7 @@ def consider_builds(
                 (attachment.price(work, Option(own)) for own in built), key=lambda c: c.seconds
             )
             apart = attachment.are_apart(id, here.option.device)
-            if leases.is_worth_building(
+            if holding.is_worth_building(
                 program.build_seconds,
                 program.busy_seconds + ahead,
                 (program.waited_seconds + waited) * apart,
@@ -78,7 +78,7 @@ def advise(attachment: Attachment, launched: protocol.Launched, free: Sequence[s
         return
     work, shape = program.work(launched), attachment.shapes.setdefault(launched.shape, Shape())
     costs = {id: attachment.price(work, Option(id)) for id in built}
-    known = {id: cost.prediction.seconds for id, cost in costs.items() if leases.is_known(cost)}
+    known = {id: cost.prediction.seconds for id, cost in costs.items() if holding.is_known(cost)}
     if not known.keys() <= shape.told:
         times = [round(known.get(id, 0.0) * 1e9) for id in attachment.ids]
         attachment.client.send(records.Times(launched.shape, times))
@@ -89,7 +89,7 @@ def advise(attachment: Attachment, launched: protocol.Launched, free: Sequence[s
     for id in (id for id in free if id in built and attachment.are_apart(id, best)):
         splits = attachment.splits(launched)
         stake = shape.busy_seconds - shape.probed_at
-        how = leases.probe(
+        how = holding.probe(
             known[best], known.get(id), splits, work.nbytes, stake, attachment.busy_seconds
         )
         if how:
@@ -127,6 +127,6 @@ def _earlier_gain(
         (runs, own), (other_runs, other) = (times.get(key, (0, None)) for key in keys)
         shares = not in_turn and splits[work.kernel] and attachment.are_apart(here, there)
         if own and (other or not in_turn):
-            gain += (runs + other_runs) * leases.gain(own, other, shares)
+            gain += (runs + other_runs) * holding.gain(own, other, shares)
         is_built |= other is not None
-    return gain if is_built else gain - leases.FIRST_BUILD_SECONDS
+    return gain if is_built else gain - holding.FIRST_BUILD_SECONDS

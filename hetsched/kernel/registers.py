@@ -2,7 +2,7 @@
 
 A compiler's count follows the words that are live at once only loosely, since it unrolls
 and hoists until it nears an occupancy step. So liveness is one term of a small fit, made
-by `benchmarks/registers.py` against ptxas for sm_90. Private arrays are added to that: one whose
+against ptxas for sm_90. Private arrays are added to that: one whose
 subscripts are all constants, once loops are unrolled, has a register for each word.
 """
 

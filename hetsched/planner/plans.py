@@ -158,7 +158,7 @@ class _Planning:
             module, info = form.program.module, form.program.kernels[self.info.name]
             kernel = module.kernels[info.name]
             if not info.is_one_tree or why_whole(module, kernel, merges=False):
-                return "its tuned form cannot be split"
+                return "its tuned variant cannot be split"
         return ""
 
     def _way(self, form: _Form, dimension: int | None) -> tuple[int, ...]:

@@ -121,11 +121,11 @@ class Plot:
         choices = (tag("option", f"{zoom}x", class_=f"x{zoom}") for zoom in _ZOOMS)
         return tag("div", tag("label", "Zoom ", tag("select", *choices)), chart, class_="zooms")
 
-    def svg(self, width: float, top: float = 0.0) -> Markup:
+    def svg(self, width: float) -> Markup:
         """For a file of its own."""
         size = {"x": self._left + _MARGIN, "width": width - self._left - 3 * _MARGIN}
         area = tag("svg", *self._marks, height=self._whole, overflow="visible", **size)
-        return tag("svg", *self._names, area, y=top, width=width, height=self._whole)
+        return tag("svg", *self._names, area, width=width, height=self._whole)
 
     @property
     def _whole(self) -> float:

@@ -228,7 +228,7 @@ class Routine:
 
     def _workable(self, args: Sequence[Any], named: Mapping[str, Any]) -> Problem:
         if not (problem := self._checked(args, named)).items:
-            raise UsageError(f"This call of {self.name} has nothing to do, so it has no forms.")
+            raise UsageError(f"This call of {self.name} has nothing to do, so it has no variants.")
         return problem
 
     def _info(self, problem: Problem) -> KernelInfo:

@@ -142,9 +142,7 @@ class LaunchTuner:
             tuned.learn(trials := [Trial(launch.work, device.key, form, *result, constraints)])
             self._save(partial(self._store.add_trials, trials))
             gain = tuner.results[original].seconds / tuner.results[tuner.best].seconds
-            step(
-                f"{id}: {len(tuner.results)} of {len(space.forms)} forms tried, {gain:.2f}x so far"
-            )
+            step(f"{id}: {len(tuner.results)} of {len(space.forms)} tried, {gain:.2f}x so far")
 
         def measure(candidate: Candidate | Plan, patience: float, best: float) -> Measurement:
             return self._in_turn(id, lambda: bench.measure(candidate, patience, best))

@@ -66,7 +66,7 @@ def kernel_tuner(
         )
         if len(space.forms) < 2:
             space.refusals.append(
-                f"There is nothing to search on {id}: no other form of {launch.name} divides this "
+                f"There is nothing to search on {id}: no variant of {launch.name} divides this "
                 "launch and fits the device."
             )
             if request.params:

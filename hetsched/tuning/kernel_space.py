@@ -123,7 +123,7 @@ class KernelSpace:
             return self._request.alternatives[form.alternative]
         shape, subject = form.shape(self._launch, self.minds_group), self._subject
         if shape is None:
-            raise VariantError(f"The form {form} does not divide this launch.")
+            raise VariantError(f"The variant {form} does not divide this launch.")
         program = program_of(form, subject.program, subject.kernel)
         theirs, ours = (p.kernels.get(subject.kernel) for p in (program, subject.program))
         if not program.errors and (

@@ -7,7 +7,7 @@ from support import cli, python
 
 import hetsched
 
-KERNELS = Path(__file__).parents[2] / "benchmarks/gpu_kernels.cl"
+KERNELS = Path(__file__).parents[2] / "benchmarks/kernels/gpu_kernels.cl"
 TRANSPOSE = """// r\xe9sum\xe9
 kernel void turn(global float *out, global const float *in, int n) {
     local float tile[32][32 + PAD];

@@ -8,11 +8,11 @@ from datetime import timedelta
 import numpy as np
 import pyopencl as cl
 import pytest
-from mixed import make_cases
-from mixed_batch import run_batch
 from support import KERNELS, PATIENCE, blocked, python_command
 
 import hetsched
+from benchmarks.library.mixed import make_cases
+from benchmarks.library.mixed_batch import run_batch
 from hetsched.history.summary import open_history
 from hetsched.opencl import driver
 

@@ -169,7 +169,7 @@ def test_a_loop_that_may_never_end_is_cut_off_with_a_note():
 )
 @pytest.mark.system
 def test_counts_agree_with_oclgrind(tmp_path, kernel, size, local):
-    source, n = ROOT / "benchmarks/gpu_kernels.cl", size[0] - 500 * (kernel == "vector_add")
+    source, n = ROOT / "benchmarks/kernels/gpu_kernels.cl", size[0] - 500 * (kernel == "vector_add")
     shapes = [" ".join(map(str, (*sizes, 1, 1)[:3])) for sizes in (size, local)]
     buffers = ["<size=32768 float fill=1>"] * 3
     (tmp_path / "k.cl").write_text(source.read_text())

@@ -45,7 +45,7 @@ def test_a_command_that_fails_or_launches_nothing_is_not_examined(daemon):
 def test_later_runs_use_what_tune_has_found_and_check_it_at_a_new_size(daemon, home, tmp_path):
     only = "--devices", daemon.status()["devices"][-1]["id"]
     found = json.loads(cli("tune", *only, "--budget", 6, "--json", "--", *script(MULTIPLY)).stdout)
-    assert found["kernels"][0]["kernel"] == "multiply" and found["kernels"][0]["form"]
+    assert found["kernels"][0]["kernel"] == "multiply" and found["kernels"][0]["variant"]
     code = """
 for n in (256, 512):
     start = os.path.getsize(log := os.environ["HETSCHED_PLATFORM_LOG"])

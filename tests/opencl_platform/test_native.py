@@ -83,6 +83,6 @@ def test_each_loader_finds_the_device_and_an_exit_handler_sees_all_work(daemon, 
     program = c_program(TESTS / "opencl_platform/at_exit.c", tmp_path, loader())
     placed = cli("run", "-v", "--per-launch", "--", program)
     assert placed.stdout == "0 20\n" and " 20 kernels" in placed.stderr
-    program = c_program(TESTS.parent / "benchmarks/wants_gpu.c", tmp_path, loader())
+    program = c_program(TESTS.parent / "benchmarks/programs/wants_gpu.c", tmp_path, loader())
     confined = cli("run", "-v", "--", "sh", "-c", f"{program} hash 9; true")
     assert ("an unknown number of" if loader is cuda_loader else " 1 kernels") in confined.stderr

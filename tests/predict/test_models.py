@@ -15,7 +15,7 @@ from hetsched.predict.occupancy import occupancy
 from hetsched.profiling.calibration import SOURCE, fitted_profile, probes
 from hetsched.profiling.profiles import gpu_profile
 
-KERNELS = Path(__file__).parents[2] / "benchmarks/gpu_kernels.cl"
+KERNELS = Path(__file__).parents[2] / "benchmarks/kernels/gpu_kernels.cl"
 PAPER = hong_kim.Machine(1.0, 80, 16, 420, 10, 4)
 C2050 = gpuperf.Machine(1.15, 144, 14, 32, 4, 440, 20, 18, 64)
 

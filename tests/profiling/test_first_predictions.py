@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from mixed import SOURCE, make_cases
-from mixed_batch import compile_everywhere
 from support import KERNELS
 
 import hetsched
+from benchmarks.library.mixed import SOURCE, make_cases
+from benchmarks.library.mixed_batch import compile_everywhere
 from hetsched.kernel import counting
 from hetsched.profiling import learning
 

@@ -5,9 +5,9 @@ import io
 import json
 
 import pytest
-from months import as_sacct, month
 from support import cli
 
+from benchmarks.replay.months import as_sacct, month
 from hetsched import HetschedError
 from hetsched.replay import replay
 from hetsched.replay.sources import load_file

@@ -9,7 +9,7 @@ from support import cli, python_command, tool
 from hetsched.replay import replay
 from hetsched.suite.cases import NAMES, Case
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks/library"
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -25,7 +25,7 @@ def test_each_matches_its_reference_on_each_device_and_across_them(open_runtime,
 def test_all_are_clean_under_oclgrind_which_does_find_a_race():
     code = """
         import pyopencl as cl
-        from plain import Plain
+        from benchmarks.library.plain import Plain
         from hetsched.suite.cases import make_cases
         plain = Plain(cl.create_some_context(False))
         print(sum(c.matches(c.run(plain)) for c in make_cases(sizes=["small"])), flush=True)

@@ -149,7 +149,7 @@ struct worker {
 // A higher layer's. Both yield.
 struct duties {
     void (*after_task)(void);
-    int64_t (*tend)(void); // the keeper's round, which returns when the next is due
+    int64_t (*tend)(void); // the listener's round, which returns when the next is due
 };
 
 extern struct duties duties;
@@ -227,7 +227,7 @@ struct span {
 
 const struct record *next_record(struct text text, size_t *at);
 
-// keeper.c
+// listener.c
 
 // We write lines of JSON, and read records.
 struct channel {
@@ -242,7 +242,7 @@ LOCKED void close_channel(struct channel *channel);
 LOCKED void send_outbox(struct channel *channel);
 YIELDS void drain_channels(void);
 void disown_channels(void);
-LOCKED void wake_keeper(void);
-void poke_keeper(void);
+LOCKED void wake_listener(void);
+void poke_listener(void);
 
 #endif

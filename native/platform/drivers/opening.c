@@ -98,7 +98,7 @@ void take(int d) {
 }
 
 void give_back(int d) {
-    if (drivers[d].is_wanted) announce_change(), poke_keeper();
+    if (drivers[d].is_wanted) announce_change(), poke_listener();
     drivers[d].is_taken = drivers[d].is_wanted = false;
 }
 

@@ -92,7 +92,7 @@ void recall(const struct recall_record *record) {
 void give_up_reservation(struct queue *queue) {
     if (queue->placed == NOWHERE || leases[queue->placed].reserved != queue) return;
     leases[queue->placed].reserved = NULL;
-    poke_keeper();
+    poke_listener();
 }
 
 void end_leases(void) {
@@ -188,7 +188,7 @@ LOCKED static void ask(struct command *command, uint64_t able) {
         command->launch.function->name);
     say_request(command, able);
     send_outbox(&daemon_link);
-    wake_keeper();
+    wake_listener();
 }
 
 bool place(struct command *command, uint64_t able, bool is_first, int *d) {
@@ -215,7 +215,7 @@ void launch_began(struct command *command) {
     if (command->launch.role != WHOLE) return;
     if (queue->placed != NOWHERE && leases[queue->placed].reserved == queue) {
         leases[queue->placed].reserved = NULL, leases[queue->placed].used = lease->used;
-        wake_keeper();
+        wake_listener();
     } else if (!is_covered(&command->launch, d, lease->used)) {
         lease->spare -= MIN(command->estimate, lease->spare);
     }
@@ -237,5 +237,5 @@ void launch_ended(struct command *command) {
         count_launches(command->device, false, -1);
     if (!lease->users && lease->id &&
         (lease->lead ? !has_lead(lease) || lease->until != NEVER : lease->used >= lease->until))
-        poke_keeper();
+        poke_listener();
 }

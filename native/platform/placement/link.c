@@ -140,7 +140,7 @@ LOCKED static void need_for(struct build *build, uint64_t devices) {
         build ? build->object.serial : 0, devices, latest_device);
     send_outbox(&daemon_link);
     heard_at = now();
-    poke_keeper();
+    poke_listener();
 }
 
 LOCKED static void need_any(uint64_t devices) {
@@ -148,7 +148,7 @@ LOCKED static void need_any(uint64_t devices) {
     needs_device = daemon_link.socket >= 0 && !exiting;
 }
 
-// The keeper's round.
+// The listener's round.
 int64_t tend_placement(void) {
     int64_t next = tend_lanes();
     next = MIN(next, tend_leases());

@@ -68,7 +68,7 @@ cl_int hand_over(struct command *command) {
     // Without a timer, a time is only as good as the notice of its end.
     if (command->is_awaited || (command->is_timed && !drivers[d].record->timer_scale_ppb))
         mind(command);
-    wake_keeper();
+    wake_listener();
     return 0;
 }
 
@@ -89,7 +89,7 @@ void mind_device(int d) {
 static void hear_of_end(cl_event event, cl_int status, void *data) {
     (void)event, (void)status, (void)data;
     __atomic_add_fetch(&callbacks_heard, 1, __ATOMIC_RELAXED);
-    poke_keeper();
+    poke_listener();
 }
 
 void set_watches(void) {
@@ -104,7 +104,7 @@ void set_watches(void) {
         if (command->state == DONE)
             callbacks_due += !status;
         else if ((command->has_callback = !status), status)
-            command->is_polled = true, unreliable++, poke_keeper();
+            command->is_polled = true, unreliable++, poke_listener();
         drop(command);
     }
 }
@@ -224,7 +224,7 @@ void wait_in_driver(struct command *command) {
     drop(command);
 }
 
-// What the waiting thread can wait for in a driver, which wakes it sooner than the keeper would.
+// What the waiting thread can wait for in a driver, which wakes it sooner than the listener would.
 LOCKED static struct command *forwarded_for(struct command *command) {
     if (command->state == FORWARDED) return command;
     if (command->state != WAITING || !command->queue || command->queue->waiting > 1) return NULL;

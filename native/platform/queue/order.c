@@ -155,7 +155,7 @@ void unstall(struct queue *queue) { detach(&queue->stalled); }
 
 void stall(struct queue *queue) {
     if (!queue->stalled.next && !queue->is_served) append(&stalled, &queue->stalled);
-    wake_keeper();
+    wake_listener();
 }
 
 void serve(struct queue *queue) {

@@ -20,7 +20,7 @@ from hetsched.history.records import Batch, Session
 from hetsched.history.store import Store
 from hetsched.predict.predictor import Predictor
 
-_STEADY_RUNS, _STEADY_SPREAD = 5, 4.0
+_STEADY_RUNS, _STEADY_SPREAD = 5, 3.0
 """Times are steady after so many runs, if the ends of their interval are within this factor."""
 _MARGIN, _START_SECONDS = 2.0, 120.0
 """A limit is at least this multiple of the interval's top, and so long more for a cold file system.
