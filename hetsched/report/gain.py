@@ -18,6 +18,8 @@ _LEAST_RUNS, _LATEST_RUNS = 2, 5
 _TOLERANCE = 0.1
 """Of a run's time: what its own replay may be off by, and what builds may take."""
 _NO_DIFFERENCE = 0.05
+_WIDEST_RANGE = 1.35
+"""The top of a replayed gain's range over its bottom. This is about 15% either way."""
 _MOST_REPLAYED = 20_000
 """Jobs. More would keep the user waiting."""
 
@@ -130,6 +132,8 @@ def _from_replay(
     )
     speedup = single.makespan / span
     low, high = speedup * min(least, 1 - error), speedup * max(most, 1 + error)
+    if high > _WIDEST_RANGE * low:
+        return "its jobs' times vary too much"
     took = f"takes {format_seconds(single.makespan)} in a replay of measured times ({BASELINE})"
     gain = Gain(best, single.makespan, speedup, low, high)
     return _worded(gain, f"{took}, and these jobs took {format_seconds(span)}")
