@@ -5,9 +5,10 @@ SYSTEM_POCL := $(shell grep -il pocl /etc/OpenCL/vendors/*.icd 2>/dev/null)
 # On all cores and without the packages' own tests, this is quicker than pip's compiling.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib hetsched || true
 DAEMON_TESTS := $(addprefix tests/,broker cluster commands daemon report cli/test_demo.py opencl/test_gpus.py)
+GENERATOR_TESTS := tests/routines tests/tuning
 PLATFORM_TESTS := tests/opencl_platform tests/test_docs.py
 
-.PHONY: demo test test-daemon test-platform test-system test-rusticl test-sanitizer test-users test-browser test-slurm bench setup second-runtime
+.PHONY: demo test test-generators test-daemon test-platform test-system test-rusticl test-sanitizer test-users test-browser test-slurm bench setup second-runtime
 
 demo: setup
 	$(BIN)/hetsched demo
@@ -17,7 +18,11 @@ test: setup .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadgroup $(addprefix --ignore ,$(DAEMON_TESTS) $(PLATFORM_TESTS))
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(addprefix --ignore ,$(GENERATOR_TESTS) $(DAEMON_TESTS) $(PLATFORM_TESTS))
+
+# These compile hundreds of variants.
+test-generators: setup .venv/tools
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(GENERATOR_TESTS)
 
 # These start daemons and Dask's servers. They mostly wait, so a third worker pays.
 test-daemon: setup .venv/tools

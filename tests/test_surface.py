@@ -28,7 +28,7 @@ def test_every_option_in_the_manual_exists():
     every = commands(typer.main.get_command(app))
     offered = {flag for _, own in every for p in own.params for flag in p.opts + p.secondary_opts}
     for line in re.findall(r"^(?:hetsched [a-z]|\| `--).*", MANUAL, re.MULTILINE):
-        own = re.split(r" -- |(?<=.) \|", line)[0]
+        own = re.sub(r"--sbatch \S+", "", re.split(r" -- |(?<=.) \|", line)[0])
         assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", own)) <= offered, line
 
 

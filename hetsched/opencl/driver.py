@@ -412,6 +412,9 @@ class Driver:
         with self._checked("finishing the queue"):
             for queue in (self._uploads, self.queue, self._downloads):
                 queue.finish()
+                # In Mesa 22.3, that does not wait for commands that have been flushed already.
+                if self.device.vendor == "rusticl":
+                    cl.enqueue_marker(queue).wait()
 
     @contextlib.contextmanager
     def _checked(self, doing: str) -> Iterator[None]:

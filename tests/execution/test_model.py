@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from fake_gpu import with_fake_gpus
 from support import KERNELS, PATIENCE, blocked, validated
@@ -153,3 +154,17 @@ def check(model):
             model.real.get()
     else:
         assert np.array_equal(model.real.get(), model.values)
+
+
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
+def test_a_function_that_flushes_its_queue_is_waited_for(rt):
+    def count(queue, y):
+        text = """kernel void k(volatile global uint *y) {
+            for (int i = 0; i < 9999; i++) y[get_global_id(0)]++;
+        }"""
+        cl.Program(queue.context, text).build().k(queue, y.shape, None, y.data)
+        queue.flush()
+
+    for device in rt.devices:
+        rt.submit(count, y := rt.zeros(1024, np.uint32), device=device).result()
+        assert (y.get() == 9999).all()

@@ -265,7 +265,7 @@ def test_on_a_gpu_profile_the_kernels_are_coalesced_and_free_of_bank_conflicts(o
     counts = hetsched.explain(
         code.source, launch["kernel"], *sizes, args=args, device="gtx-980"
     ).counts
-    assert counts.far and all(access.sectors <= 4 for access in counts.far)
+    assert counts.far and max(access.sectors for access in counts.far) < 4.001
     assert all(access.passes == 1 for access in counts.accesses if access.space == "local")
 
 

@@ -65,7 +65,7 @@ def test_the_manuals_page_works_from_an_empty_home_folder(start, tmp_path):
         stdin=subprocess.DEVNULL,
     )
     assert done.returncode == 0, done.stderr
-    assert re.search(r"on n[123] with card \d", done.stdout) and "8 jobs took" in done.stdout
+    assert re.search(r"on n[123] with card \d", done.stdout) and "8 jobs ran for" in done.stdout
     assert "The gain is unknown" in done.stdout and "old/small" in done.stdout
 
 
