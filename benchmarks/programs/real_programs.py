@@ -8,6 +8,7 @@ on the better device.
 import argparse
 import os
 import shutil
+import statistics
 import subprocess
 import time
 from functools import partial
@@ -19,9 +20,7 @@ from benchmarks import common
 from benchmarks.common import (
     DEVICES,
     HETSCHED,
-    LONG_REPEATS,
     daemon,
-    interleaved,
     report,
     scratch_home,
     summarise,
@@ -29,7 +28,7 @@ from benchmarks.common import (
 )
 
 SCRIPTS = ("openmm", "tinygrad", "pyfai", "clblast", "sasmodels", "gputools")
-CLEARLY = 1.3
+CLEARLY = 1.15
 """A device that is so much slower than the other is not timed again."""
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -109,15 +108,17 @@ def measure(name, home):
         sides = {device: directly(device, home) for device in devices}
         sides["platform"] = [*HETSCHED, "run", "--per-launch", "--pretend", "gpu", "--"]
         first = {side: run(side) for side in sides}
-        second = run("platform")
-        warm = {device: run(device) for device in devices}
-        close = [side for side in sides if warm.get(side, 0) < CLEARLY * min(warm.values())]
-        later = interleaved({side: partial(run, side) for side in close}, LONG_REPEATS)
-    best = min(later[device] for device in devices if device in later)
+        warm = {side: [run(side)] for side in sides}
+        least = min(warm[device][0] for device in devices)
+        close = [s for s in sides if s == "platform" or warm[s][0] < CLEARLY * least]
+        for side in close[::-1] + close:
+            warm[side].append(run(side))
+    best = min(statistics.median(warm[device]) for device in devices)
+    print(name, first, warm, flush=True)
     ratios = {
         "First run": first["platform"] / min(map(first.get, devices)),
-        "Second run": second / best,
-        "Later runs": later["platform"] / best,
+        "Second run": warm["platform"][0] / best,
+        "The next two": statistics.fmean(warm["platform"][1:]) / best,
     }
     for column, ratio in ratios.items():
         report(name, ratio, column=column)
