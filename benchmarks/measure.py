@@ -23,7 +23,7 @@ from benchmarks import ROOT, tables
 
 TIMED = {
     "real-programs": "programs.real_programs two {apps}",
-    "one-cpu": "programs.real_programs one {apps}",
+    "one-cpu": "programs.real_programs one {apps} clblast sasmodels gputools ffmpeg",
     "platform-cost": "programs.per_launch cost",
     "one-queue": "programs.per_launch one_queue",
     "several-queues": "programs.per_launch several",

@@ -15,7 +15,7 @@ HEADLINES = [
     ("Eight third-party programs on two devices, first run: time over the better device's",
      "real-programs", (_MEAN, "First run"), (_WORST, "First run")),
     ("The same, second run", "real-programs", (_MEAN, "Second run"), (_WORST, "Second run")),
-    ("The same programs with one CPU and default settings, second run: time over running directly",
+    ("Four of them with one CPU and default settings, second run: time over running directly",
      "one-cpu", (_MEAN, "Second run"), (_WORST, "Second run")),
     ("Four programs of ours with one long kernel each, second run: time over the better device's",
      "one-queue", (_MEAN, "Second run"), (_WORST, "Second run")),
