@@ -19,7 +19,7 @@ HEADLINES = [
      "one-cpu", (_MEAN, "Second run"), (_WORST, "Second run")),
     ("Four programs of ours with one long kernel each, second run: time over the better device's",
      "one-queue", (_MEAN, "Second run"), (_WORST, "Second run")),
-    ("PolyBench's C loops, tuned: speed over gcc with OpenMP on the same cores",
+    ("PolyBench's C loops, tuned: speed over gcc, with OpenMP where its pragmas work",
      "polybench", (_MEAN, "OpenMP"), (_WORST, "OpenMP")),
     ("A queue on two simulated cards and the CPU: time over task-spooler's",
      "queue-mixed", ("Later rounds", "Over task-spooler"), ("First round", "Over task-spooler")),
