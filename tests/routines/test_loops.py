@@ -266,7 +266,7 @@ def test_on_a_gpu_profile_the_kernels_are_coalesced_and_free_of_bank_conflicts(o
         code.source, launch["kernel"], *sizes, args=args, device="gtx-980"
     ).counts
     assert counts.far and max(access.sectors for access in counts.far) < 4.001
-    assert all(access.passes == 1 for access in counts.accesses if access.space == "local")
+    assert all(access.passes < 1.001 for access in counts.accesses if access.space == "local")
 
 
 def test_the_command_tunes_emits_and_saves(tmp_path, machine):
