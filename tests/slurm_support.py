@@ -8,10 +8,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
+from daemon_support import until
 
 NODES = {"n1": ("big", 2), "n2": ("small", 2), "n3": ("small", 1), "n4": (None, 0)}
 """Each one's type of card, and how many it has."""
@@ -25,11 +25,7 @@ _DEVICE_FILES = ("null", "zero", "full", "random", "urandom")
 
 
 def eventually(condition, seconds=90):
-    give_up = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < give_up, "It did not come about."
-        time.sleep(0.1)
-    return found
+    return until(condition, seconds, pause=0.1)  # each look calls Slurm
 
 
 class Cluster:

@@ -21,7 +21,7 @@ from pathlib import Path
 import fake_gpu
 
 from benchmarks import common
-from benchmarks.common import PAIR, daemon, report, scratch_home
+from benchmarks.common import HETSCHED, PAIR, daemon, report, scratch_home
 
 CTS_SUITES = ("api", "buffers", "events", "compiler", "mem_host_flags", "profiling")
 SILENCE = 60
@@ -29,7 +29,6 @@ SILENCE = 60
 COMPILING = 400
 """The same for PyOpenCL's, some of which build hundreds of kernels."""
 OURS = ("daemon", "simulated card")
-HETSCHED = [sys.executable, "-m", "hetsched"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cts", type=Path, help="The build folder of KhronosGroup/OpenCL-CTS.")
