@@ -78,15 +78,16 @@ assert (read(z) == 1).all()"""
 def test_sub_buffers_come_and_go_beside_commands_on_their_parent(with_card):
     gpus = with_card()
     code = """
-y, expected = buffer(np.zeros(1 << 16, "u4")), np.zeros(1 << 16, "u4")
-for start in [*range(0, 100 * 256, 256), *[0, 256] * 100]:
+y, expected = buffer(np.zeros(1 << 17, "u4")), np.zeros(1 << 17, "u4")
+for step, start in enumerate([*range(0, 400 * 256, 256), *[0, 256] * 50]):
     bump(queue, (512,), None, y.get_sub_region(4 * start, 2048))
     bump(queue, (64,), None, y)
     expected[start : start + 512] += 1
     expected[:64] += 1
-assert (read(y) == expected).all()"""
+    if step % 100 == 99:
+        assert (read(y) == expected).all()"""
     on_platform(BUMP + code, "--devices", "fake")
-    assert gpus.cards[0].launches >= 600
+    assert gpus.cards[0].launches >= 1000
 
 
 def test_idle_copies_make_room(with_card):

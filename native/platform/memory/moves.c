@@ -111,8 +111,8 @@ UNLOCKED static cl_int run(struct job job, struct pipe *pipe, struct range range
 // Between the root's real object and `host`, which stands for the start of the range.
 cl_int move(struct memory *root, struct range range, char *host, int d, enum direction direction) {
     struct pipe *pipe = &pipes[d][direction];
-    while (pipe->is_busy) wait_for_change();
-    pipe->is_busy = true;
+    while (pipe->is_busy || root->on[d].is_freeing) wait_for_change();
+    pipe->is_busy = true, root->on[d].moves++;
     struct job job = {root, root->on[d].real, NULL, d, direction};
     size_t size = range.end - range.begin;
     int64_t began = now();
@@ -120,7 +120,7 @@ cl_int move(struct memory *root, struct range range, char *host, int d, enum dir
     cl_int status = run(job, pipe, range, host);
     lock();
     if (!status && size >= BULK_BYTES) speeds[d] = (double)size / (now() - began);
-    pipe->is_busy = false;
+    pipe->is_busy = false, root->on[d].moves--;
     announce_change();
     return status;
 }

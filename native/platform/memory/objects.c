@@ -4,16 +4,14 @@
 // CPU runtimes align their own memory for their widest type, a long16.
 enum { HOST_ALIGNMENT = 128 };
 
-// The real sub-buffer of a view that is gone. It is kept for the next view of that region, since
-// PoCL 7 may crash if one is freed while another thread enqueues a command on its parent.
+// The real sub-buffer of a view that is gone. It serves the next view of that region, until
+// `free_spares` finds a safe moment to free it.
 struct spare {
     struct node node;
     size_t offset, size;
     int device;
     cl_mem real;
 };
-// Of one root. PoCL looks at each of them for each such command.
-enum { MOST_SPARES = 64 };
 
 RELEASER(MemObject, cl_mem)
 
@@ -30,14 +28,9 @@ LOCKED static cl_mem take_spare(struct spare *spare) {
 
 LOCKED static void retire(struct memory *view, int d) {
     if (is_image(view) || !view->on[d].real) return release(view, d);
-    struct node *spares = &view->root->spares;
     struct spare *spare = allocate(sizeof *spare);
     *spare = (struct spare){{0}, view->offset, view->size, d, view->on[d].real};
-    append(spares, &spare->node);
-    size_t count = 0;
-    EACH(each, struct spare, node, spares) count++;
-    if (count > MOST_SPARES)
-        after_unlock(release_real_cl_mem, take_spare(FIRST(spares, struct spare, node)));
+    append(&view->root->spares, &spare->node);
 }
 
 LOCKED static cl_mem spare_for(const struct memory *view, int d) {
@@ -46,6 +39,33 @@ LOCKED static cl_mem spare_for(const struct memory *view, int d) {
             return take_spare(spare);
     }
     return NULL;
+}
+
+LOCKED static struct spare *first_spare(const struct memory *root, int d) {
+    EACH(spare, struct spare, node, &root->spares) {
+        if (spare->device == d) return spare;
+    }
+    return NULL;
+}
+
+// To enqueue a command on a buffer, PoCL 7 walks its sub-buffers with no lock, and crashes if one is
+// freed meanwhile. So a spare goes only while nothing can be enqueued on its root, and only if the
+// driver holds no reference to it, which one of its own threads would drop at any moment.
+YIELDS static void free_spares(struct memory *root, int d) {
+    cl_uint references = 0;
+    struct spare *spare;
+    while (references <= 1 && !root->on[d].moves && (spare = first_spare(root, d))) {
+        root->on[d].is_freeing = true;
+        unlock();
+        cl(d)->GetMemObjectInfo(spare->real, CL_MEM_REFERENCE_COUNT, sizeof references, &references,
+                                NULL);
+        if (references <= 1) cl(d)->ReleaseMemObject(spare->real);
+        lock();
+        root->on[d].is_freeing = false;
+        announce_change();
+        detach(&spare->node);
+        references <= 1 ? free(spare) : append(&root->spares, &spare->node);
+    }
 }
 
 // Views were made after their parents, and go before them.
@@ -155,10 +175,9 @@ UNLOCKED static cl_mem new_real(const struct memory *memory, cl_mem parent, int 
     return cl(d)->CreateBuffer(context, CL_MEM_READ_WRITE | shared, memory->size, host, status);
 }
 
-// The caller has taken the device, which is open, and keeps the root from being evicted.
-cl_int realise(struct memory *memory, int d) {
+YIELDS static cl_int realise_with_parents(struct memory *memory, int d) {
     if (memory->on[d].real) return 0;
-    cl_int status = memory->parent ? realise(memory->parent, d) : 0;
+    cl_int status = memory->parent ? realise_with_parents(memory->parent, d) : 0;
     if (status) return status;
     cl_mem parent = memory->parent ? memory->parent->on[d].real : NULL;
     cl_mem real = parent && !is_image(memory) ? spare_for(memory, d) : NULL;
@@ -171,4 +190,11 @@ cl_int realise(struct memory *memory, int d) {
     memory->on[d].real = real, memory->on[d].serial = new_serial();
     if (!parent && copy_for(memory, d) != HOST) note_resident(memory, d);
     return 0;
+}
+
+// The caller has taken the device, which is open, and keeps the root from being evicted.
+cl_int realise(struct memory *memory, int d) {
+    cl_int status = realise_with_parents(memory, d);
+    free_spares(memory->root, d);
+    return status;
 }
