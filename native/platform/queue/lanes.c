@@ -224,13 +224,26 @@ void wait_in_driver(struct command *command) {
     drop(command);
 }
 
-// What the waiting thread can wait for in a driver, which wakes it sooner than the listener would.
+// The first of the waiting commands that this one follows, in any queue, or this one itself.
+LOCKED static struct command *first_in_line(struct command *command) {
+    for (struct command *next = command; next && next->state == WAITING && next->queue;) {
+        command = is_in_order(next->queue) ? next->queue->first_waiting ?: next : next;
+        next = NULL;
+        for (cl_uint i = 0; i < command->wait_count; i++)
+            if (command->after[i]->state == WAITING) next = command->after[i];
+    }
+    return command;
+}
+
+// One that is with a driver, and must end before this one completes.
 LOCKED static struct command *forwarded_for(struct command *command) {
     if (command->state == FORWARDED) return command;
-    if (command->state != WAITING || !command->queue || command->queue->waiting > 1) return NULL;
+    if (command->state != WAITING || !command->queue || command->queue->split) return NULL;
     struct command *earlier = BESIDE(command, node, previous, &command->queue->commands);
-    bool is_last_step = earlier && earlier->state == FORWARDED && !is_launch(command);
-    return is_last_step && is_in_order(command->queue) ? earlier : NULL;
+    if (earlier && earlier->state == FORWARDED && is_in_order(command->queue)) return earlier;
+    for (cl_uint i = 0; i < command->wait_count; i++)
+        if (command->after[i]->state == FORWARDED) return command->after[i];
+    return NULL;
 }
 
 // At the exit our threads have stopped, so a destructor that waits does their work itself.
@@ -245,15 +258,17 @@ YIELDS static bool work_at_exit(void) {
     return build_at_exit();
 }
 
+// The thread waits in a driver whenever it can. That wakes it sooner than the listener would, and
+// Intel's runtime counts it as one of its workers, so that a core would otherwise stay idle.
 void await(struct command *command) {
     hold(command);
     for (pump(); command->status > 0; pump()) {
-        struct command *forwarded = forwarded_for(command);
+        struct command *first = first_in_line(command), *forwarded = forwarded_for(first);
         if (forwarded) {
             wait_in_driver(forwarded);
         } else {
             uint64_t seen = changes;
-            command->is_awaited = true;
+            command->is_awaited = first->is_awaited = true;
             if (!(exiting && work_at_exit()) && seen == changes) wait_for_change();
         }
     }
