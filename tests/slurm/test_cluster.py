@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -249,6 +250,30 @@ def test_a_job_that_the_controller_has_forgotten_is_still_learned(start, account
     assert [(e.state, e.exit_status) for e in jobs.wait(queue, ids)] == [("done", 0), ("failed", 4)]
     ((seconds,),) = [s.recent for s in Store(queue.host_folder).shapes() if s.recent]
     assert 2.5 < seconds < 30
+
+
+@pytest.mark.parametrize("is_started_again", [False, True])
+def test_a_controller_that_has_lost_a_run_does_not_change_its_end(start, is_started_again):
+    cluster, queue = start(accounting=False)
+    cluster.wrap("sbatch", before='set -- --hold "$@"')
+    ids = queue.shell(ONCE, f"{ONCE}; exit 4")
+    eventually(lambda: len(cluster.jobs()) == 2)
+    queue.kill_runner()
+    state, earlier = cluster.folder / "state", cluster.folder / "earlier"
+    release = "scontrol", "release", cluster.run("squeue", "-ho", "%i").strip().replace("\n", ",")
+    cluster.stop_controller()
+    shutil.copytree(state, earlier)
+    for is_released in (True, is_started_again):
+        cluster.start_controller()
+        if is_released:
+            cluster.run(*release)
+            eventually(lambda: not cluster.run("squeue", "-h"), 90)
+        if earlier.exists():
+            cluster.stop_controller()
+            shutil.rmtree(state)
+            earlier.rename(state)
+    assert [(e.state, e.exit_status) for e in jobs.wait(queue, ids)] == [("done", 0), ("failed", 4)]
+    assert ran() == dict.fromkeys(ids, 1)
 
 
 @pytest.mark.parametrize("flags", ["DenyOnLimit", ""])

@@ -10,7 +10,7 @@ import msgspec
 from hetsched.commands.queue.listing import CUT_SHORT
 from hetsched.commands.queue.slurm import client
 from hetsched.commands.queue.slurm.client import Record
-from hetsched.commands.queue.slurm.tickets import Note, Ticket
+from hetsched.commands.queue.slurm.tickets import REFUSED, Note, Ticket
 from hetsched.core.values import Device, Work, format_seconds
 from hetsched.history.jobs import CANCELLED, DONE, FAILED, WAITING, Entry
 
@@ -65,6 +65,13 @@ class Ending(NamedTuple):
     state: str
     """`WAITING` for one that is to run again."""
     reason: str = ""
+
+
+def is_second_start(flight: Flight, record: Record) -> bool:
+    """A controller that has crashed may not know that a job has run, and start it again."""
+    if record.state == client.PENDING:
+        return flight.note is not None
+    return record.status == REFUSED and flight.ticket.began() is not None
 
 
 def from_note(flight: Flight) -> Record:

@@ -123,8 +123,10 @@ class Follower:
         record = flight.record
         if record is None and flight.ticket.is_void:  # it never reached Slurm, or was lost there
             self.take_back(flight)
-        elif record is None or record.has_ended:
-            self._conclude(flight, record or flights.from_note(flight))
+        elif record is None or flights.is_second_start(flight, record):
+            self._conclude(flight, flights.from_note(flight))
+        elif record.has_ended:
+            self._conclude(flight, record)
         elif flight.ticket.is_void:
             self.take_back(flight)
         elif flight.handed.slurm_id != record.id:

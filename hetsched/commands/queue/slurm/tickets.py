@@ -15,8 +15,10 @@ from typing import NamedTuple
 from hetsched.commands.job import INDEX_VARIABLE, JOB_VARIABLE
 from hetsched.history.requests import Request
 
-_SCRIPT = """#!/bin/bash
-command -p mv -- "$1/offer" "$1/taken" 2>/dev/null || exit 125
+REFUSED = 125
+"""The script's exit status if the offer is gone."""
+_SCRIPT = f"""#!/bin/bash
+command -p mv -- "$1/offer" "$1/taken" 2>/dev/null || exit {REFUSED}
 echo > "$1/began"
 trap 'echo > "$1/signalled"' TERM
 trap : HUP INT USR1 USR2
