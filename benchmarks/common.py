@@ -18,8 +18,6 @@ from hetsched.home import host_folder
 REPEATS = 5
 LONG_REPEATS = 3
 """Where one round takes a minute or so."""
-CLOSE_REPEATS = 15
-"""Where the sides differ by less than a shared machine's noise."""
 PAIR = os.environ.get("HETSCHED_DEVICES") or "intel@0,pocl@1"
 """Two CPU runtimes on a core each stand in for a CPU and a GPU, unless devices are named."""
 DEVICES = [word.partition("@")[0] for word in PAIR.split(",")]

@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import ROOT, tables
+from benchmarks.common import HETSCHED
 
 TIMED = {
     "real-programs": "programs.real_programs two {apps}",
@@ -106,7 +107,7 @@ def measure(name, inputs):
 
 
 def machine():
-    listing = [sys.executable, "-m", "hetsched", "devices", "--json"]
+    listing = [*HETSCHED, "devices", "--json"]
     devices = json.loads(subprocess.check_output(listing, stderr=subprocess.DEVNULL))["devices"]
     return [
         ["Cores", f"{os.cpu_count()}"],

@@ -19,6 +19,7 @@ from scipy.optimize import linprog
 from benchmarks import ROOT, common
 from benchmarks.common import (
     DEVICES,
+    HETSCHED,
     LONG_REPEATS,
     PAIR,
     daemon,
@@ -37,7 +38,7 @@ PROGRAM = [sys.executable, str(Path(__file__).with_name("unmodified.py"))]
 
 
 def hetsched(*args):
-    command = [sys.executable, "-m", "hetsched", *map(str, args)]
+    command = [*HETSCHED, *map(str, args)]
     return json.loads(subprocess.run(command, cwd=home, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -103,11 +104,12 @@ def halos():
     fake_gpu.install(home, item_seconds=3e-8)  # longer than PoCL really takes
     common.PAIR = f"fake,{PAIR.partition(',')[0]}"
     with daemon(home):
-        rounds = [placed("iterated", 1024) for _ in range(2)][-1]
-    rows = [moved / 10 for launches, moved in rounds if launches >= 10 and moved]
-    what = "A stencil split with a simulated card: rows moved in {} step, over the halos"
-    report(what.format("the median"), statistics.median(rows) / 2 if rows else "never split")
-    report(what.format("the mean"), statistics.mean(rows) / 2 if rows else "never split")
+        steps = [placed("iterated", 1024) for _ in range(2)][-1]
+    rows, split = [moved for _, moved in steps], [moved for is_split, moved in steps if is_split]
+    report(f"Of {len(steps)} steps of a stencil beside a simulated card: split", len(split), "")
+    if split:
+        report("Rows moved in the median split step, over the halos", statistics.median(split) / 2)
+        report("The mean, with spreading the grids and collecting them", sum(rows) / len(split) / 2)
 
 
 def tuning():
@@ -124,7 +126,7 @@ def tuning():
 
 @contextlib.contextmanager
 def others_busy(device):
-    command = [sys.executable, "-m", "hetsched", "run", "--devices"]
+    command = [*HETSCHED, "run", "--devices"]
     loads = [
         subprocess.Popen([*command, other, "--", *PROGRAM, "waited", "gravity=1000000"])
         for other in DEVICES
@@ -210,7 +212,7 @@ def picture():
     ]:
         with daemon(home):
             subprocess.run(
-                [sys.executable, "-m", "hetsched", "run", "--per-launch", *options, "--", *script],
+                [*HETSCHED, "run", "--per-launch", *options, "--", *script],
                 check=True,
             )
         session = (store := Store(host_folder(home))).sessions()[-1]

@@ -1,6 +1,7 @@
 """Plain PyOpenCL programs for per_launch.py. Each prints its times as JSON, imports aside."""
 
 import json
+import os
 import sys
 import time
 import warnings
@@ -87,19 +88,22 @@ def with_many_queues(count):
 
 
 def iterated(n):
-    """For each ten steps of a stencil: the card's launches, and the rows that it moved."""
+    """For each step of a stencil: whether it was split, and the rows that the card moved."""
     import fake_gpu
 
-    card, queue, rounds = fake_gpu.attach().cards[0], cl.CommandQueue(context), []
+    def counts():
+        pieces = np.fromfile(os.environ["HETSCHED_PLATFORM_COUNT"], "u8", 18)[16:].min()
+        return np.array([pieces, (card.uploaded + card.downloaded) / 4 / n])
+
+    card, queue, steps = fake_gpu.attach().cards[0], cl.CommandQueue(context), []
     relax, grids = cl.Program(context, RELAX).build(["-w"]).relax, [floats(n * n), floats(n * n)]
-    for _ in range(20):
-        launches, moved = card.launches, card.uploaded + card.downloaded
-        for _ in range(10):
-            relax(queue, (n, n), None, *grids, np.int32(n))
-            grids.reverse()
-        queue.finish()
-        rounds.append((card.launches - launches, (card.uploaded + card.downloaded - moved) / 4 / n))
-    return rounds
+    for step in range(201):
+        before = counts()
+        relax(queue, (n, n), None, *grids, np.int32(n)).wait()
+        grids.reverse()
+        if step:  # the first brings the input
+            steps.append((counts() - before).tolist())
+    return steps
 
 
 mode, *words = sys.argv[1:]

@@ -36,7 +36,7 @@ from hetsched.home import host_folder
 
 
 def hetsched(*args):
-    command = [sys.executable, "-m", "hetsched", *map(str, args)]
+    command = [*common.HETSCHED, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True).stdout
 
 
