@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import re
 import secrets
@@ -82,8 +81,7 @@ class CommandJob:
 
     @property
     def urgency(self) -> tuple[int, float, int]:
-        """The least goes first."""
-        return -self.request.priority, self.request.deadline or math.inf, self.id
+        return self.request.urgency(self.id)
 
     @functools.cached_property
     def token(self) -> str:

@@ -1,5 +1,6 @@
 """What is asked for when a command is submitted, batched or run."""
 
+import math
 from typing import NamedTuple
 
 
@@ -50,3 +51,7 @@ class Request(NamedTuple):
     @property
     def asks_for_hardware(self) -> bool:
         return bool(self.gpus is not None or self.cpus or self.memory or self.names_devices)
+
+    def urgency(self, id: int) -> tuple[int, float, int]:
+        """Of the job with that id. The least goes first."""
+        return -self.priority, self.deadline or math.inf, id

@@ -240,3 +240,14 @@ def test_a_commands_text_stays_in_private_files_until_clean(queue, daemon, home)
     assert not re.search("s3cr3t|8675309", cli("history", "export").stdout)
     cli("clean")
     assert not holders()
+
+
+def test_a_job_that_is_cleaned_away_unseen_is_no_success(queue):
+    (id,) = queue.shell("until [ -e go ]; do sleep 0.05; done; exit 3")
+
+    def end_and_clean(*_):
+        Path("go").touch()
+        until(lambda: jobs.clean(queue, 0, True))
+
+    (entry,) = jobs.wait(queue, [id], end_and_clean)
+    assert entry.state == "failed" and "hetsched clean" in entry.reason

@@ -20,6 +20,7 @@ from hetsched.history.requests import Request
 _POLL_SECONDS = 0.05
 _POLLS_PER_CHECK = 20
 """While waiting, the runner and the keepers are checked once in so many polls."""
+_CLEANED = "`hetsched clean` removed it before its end was seen, so its success is not known."
 _LOG_CHUNK = 1 << 16
 
 
@@ -117,7 +118,9 @@ def wait(
                 entries[entry.id], is_news = entry, True
                 left.remove(entry.id)
         if checked:  # one may have ended and been cleaned away between two polls
-            left &= files.store.ids()
+            for id in left - files.store.ids():
+                entries[id] = entries[id]._replace(state=FAILED, reason=_CLEANED)
+                left.remove(id)
     return list(entries.values())
 
 

@@ -110,7 +110,9 @@ class Runner:
             survey.keep(self._files, planner.kinds)
         if not self._plan.due and now > max(self._planned + _PLAN_SECONDS, self._rested):
             began = time.process_time()
-            urgent = heapq.nsmallest(_STUDIED, self._ready.values(), key=_urgency)
+            urgent = heapq.nsmallest(
+                _STUDIED, self._ready.values(), key=lambda e: e.request.urgency(e.id)
+            )
             self._plan, self._planned = planner.plan(urgent, flights, now), now
             self._rested = now + (time.process_time() - began) / _PLANNING_SHARE
             self._fail(self._plan.hopeless)
@@ -251,10 +253,6 @@ class Runner:
             self._plan.due.clear()
         else:
             self._follower.submitted(entry.id, id)
-
-
-def _urgency(entry: Entry) -> tuple[int, float, int]:
-    return -entry.request.priority, entry.request.deadline or math.inf, entry.id
 
 
 if __name__ == "__main__":
