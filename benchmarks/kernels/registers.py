@@ -34,7 +34,7 @@ with Path(sys.argv[1]).open() as file:
         )
 for path in (
     ROOT / "benchmarks/kernels/gpu_kernels.cl",
-    ROOT / "hetsched/runtime/probes.cl",
+    ROOT / "hetsched/profiling/probes.cl",
     ROOT / "benchmarks/library/mixed.cl",
 ):
     for name in (program := read_valid_program(path, "")).kernels:
