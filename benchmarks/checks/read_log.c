@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../native/layering.h"
+#include "../../native/layering.h"
 
 // Before the first launch a program can only read what it wrote, or memory that nobody has set.
 static int launched;
