@@ -294,7 +294,7 @@ class Launched(_Part):
     """The bits of the arguments at `positions`."""
     built: _Bits = 0
     untried: _Bits = 0
-    is_tuned: bool = False
+    tuned_on: _Bits = 0
     device: _Position = 0
     ns: _Nanoseconds = 0
     """What one of them would have taken whole."""

@@ -121,7 +121,9 @@ class CommandBroker:
         before = self.learning.gist(job)
         lesson = self.learning.learn(job, was_interrupted)
         alike = self._alike.get(job.command.kernel, ()) if self.learning.gist(job) != before else ()
-        error = job.error or (f"it exited with {job.status}" if job.status else "")
+        status = job.status or 0
+        ending = f"it got signal {-status}" if status < 0 else f"it exited with {status}"
+        error = job.error or ending * bool(status)
         report = protocol.Report(
             job.seconds * lesson.is_timed,
             job.seconds,

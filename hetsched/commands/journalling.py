@@ -73,4 +73,5 @@ def _with_outcome(invocation: journal.Invocation, ran: list[ForegroundJob]) -> j
         used=tuple(dict.fromkeys(id for job in ran for id in job.device.split(",") if id)),
         per_launch=any(job.request.per_launch for job in ran),
         notes=tuple(notes)[:_MOST_NOTES],
+        launches=sum(job.launches or 0 for job in ran if job.request.per_launch),
     )

@@ -50,7 +50,8 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     """Ids of the devices that could have run it."""
     owner: str = ""
     repeats: int = 1
-    """It stands for so many equal jobs in a row, with consecutive ids and these mean times."""
+    """It stands for so many equal jobs in a row, with consecutive ids and these mean times.
+    The build is the first one's alone."""
     why: str = ""
     """The scheduler's reason for the device."""
     title: str = ""
@@ -63,6 +64,7 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     def each(self) -> Iterator["Run"]:
         step = (self.end - self.start) / self.repeats
         yield replace(self, end=self.start + step, repeats=1) if self.repeats > 1 else self
+        later = replace(self, build_seconds=0.0, repeats=1)
         for i in range(1, self.repeats):
             start, job = self.start + i * step, self.job + i
-            yield replace(self, job=job, start=start, end=start + step, after=(job - 1,), repeats=1)
+            yield replace(later, job=job, start=start, end=start + step, after=(job - 1,))

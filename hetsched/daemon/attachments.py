@@ -56,6 +56,8 @@ class Attachment:
         self.busy_seconds, self.may_split = 0.0, message.may_split
         self.unfiled_builds = 0.0
         """Seconds of the builds that the program waited for. They go into its next run's record."""
+        self.laid_until: dict[str, float] = {}
+        """By device. Kernels that took turns are reported in sums, which are filed end to end."""
         self.programs = LRUCache[int, Program](_REMEMBERED)
         self.queues = LRUCache[int, Queue](_REMEMBERED)
         self.shapes = LRUCache[int, Shape](_REMEMBERED)

@@ -80,11 +80,19 @@ class Filing:
             broker.predictor.observe(work, key, variant, seconds)
         broker.predictor.observe_costs(key, launched.moved_bytes, moving, 0.0)
         start = max(time - launched.began_ns_ago / 1e9 - moving - broker.epoch, 0.0)
+        length, laid_until = moving + launched.seconds, attachment.laid_until.get(id, 0.0)
+        if launched.count > 1 or start < laid_until:
+            start = max(start, min(laid_until, time - broker.epoch - length))
+            attachment.laid_until[id] = start + length
         first = self._coordinator.run_ids(launched.count)
         after = (queue.last_run,) * bool(queue.last_run and not variant)
         if not launched.is_probe:
             queue.last_run = first + launched.count - 1
-        why = TUNED * launched.is_tuned + ticket.reason + program.reasons(launched.name)
+        why = (
+            TUNED * (launched.tuned_on >> launched.device & 1)
+            + ticket.reason
+            + program.reasons(launched.name)
+        )
         built, attachment.unfiled_builds = attachment.unfiled_builds, 0.0
         run = Run(
             first,
@@ -93,11 +101,11 @@ class Filing:
             variant,
             arrival=min(max(ticket.arrival - broker.epoch, 0.0), start),
             start=start,
-            end=start + moving + launched.seconds,
+            end=start + length,
             kernel_seconds=seconds,
-            transfer_seconds=moving,
+            transfer_seconds=moving / launched.count,
             build_seconds=built,
-            moved_bytes=launched.moved_bytes,
+            moved_bytes=launched.moved_bytes // launched.count,
             predicted_seconds=predicted,
             priority=ticket.request.priority,
             after=after,

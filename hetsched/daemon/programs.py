@@ -49,7 +49,7 @@ class Program:
             value = float(np.frombuffer(bits, dtype, 1)[0])
             found[role].append(value if math.isfinite(value) else 0.0)
         return Work(
-            tuned_key(kernel.key) if launched.is_tuned else kernel.key,
+            tuned_key(kernel.key) if launched.tuned_on else kernel.key,
             launched.name[:256],
             min(math.prod(launched.global_size), _MOST_ITEMS),
             launched.nbytes,

@@ -38,6 +38,8 @@ class Invocation(msgspec.Struct, frozen=True):
     used: tuple[str, ...] = ()
     per_launch: bool = False
     notes: tuple[str, ...] = ()
+    launches: int = 0
+    """As the platform has counted them, which a crash does not lose."""
 
 
 def write(folder: Path, invocation: Invocation) -> None:

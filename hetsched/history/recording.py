@@ -31,7 +31,7 @@ _REPEATED = """
     WITH RECURSIVE counted(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM counted WHERE i < :more)
     INSERT OR IGNORE INTO runs
     SELECT NULL, session, job + i, shape, arrival, start + i * :step, "end" + i * :step,
-           kernel_seconds, transfer_seconds, build_seconds, moved_bytes, predicted_seconds,
+           kernel_seconds, transfer_seconds, 0.0, moved_bytes, predicted_seconds,
            priority, '[[' || (job + i - 1) || substr(context, instr(context, ']'))
     FROM runs, counted WHERE session = :session AND job = :job"""
 """What `Run.each` does, from the first one's row. Python would take several times as long."""

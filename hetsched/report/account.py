@@ -13,7 +13,7 @@ from hetsched.core.values import PIECES, format_seconds
 from hetsched.history.jobs import Entry
 from hetsched.history.journal import Invocation
 from hetsched.history.records import Shape
-from hetsched.history.subjects import Subject
+from hetsched.history.subjects import MOST_RUNS, Subject
 from hetsched.history.summary import device_label
 from hetsched.report.gain import Verdict, verdict
 from hetsched.report.limits import covered, limits
@@ -21,6 +21,8 @@ from hetsched.report.limits import covered, limits
 HEADINGS = ["kernel or job", "share", "time", "count", "devices", "remarks"]
 TEXT_COLUMNS = len(HEADINGS)
 _SHOWN_ROWS = 20
+_COMPLETE = 0.99
+"""The share of a command's launches that the record must have. Split ones are counted roughly."""
 _LEFT_OUT = re.compile(r"; (\S+ was left out: [^;]*)")
 
 
@@ -52,10 +54,12 @@ class Account:
         self.verdict: Verdict = verdict(subject, shapes, others, text_of)
         self.rows = self._rows()
         self.opening = [self.command, self._outcome()]
+        gaps = self._gaps()
         self.findings = [
-            *self._totals(),
+            *(self._totals() or ([] if gaps else ["No job or launch of it is recorded."])),
+            *gaps,
             *self.verdict.lines,
-            *limits(subject),
+            *(() if gaps else limits(subject)),
             *(f"{note}." for note in (own.notes if own else ()) if "left out" in note),
         ]
 
@@ -110,13 +114,21 @@ class Account:
             return f"{began}. After {took}: {counts}."
         return f"{began}, and took {took} from its first job to its last."
 
+    def _gaps(self) -> list[str]:
+        subject, count = self.subject, sum(row.launches for row in self.rows)
+        if subject.is_cut:
+            return [f"It is older than the latest {MOST_RUNS:,} jobs, which are read."] * (
+                not count
+            )
+        if (made := subject.invocation.launches if subject.invocation else 0) * _COMPLETE <= count:
+            return []
+        causes = "The others have been pruned, or it ended before it could report them"
+        causes += ", or the daemon is another user's" * (not count)
+        return [f"The record has {count:,} of its {made:,} launches. {causes}."]
+
     def _totals(self) -> list[str]:
-        runs = [run for run in self.runs if run.why != PROBED]
-        if not runs:
-            own = self.subject.invocation
-            elsewhere = own and own.per_launch and own.used
-            hidden = "Its launches are in the history of the daemon, which is another user's."
-            return [hidden if elsewhere else "No job or launch of it is recorded."]
+        if not (runs := [run for run in self.runs if run.why != PROBED]):
+            return []
         count, failed = sum(row.launches for row in self.rows), sum(bool(r.error) for r in runs)
         busy = covered((run.start, run.end) for run in runs)
         noun = "launch" if all(run.work.global_size for run in runs) else "job"

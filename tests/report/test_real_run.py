@@ -4,13 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from platform_support import on_platform
 from support import cli, device
 
 from hetsched.core.records import Run
 from hetsched.core.values import Work
 from hetsched.history.journal import Invocation
 from hetsched.history.records import Session, Shape
-from hetsched.history.subjects import Subject, batches, of_runs
+from hetsched.history.store import Store
+from hetsched.history.subjects import Subject, batches, find, of_runs
+from hetsched.home import host_folder
 from hetsched.report.account import Account
 
 CPU, GPU = device("cpu"), device("gpu", "gpu")
@@ -145,3 +148,34 @@ def test_the_timeline_is_drawn_and_zooms(page, browser):
         browser("document.body.textContent").split()
     ) and HOSTILE in browser.text
     assert browser("document.scripts.length") == 0
+
+
+TURNS = """
+slow = "for (int i = 0; i < %d; i++) y[get_global_id(0)] = y[get_global_id(0)] * 3 + 1;" % rounds
+a, b = (kernel("kernel void %s(global volatile uint *y) { %s }" % (name, slow)) for name in "ab")
+y = buffer(np.zeros(64, "u4"))
+for _ in range(count):
+    a(queue, (64,), None, y), b(queue, (64,), None, y)
+read(y)
+"""
+
+
+@pytest.mark.parametrize(("rounds", "count"), [(1, 5000), (100_000, 40)])
+def test_launches_in_one_queue_fit_into_their_run(daemon, rounds, count):
+    on_platform(f"rounds, count = {rounds}, {count}" + TURNS, "--no-split")
+    found, runs = report(), find(Store(host_folder()), None).runs
+    assert [row["launches"] for row in found["rows"]] == [count, count]
+    assert sum(sum(row["devices"].values()) for row in found["rows"]) < found["seconds"]
+    assert "side by side" not in str(found["findings"])
+    assert 1 <= sum(bool(run.build_seconds) for run in runs) <= 2
+
+
+def test_a_record_with_gaps_says_so():
+    def findings(runs, is_cut=False):
+        own = Invocation("i", "hetsched run", "", 0.0, 9.0, 0, per_launch=True, launches=3)
+        return " ".join(Account(Subject(SESSION, runs, 0.0, 9.0, own, (), is_cut), []).findings)
+
+    runs = [run(job, GPU, job, job, job + 1) for job in range(3)]
+    assert "record" not in findings(runs) and "of the time" in findings(runs)
+    assert "has 1 of its 3 launches" in (text := findings(runs[:1])) and "of the time" not in text
+    assert "older than the latest" in (text := findings([], True)) and "user's" not in text

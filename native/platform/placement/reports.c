@@ -19,11 +19,11 @@ struct run {
     struct function *function;
     struct shape *shape;
     uint64_t bytes, scalar_count, positions[MOST_SCALARS], scalars[MOST_SCALARS];
-    uint64_t count, timed, moved_bytes;
+    uint64_t count, timed, moved_bytes, tuned_on;
     double share, total; // summed; the second is what the timed ones would have taken whole
-    int64_t start, moving_time;
+    int64_t start, moving_time, estimate;
     int device;
-    bool is_tuned, is_piece, is_probe;
+    bool is_piece, is_probe;
 };
 
 static struct run runs[MOST_RUNS] GUARDED;
@@ -59,18 +59,17 @@ void say_built(struct build *build, int d) {
     send_outbox(&daemon_link);
 }
 
-// On any device. Its launches are then other work than those of the kernel as written.
-static bool is_tuned(const struct plan *plan) {
-    EACH_OF(d, plan ? loaded : 0) {
-        if (plan->whole[d].global[0]) return true;
-    }
-    return false;
+// If there is any such device, its launches are other work than those of the kernel as written.
+static uint64_t tuned_on(const struct plan *plan) {
+    uint64_t devices = 0;
+    EACH_OF(d, plan ? loaded : 0) devices |= plan->whole[d].global[0] ? BIT(d) : 0;
+    return devices;
 }
 
 LOCKED static struct run run_of(const struct command *command) {
     const struct launch *launch = &command->launch;
     const struct function_record *facts = facts_of(launch->function);
-    struct run run = {launch->function, launch->shape, .is_tuned = is_tuned(launch->plan)};
+    struct run run = {launch->function, launch->shape, .tuned_on = tuned_on(launch->plan)};
     for (cl_uint i = 0; i < launch->function->argument_count; i++) {
         const struct argument *argument = &launch->arguments[i];
         if (is(argument->object, MEMORY)) run.bytes += launch->values[i];
@@ -89,11 +88,12 @@ LOCKED static void put_run(struct text *json, const struct run *run) {
     enrol(run->shape);
     print(json,
           "{\"program\":%" PRIu64 ",\"kernel\":%" PRIu64 ",\"shape\":%" PRIu64 ",\"count\":%" PRIu64
-          ",\"nbytes\":%" PRIu64 ",\"built\":%" PRIu64 ",\"untried\":%" PRIu64 ",\"is_tuned\":%s",
+          ",\"nbytes\":%" PRIu64 ",\"built\":%" PRIu64 ",\"untried\":%" PRIu64
+          ",\"tuned_on\":%" PRIu64,
           build->object.serial, run->function->object.serial, run->shape->object.serial, run->count,
           run->bytes, build->built & build->allowed & ~run->shape->refused,
           build->allowed & working_devices() & ~(build->built | build->building | build->failed),
-          run->is_tuned ? "true" : "false");
+          run->tuned_on);
     put_string(json, "name", run->function->name);
     put_numbers(json, "global_size", sizes->global, sizes->dimensions);
     put_numbers(json, "local_size", sizes->local, sizes->local[0] ? sizes->dimensions : 0);
@@ -126,12 +126,18 @@ void say_request(const struct command *head, uint64_t able) {
         struct run run = run_of(kinds[i]);
         const struct launch *launch = &kinds[i]->launch;
         run.count = counts[i];
-        run.is_tuned = is_tuned(
+        run.tuned_on = tuned_on(
             launch->plan ?: find_plan(launch->function, &launch->shape->sizes, launch->values));
         put_run(&daemon_link.outbox, &run);
         SAY(i + 1 < found ? "}," : "}");
     }
     SAY("]}\n");
+}
+
+// Where a few were timed for many, those may have been slow. All have ended by `time`.
+static int64_t mean_time(const struct run *run, int64_t time) {
+    double mean = run->timed ? run->total / run->timed : run->estimate;
+    return run->timed == run->count ? mean : MIN(mean, MAX(time - run->start, 0) / run->share);
 }
 
 // Those on the device, and any on a device without a lease. A capture's folder gets them too.
@@ -152,8 +158,7 @@ void say_runs(int d, uint64_t lease, bool is_last) {
               ",\"device\":%d,\"ns\":%" PRId64
               ",\"share_ppm\":%d,\"is_probe\":%s,\"began_ns_ago\":%" PRId64
               ",\"moved_bytes\":%" PRIu64 ",\"moving_ns\":%" PRId64 "}",
-              run->device,
-              run->timed ? (int64_t)(run->total / run->timed) : run->shape->times[run->device],
+              run->device, mean_time(run, time),
               (int)MAX(MIN(1e6 * run->share / run->count, 1e6), 1),
               run->is_probe ? "true" : "false", MAX(time - run->start, 0), run->moved_bytes,
               run->moving_time);
@@ -177,18 +182,18 @@ bool has_old_runs(int d) {
     return false;
 }
 
-// A launch that was not timed counts as one more of its kernel's last.
+// A launch that was not timed is tiny, and counts as one more of its kernel's last tiny ones.
 LOCKED static struct run *run_to_join(const struct command *command, double time, bool is_piece) {
     const struct launch *launch = &command->launch;
     if (time > REPORTED_ALONE || launch->role == SHADOW) return NULL;
     for (size_t back = 1; back <= MIN(run_count, LOOK_BACK); back++) {
         struct run *run = &runs[run_count - back];
         if (run->function != launch->function || run->device != command->device || run->is_probe ||
-            run->is_piece != is_piece || run->is_tuned != is_tuned(launch->plan))
+            run->is_piece != is_piece || run->tuned_on != tuned_on(launch->plan))
             continue;
-        double usual = run->timed ? run->total / run->timed : time;
-        if (!command->is_timed) return run;
-        if (run->shape == launch->shape &&
+        double usual = run->timed ? run->total / run->timed : run->estimate;
+        if (!command->is_timed && usual < TINY) return run;
+        if (command->is_timed && run->shape == launch->shape &&
             (MAX(time, usual) < TINY || MAX(time, usual) < ALIKE * MIN(time, usual)))
             return run;
     }
@@ -213,6 +218,7 @@ void note_run(const struct command *command, double share) {
         *run = run_of(command);
         run->device = d, run->is_piece = is_piece, run->is_probe = command->launch.role == SHADOW;
         run->start = is_timed ? command->started : command->submitted;
+        run->estimate = command->estimate;
         hold(run->shape), hold(run->function->build);
     }
     run->count++, run->share += share;
