@@ -18,13 +18,14 @@ bump = kernel("kernel void bump(global uint *y) { y[get_global_id(0)] += 1; }")
 
 def test_random_commands_agree_with_numpy_in_both_engines(with_card, seed):
     gpus, seeds = with_card(jitter_seconds=2e-4), (4 * seed, 4)
-    gpus.cards[0].memory = 4 * 4 * 2048  # room for four of five buffers
-    for mode in ("1", "pieces"):
-        command = [sys.executable, TESTS / "random_commands.py", "platform", *seeds]
-        result = on_platform(command, mode=mode)
-        assert result.stdout == "4 seeds right\n" and len(launches(result)) == 2
-    assert len(sharers(result)) == 2
-    gpus.cards[0].memory, gpus.cards[0].launches = 1 << 20, 0
+    command = [sys.executable, TESTS / "random_commands.py", "platform", *seeds]
+    # With room for four of five buffers, the card may be found full and be spared the rest.
+    for memory in (4 * 4 * 2048, 1 << 20):
+        gpus.cards[0].memory = memory
+        moved, split = (on_platform(command, mode=mode) for mode in ("1", "pieces"))
+        assert moved.stdout == split.stdout == "4 seeds right\n" and gpus.cards[0].uploaded
+    assert len(launches(moved)) == len(sharers(split)) == 2
+    gpus.cards[0].launches = 0
     code = "import runpy; runpy.run_module('random_commands', run_name='__main__')"
     assert python(code, "library", *seeds).stdout == "4 seeds right\n"
     assert gpus.cards[0].launches > 20
