@@ -34,6 +34,7 @@ class NativeHook(BuildHookInterface):
         compiler = shlex.split(os.environ.get("CC") or "cc")
         for library, pattern in LIBRARIES.items():
             sources = sorted(Path(self.root).glob(pattern))
+            Path(self.root, library).unlink(missing_ok=True)  # so that no older one is used
             try:
                 subprocess.run(
                     [*compiler, *FLAGS, "-o", Path(self.root, library), *sources, "-ldl"],
