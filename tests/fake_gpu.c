@@ -26,7 +26,7 @@ enum engine { UPLOAD, COMPUTE, DOWNLOAD, ENGINES };
 // As `Card` and `Settings` in fake_gpu.py.
 struct card {
     int64_t memory, taken, broken, wrong, platform, anonymous, exclusive, group_limit, deaf;
-    double launch_seconds, item_seconds, byte_seconds, jitter_seconds, clock_rate;
+    double launch_seconds, item_seconds, byte_seconds, jitter_seconds, clock_rate, free_seconds;
     int64_t used, launches, uploaded, downloaded, pinned, overlapped, contexts, waits;
     char rejected[64];
 };
@@ -287,9 +287,21 @@ static void book(int card, int64_t bytes) {
     ADD(settings->cards[card].used, bytes);
 }
 
+static void *give_back(void *booking) {
+    int card = (intptr_t)booking % CARDS;
+    double seconds = settings->cards[card].free_seconds;
+    if (seconds) nanosleep(&(struct timespec){0, 1e9 * seconds}, NULL);
+    book(card, -((intptr_t)booking / CARDS));
+    return NULL;
+}
+
 static void freed(cl_mem memory, void *booking) {
     (void)memory;
-    book((intptr_t)booking % CARDS, -((intptr_t)booking / CARDS));
+    pthread_t thread;
+    if (!settings->cards[(intptr_t)booking % CARDS].free_seconds)
+        give_back(booking);
+    else if (!pthread_create(&thread, NULL, give_back, booking))
+        pthread_detach(thread);
 }
 
 static cl_mem booked(cl_mem memory, int card, cl_int *error) {

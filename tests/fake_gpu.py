@@ -29,6 +29,7 @@ class Card(ctypes.Structure):
         *((n, ctypes.c_int64) for n in ("anonymous", "exclusive", "group_limit", "deaf")),
         *((f"{n}_seconds", ctypes.c_double) for n in ("launch", "item", "byte", "jitter")),
         ("clock_rate", ctypes.c_double),
+        ("free_seconds", ctypes.c_double),
         *((n, ctypes.c_int64) for n in ("used", "launches", "uploaded", "downloaded")),
         *((n, ctypes.c_int64) for n in ("pinned", "overlapped", "contexts", "waits")),
         ("rejected", ctypes.c_char * 64),

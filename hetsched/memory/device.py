@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ USABLE_SHARE = 0.9
 POOLED_BUFFERS, POOLED_SHARE = 32, 1 / 8
 """Freed buffers that are kept for reuse, and their most of the capacity. Allocating can take
 longer than a kernel, but what is pooled is lost to other programs."""
+_GIVING_BACK_SECONDS = 1.0
+"""A driver may give memory back some time after its release, from a thread of its own."""
 
 
 class Replica:
@@ -95,6 +98,12 @@ class OpenDevice:
         self._replicas: weakref.WeakSet[Replica] = weakref.WeakSet()
         self._alignment = max(driver.facts.alignment, HOST_ALIGNMENT)
         self._placeholder: Memory | None = None
+        self._freeing_until = 0.0
+
+    @property
+    def may_get_room(self) -> bool:
+        """The driver may still be freeing what was evicted."""
+        return time.monotonic() < self._freeing_until
 
     def works_in_place(self, address: int, layout: ImageLayout | None) -> bool:
         return self.in_place and layout is None and not address % self._alignment
@@ -147,7 +156,9 @@ class OpenDevice:
             if replica.evict is not None:
                 replica.evict(replica)
             replica.release()
-        return self.trim_pool(down_to - self.used) or self.used < before
+        if has_freed := self.trim_pool(down_to - self.used) or self.used < before:
+            self._freeing_until = time.monotonic() + _GIVING_BACK_SECONDS
+        return has_freed
 
     def placeholder(self) -> Memory:
         """Stands in for an empty array, since OpenCL has no empty buffers."""

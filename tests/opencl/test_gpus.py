@@ -126,6 +126,16 @@ def test_oversized_launches_do_not_retire_a_device(gpus):
 
 
 @with_fake_gpus(memory=1 << 24)
+def test_memory_that_a_driver_frees_late_is_waited_for(gpus):
+    gpus.cards[0].free_seconds = 0.05
+    with hetsched.Runtime("fake") as rt:
+        bump, arrays = rt.program(KERNELS).bump, [rt.zeros(5 << 19, np.uint32) for _ in range(2)]
+        for a in arrays * 2:
+            bump((4,), None, a).result()
+        assert [a.get()[0] for a in arrays] == [2, 2]
+
+
+@with_fake_gpus(memory=1 << 24)
 def test_a_functions_own_buffers_evict_idle_arrays(gpus):
     def allocate(queue):
         import pyopencl as cl

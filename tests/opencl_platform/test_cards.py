@@ -91,8 +91,9 @@ for step, start in enumerate([*range(0, 400 * 256, 256), *[0, 256] * 50]):
     assert gpus.cards[0].launches >= 1000
 
 
-def test_idle_copies_make_room(with_card):
-    with_card(memory=1 << 20)
+@pytest.mark.parametrize("free_seconds", [0, 0.02], ids=["freed at once", "freed late"])
+def test_idle_copies_make_room(with_card, free_seconds):
+    with_card(memory=1 << 20).cards[0].free_seconds = free_seconds
     code = """
 all = [buffer(np.full(1 << 16, i, "u4")) for i in range(12)]
 for y in all * 3: bump(queue, (1 << 16,), None, y)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from hetsched.core import chains
@@ -31,6 +31,8 @@ CACHED_BUILD_SECONDS = 0.05
 COMPILE_SPIKE_SECONDS = 0.02
 """A first launch that takes this much longer than its kernel was being compiled. It must be well
 above the time for which an end can go unnoticed."""
+_PAUSES = (0.0, *(0.001 * 2**n for n in range(9)))
+"""Before each new try, while a driver may be freeing memory: half a second in all."""
 _LIGHT_BYTES = 1 << 16
 """Copying more takes longer than handing the launch to the device's own thread."""
 
@@ -282,12 +284,15 @@ class Launch(Task):
     def _start_again(self, target: OpenDevice, error: DriverError) -> Event:
         """Drivers report a lack of memory late, and under several names."""
         self._take_back(target)
-        try:
-            if not error.job_specific and target.evict():
+        for pause in _PAUSES:
+            try:
+                if error.job_specific or not (target.evict() or target.may_get_room):
+                    break
+                sleep(pause)
                 return self._start(target)
-        except DriverError as second:
-            self._take_back(target)
-            raise Retry(second) from None
+            except DriverError as again:
+                self._take_back(target)
+                error = again
         raise Retry(error) from None
 
     def _start(self, target: OpenDevice) -> Event:

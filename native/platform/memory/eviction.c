@@ -3,11 +3,13 @@
 
 // A device that had no room for a command is spared others as large for so long.
 #define CROWDED (2000 * MILLISECONDS)
+// A driver may give memory back some time after its release, from a thread of its own.
+#define GIVING_BACK (1000 * MILLISECONDS)
 
 static struct room {
     struct node residents;
     size_t used, refused_bytes;
-    int64_t crowded_until;
+    int64_t crowded_until, freeing_until;
 } rooms[MAX_DEVICES] GUARDED;
 
 // It has just been made or used.
@@ -18,12 +20,17 @@ void note_resident(struct memory *root, int d) {
 }
 
 void note_gone(struct memory *root, int d) {
-    if (root->on[d].resident.next) rooms[d].used -= root->size;
+    if (!root->on[d].resident.next) return;
+    rooms[d].used -= root->size, rooms[d].freeing_until = now() + GIVING_BACK;
     detach(&root->on[d].resident);
 }
 
 // By our own count. Others may have taken some.
 bool has_room(int d, size_t bytes) { return rooms[d].used + bytes <= drivers[d].memory; }
+
+bool may_get_room(int d, size_t bytes) {
+    return has_room(d, bytes) && now() < rooms[d].freeing_until;
+}
 
 void note_crowded(int d, size_t bytes) {
     rooms[d].refused_bytes = bytes, rooms[d].crowded_until = now() + CROWDED;

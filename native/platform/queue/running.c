@@ -1,11 +1,16 @@
 // Starting a command on its device, bringing its data there, and taking it back if that fails.
 #include "queue.h"
 
+#include <unistd.h>
+
 // The thread that finds a command ready copies up to so many bytes itself.
 enum { QUICK_BYTES = 256 << 10 };
 // After the first failure on a device, a command makes room there. After the second it waits until
-// the device is idle, and makes all the room that it can. After the third it goes elsewhere.
-enum { MAKES_ROOM = 1, NEEDS_ALL_ROOM = 2, MOST_SETBACKS = 3 };
+// the device is idle, and makes all the room that it can. After the third it goes elsewhere,
+// unless the driver may still be freeing that room. Then it tries again after pauses that double,
+// for half a second in all.
+enum { MAKES_ROOM = 1, NEEDS_ALL_ROOM = 2, MOST_SETBACKS = 3, MOST_PAUSES = 9 };
+enum { FIRST_PAUSE_MICROSECONDS = 1000 };
 
 static struct worker movers[HOST + 1] GUARDED;
 static struct load {
@@ -77,7 +82,9 @@ LOCKED static void take_back(struct command *command, cl_int status) {
     LOG("%s refuses a command of the type %#x with the status %d", id, command->type, status);
     leave_device(command);
     command->setback = status;
-    if (is_invalid || ++command->setbacks == MOST_SETBACKS) {
+    bool may_wait = d != HOST && is_lack(status) && may_get_room(d, bytes_to_allocate(command, d));
+    unsigned most = MOST_SETBACKS + may_wait * MOST_PAUSES;
+    if (is_invalid || ++command->setbacks >= most) {
         command->refused |= BIT(d), command->setbacks = 0;
         if (d != HOST && is_lack(status)) note_crowded(d, bytes_to_allocate(command, d) ?: 1);
         struct launch *launch = &command->launch;
@@ -145,6 +152,8 @@ YIELDS static void carry_out(struct command *command) {
 
 YIELDS static cl_int bring_data(struct command *command) {
     int d = command->device;
+    int pauses = (int)command->setbacks - MOST_SETBACKS;
+    if (pauses >= 0) unlock(), usleep(FIRST_PAUSE_MICROSECONDS << pauses), lock();
     cl_int status = d == HOST ? 0 : open_driver(d);
     if (!status && d != HOST && command->setbacks >= MAKES_ROOM && is_lack(command->setback))
         evict(d,
