@@ -28,9 +28,7 @@ void note_gone(struct memory *root, int d) {
 // By our own count. Others may have taken some.
 bool has_room(int d, size_t bytes) { return rooms[d].used + bytes <= drivers[d].memory; }
 
-bool may_get_room(int d, size_t bytes) {
-    return has_room(d, bytes) && now() < rooms[d].freeing_until;
-}
+bool is_freeing(int d) { return now() < rooms[d].freeing_until; }
 
 void note_crowded(int d, size_t bytes) {
     rooms[d].refused_bytes = bytes, rooms[d].crowded_until = now() + CROWDED;

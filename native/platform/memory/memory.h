@@ -126,7 +126,7 @@ LOCKED int64_t moving_time(size_t bytes, int d);
 LOCKED void note_resident(struct memory *root, int d);
 LOCKED void note_gone(struct memory *root, int d);
 LOCKED bool has_room(int d, size_t bytes);
-LOCKED bool may_get_room(int d, size_t bytes);
+LOCKED bool is_freeing(int d);
 YIELDS bool evict(int d, size_t bytes);
 YIELDS cl_int make_real(struct memory *memory, int d);
 LOCKED void note_crowded(int d, size_t bytes);

@@ -7,8 +7,7 @@
 enum { QUICK_BYTES = 256 << 10 };
 // After the first failure on a device, a command makes room there. After the second it waits until
 // the device is idle, and makes all the room that it can. After the third it goes elsewhere,
-// unless the driver may still be freeing that room. Then it tries again after pauses that double,
-// for half a second in all.
+// unless that room may yet come. Then it tries again after pauses that double, for half a second.
 enum { MAKES_ROOM = 1, NEEDS_ALL_ROOM = 2, MOST_SETBACKS = 3, MOST_PAUSES = 9 };
 enum { FIRST_PAUSE_MICROSECONDS = 1000 };
 
@@ -17,6 +16,7 @@ static struct load {
     unsigned commands;
     int64_t backlog, since;
     bool is_awaited;
+    bool is_reserved; // by a command that is making all the room that it can
 } loads[HOST + 1] GUARDED;
 
 bool is_idle(int d) {
@@ -74,6 +74,13 @@ void leave_device(struct command *command) {
     placer.ended(command);
 }
 
+// Whether it would fit, but for memory that is being freed, or that others use on other devices.
+LOCKED static bool may_get_room(const struct command *command, int d) {
+    size_t bytes = 0;
+    for (cl_uint i = 0; i < command->use_count; i++) bytes += command->uses[i].memory->root->size;
+    return has_room(d, bytes_to_allocate(command, d)) ? is_freeing(d) : bytes <= drivers[d].memory;
+}
+
 // Nothing has run, so it can wait again, for this device or another.
 LOCKED static void take_back(struct command *command, cl_int status) {
     int d = command->device;
@@ -82,7 +89,7 @@ LOCKED static void take_back(struct command *command, cl_int status) {
     LOG("%s refuses a command of the type %#x with the status %d", id, command->type, status);
     leave_device(command);
     command->setback = status;
-    bool may_wait = d != HOST && is_lack(status) && may_get_room(d, bytes_to_allocate(command, d));
+    bool may_wait = d != HOST && is_lack(status) && may_get_room(command, d);
     unsigned most = MOST_SETBACKS + may_wait * MOST_PAUSES;
     if (is_invalid || ++command->setbacks >= most) {
         command->refused |= BIT(d), command->setbacks = 0;
@@ -181,7 +188,9 @@ YIELDS static void stage(void *address) {
     cl_int status = bring_data(command);
     if (!status && d != HOST && !is_bulk(command, d)) take(d);
     for (cl_uint i = 0; i < command->use_count; i++) end_staging(&command->uses[i]);
+    bool has_reserved = command->setbacks >= NEEDS_ALL_ROOM;
     status ? take_back(command, status) : carry_out(command);
+    loads[d].is_reserved &= !has_reserved;
     announce_change();
     drop(command);
 }
@@ -202,8 +211,9 @@ LOCKED static bool needs_mover(const struct command *command, int d) {
 // Nothing in its queue is in its way. It says whether it has begun, and only then may it yield.
 bool start(struct command *command, int d) {
     if (command->device != d) command->setbacks = 0;
-    if (command->setbacks >= NEEDS_ALL_ROOM && d != HOST && !is_idle(d))
-        return mind_device(d), false;
+    bool needs_all_room = command->setbacks >= NEEDS_ALL_ROOM && d != HOST;
+    if (loads[d].is_reserved) return false;
+    if (needs_all_room && !is_idle(d)) return mind_device(d), false;
     for (cl_uint i = 0; i < command->use_count; i++) {
         void *rival;
         if (!is_contested(&command->uses[i], d, &rival)) continue;
@@ -212,6 +222,7 @@ bool start(struct command *command, int d) {
     }
     bool is_staging = needs_mover(command, d);
     if (!is_staging && d != HOST && !try_to_take(d)) return false;
+    loads[d].is_reserved = needs_all_room;
     enter_device(command, d, is_staging);
     is_staging ? post(&movers[d], stage, hold(command)) : carry_out(command);
     return true;
