@@ -118,6 +118,7 @@ def kills(count=200):
         print(
             f"{killed} kills of the runner, {restarts} restarts of the controller: {dict(states)}"
         )
+        print("By their number of runs:", dict(Counter(ran[id] for id in ids)))
         what = f"Of {count} jobs, while the runner and the controller were killed: those that"
         report(f"{what} ran exactly once", sum(ran[id] == 1 for id in ids), "")
         report(f"{what} are listed as done", states["done"], "")

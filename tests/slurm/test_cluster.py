@@ -276,6 +276,16 @@ def test_a_controller_that_has_lost_a_run_does_not_change_its_end(start, is_star
     assert ran() == dict.fromkeys(ids, 1)
 
 
+def test_a_job_that_slurm_calls_completed_but_never_began_is_run(start):
+    cluster, queue = start()
+    empty = cluster.folder / "empty.sh"
+    swap = f"""printf '#!/bin/sh\\n' > {empty}; set -- "${{@:1:$#-2}}" {empty}"""
+    cluster.wrap("sbatch", before=f"[ -e {empty} ] || {{ {swap}; }}")
+    (id,) = queue.shell(ONCE)
+    assert queue.ended(id).state == "done" and Path("ran").exists() and ran() == {id: 1}
+    assert len(cluster.jobs()) == 2
+
+
 @pytest.mark.parametrize("flags", ["DenyOnLimit", ""])
 def test_the_sites_limits_on_jobs_and_time_are_kept(start, flags):
     cluster, queue = start(accounting=True)

@@ -67,10 +67,12 @@ class Ending(NamedTuple):
     reason: str = ""
 
 
-def is_second_start(flight: Flight, record: Record) -> bool:
-    """A controller that has crashed may not know that a job has run, and start it again."""
+def is_of_another_run(flight: Flight, record: Record) -> bool:
+    """A controller that has crashed may start a job again, or take another's end for its own."""
     if record.state == client.PENDING:
         return flight.note is not None
+    if record.state == client.COMPLETED:
+        return bool((note := flight.ticket.note()) and note.status)
     return record.status == REFUSED and flight.ticket.began() is not None
 
 

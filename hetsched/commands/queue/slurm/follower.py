@@ -123,7 +123,7 @@ class Follower:
         record = flight.record
         if record is None and flight.ticket.is_void:  # it never reached Slurm, or was lost there
             self.take_back(flight)
-        elif record is None or flights.is_second_start(flight, record):
+        elif record is None or flights.is_of_another_run(flight, record):
             self._conclude(flight, flights.from_note(flight))
         elif record.has_ended:
             self._conclude(flight, record)
@@ -136,7 +136,8 @@ class Follower:
     def _conclude(self, flight: Flight, record: Record) -> None:
         entry, was_void = flight.entry, flight.ticket.is_void
         has_begun = not flight.ticket.revoke()
-        if not has_begun and (was_void or record.state in client.NODE_FAULTS):
+        # After a crash, the controller may call a job completed that no node has begun.
+        if not has_begun and (was_void or record.state in (*client.NODE_FAULTS, client.COMPLETED)):
             self.take_back(flight)
             return
         state, reason = flights.ending(flight, record, has_begun)
