@@ -54,12 +54,12 @@ class Account:
         self.verdict: Verdict = verdict(subject, shapes, others, text_of)
         self.rows = self._rows()
         self.opening = [self.command, self._outcome()]
-        gaps = self._gaps()
+        gap = self._gap()
+        record = [line for line in (self._totals(), gap) if line]
         self.findings = [
-            *(self._totals() or ([] if gaps else ["No job or launch of it is recorded."])),
-            *gaps,
+            *(record or ["No job or launch of it is recorded."]),
             *self.verdict.lines,
-            *(() if gaps else limits(subject)),
+            *(() if gap else limits(subject)),
             *(f"{note}." for note in (own.notes if own else ()) if "left out" in note),
         ]
 
@@ -114,21 +114,21 @@ class Account:
             return f"{began}. After {took}: {counts}."
         return f"{began}, and took {took} from its first job to its last."
 
-    def _gaps(self) -> list[str]:
-        subject, count = self.subject, sum(row.launches for row in self.rows)
-        if subject.is_cut:
-            return [f"It is older than the latest {MOST_RUNS:,} jobs, which are read."] * (
-                not count
-            )
-        if (made := subject.invocation.launches if subject.invocation else 0) * _COMPLETE <= count:
-            return []
+    def _gap(self) -> str:
+        """What the record lacks, unless the totals say so."""
+        own, count = self.subject.invocation, sum(row.launches for row in self.rows)
+        if self.subject.is_cut:
+            too_old = f"It is older than the latest {MOST_RUNS:,} jobs, which are read."
+            return "" if count else too_old
+        if own is None or count >= _COMPLETE * own.launches:
+            return ""
         causes = "The others have been pruned, or it ended before it could report them"
         causes += ", or the daemon is another user's" * (not count)
-        return [f"The record has {count:,} of its {made:,} launches. {causes}."]
+        return f"The record has {count:,} of its {own.launches:,} launches. {causes}."
 
-    def _totals(self) -> list[str]:
+    def _totals(self) -> str:
         if not (runs := [run for run in self.runs if run.why != PROBED]):
-            return []
+            return ""
         count, failed = sum(row.launches for row in self.rows), sum(bool(r.error) for r in runs)
         busy = covered((run.start, run.end) for run in runs)
         noun = "launch" if all(run.work.global_size for run in runs) else "job"
@@ -139,7 +139,7 @@ class Account:
         line += f" {failed:,} failed." * bool(failed)
         if (total := sum(run.end - run.start for run in runs)) > 1.2 * busy:
             line += f" They ran side by side, and their times add up to {format_seconds(total)}."
-        return [line]
+        return line
 
     def _rows(self) -> list[Row]:
         groups: dict[str, list[Run]] = {}

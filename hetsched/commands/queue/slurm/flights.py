@@ -77,7 +77,7 @@ def is_of_another_run(flight: Flight, record: Record) -> bool:
 
 
 def from_note(flight: Flight) -> Record:
-    """For a job that has begun, and that Slurm has forgotten."""
+    """For a job that has begun, and of whose run Slurm has no record."""
     id, limit = flight.handed.slurm_id or 0, flight.handed.limit or math.inf
     if (note := flight.ticket.note()) is None:
         return Record(id, "", flight.ticket.began(), None, 0.0, None, "", "")
