@@ -3,6 +3,7 @@ import concurrent.futures
 import random
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -189,9 +190,12 @@ def test_ctrl_c_cancels_the_jobs_that_have_not_started(waiting):
     assert "at exit: 1 9" in result.stdout and result.stderr.count("Traceback") == 1
 
 
+@pytest.mark.parametrize("pause", [0, 0.012], ids=["at once", "after other threads had a turn"])
 @pytest.mark.parametrize("managed", [True, False])
-def test_ctrl_c_at_any_point_of_a_submission_leaves_a_working_runtime(open_runtime, managed):
+def test_ctrl_c_at_any_point_of_a_submission_leaves_a_working_runtime(open_runtime, managed, pause):
     rt, rng = open_runtime(), random.Random(0)
+    recover = rt._engine.interrupt
+    rt._engine.interrupt = lambda *task: time.sleep(pause) or recover(*task)
     bump = rt.program(KERNELS).bump
     bump((4,), None, zeros()).result()
     for _ in range(150):

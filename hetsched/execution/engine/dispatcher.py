@@ -80,7 +80,7 @@ class Dispatcher(Context):
             pipeline.worker.post(self._start_granted, pipeline, None, True)
 
     def _ask(self, event: Callable[..., list[Grant]], *args: Any) -> list[Pipeline]:
-        with self.lock:
+        with self.lock, self.update:
             try:
                 return [] if self._deferred is not None else self._dispatch(event(*args), None)
             except Exception as error:
@@ -174,7 +174,7 @@ class Dispatcher(Context):
                 launch.failure, retry = error, Retry()
         if retry is not None:
             self._health.note(retry.cause)
-        with self.lock:
+        with self.lock, self.update:
             if retry is None:
                 launch.move(ENQUEUED)
                 pipeline.in_flight.append(launch)
@@ -208,7 +208,7 @@ class Dispatcher(Context):
         return self.settle([task])
 
     def _hand_back(self, task: Task, error: DriverError | None) -> list[Pipeline]:
-        with self.lock:
+        with self.lock, self.update:
             if error is not None and task.placed is not None and task.placed.device is not None:
                 log.info("job %d, %s, moves to another device: %s", task.id, task.name, error)
                 task.leave_out(task.placed.device.id, str(error))
@@ -243,7 +243,7 @@ class Dispatcher(Context):
             if task.borrowed:
                 self.snapshots.leave(task)
         now = perf_counter()
-        with self.lock:
+        with self.lock, self.update:
             broker = self.broker
             for task in tasks:
                 ordering.leave(task)

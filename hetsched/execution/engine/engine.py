@@ -67,7 +67,7 @@ class Engine(Dispatcher):
         if self.refusal:
             raise UsageError(self.refusal)  # before the lock, which a fork may have left taken
         task.inside = holding.device
-        with self.lock:
+        with self.lock, self.update:
             if self.refusal:
                 raise UsageError(self.refusal)
             after = dict.fromkeys(
@@ -100,7 +100,7 @@ class Engine(Dispatcher):
             return 0
         try:
             with pipeline.enqueuing:
-                with self.lock:
+                with self.lock, self.update:
                     if self.open is not task or task.awaited or self.refusal:
                         return 0
                     batch = task.batch = task.batch or Batch(self.devices[id])
@@ -152,7 +152,7 @@ class Engine(Dispatcher):
     # Cancelling
 
     def cancel(self, task: Task) -> None:
-        with self.lock:
+        with self.lock, self.update:
             if task.state < GRANTED and not task.cancelled:
                 task.cancelled, task.failure = True, CancelledError(f"{task.name} was cancelled")
                 task.report = None
