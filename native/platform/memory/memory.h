@@ -39,7 +39,7 @@ struct memory {
         uint64_t serial;      // which changes if it is made again
         struct node resident; // of a root with its own copy there, by their last use
         unsigned moves;       // of a root, under way
-        bool is_freeing;      // one of a root's real sub-buffers, which no move may overlap
+        bool drops_spare;     // one of a root's real sub-buffers, which no move may overlap
     } on[MAX_DEVICES];
     // Of images. The layers of a one-dimensional array are kept as rows.
     cl_image_format format;

@@ -111,7 +111,7 @@ UNLOCKED static cl_int run(struct job job, struct pipe *pipe, struct range range
 // Between the root's real object and `host`, which stands for the start of the range.
 cl_int move(struct memory *root, struct range range, char *host, int d, enum direction direction) {
     struct pipe *pipe = &pipes[d][direction];
-    while (pipe->is_busy || root->on[d].is_freeing) wait_for_change();
+    while (pipe->is_busy || root->on[d].drops_spare) wait_for_change();
     pipe->is_busy = true, root->on[d].moves++;
     struct job job = {root, root->on[d].real, NULL, d, direction};
     size_t size = range.end - range.begin;

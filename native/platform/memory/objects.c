@@ -55,13 +55,13 @@ YIELDS static void free_spares(struct memory *root, int d) {
     cl_uint references = 0;
     struct spare *spare;
     while (references <= 1 && !root->on[d].moves && (spare = first_spare(root, d))) {
-        root->on[d].is_freeing = true;
+        root->on[d].drops_spare = true;
         unlock();
         cl(d)->GetMemObjectInfo(spare->real, CL_MEM_REFERENCE_COUNT, sizeof references, &references,
                                 NULL);
         if (references <= 1) cl(d)->ReleaseMemObject(spare->real);
         lock();
-        root->on[d].is_freeing = false;
+        root->on[d].drops_spare = false;
         announce_change();
         detach(&spare->node);
         references <= 1 ? free(spare) : append(&root->spares, &spare->node);
