@@ -8,11 +8,13 @@ import subprocess
 import sys
 import textwrap
 import threading
+import traceback
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
+import hetsched
 from hetsched.core.jobs import Job
 from hetsched.core.values import Cost, Demand, Device, Option, Prediction, Work
 
@@ -107,17 +109,29 @@ class _ValidatingLock:
 @contextlib.contextmanager
 def validated():
     """Engines made in the block are validated after every event."""
-    from hetsched.execution.jobs.context import (
-        Context,
-    )  # here, since the core's tests need no PyOpenCL
+    # Here, since the core's tests need no PyOpenCL.
+    from hetsched.execution.engine.dispatcher import Dispatcher
+    from hetsched.execution.jobs.context import Context
 
-    faults, make = [], Context.__init__
+    faults, make, abandon = [], Context.__init__, Dispatcher._abandon
 
     def make_validating(engine, *args):
         make(engine, *args)
         engine.lock = _ValidatingLock(engine, faults)
 
-    with mock.patch.object(Context, "__init__", make_validating):
+    def abandon_for_a_policy(engine, error):
+        """The engine outlives a policy's bugs, which would hide its own."""
+        raiser = traceback.extract_tb(error.__traceback__)[-1].filename
+        if raiser.startswith(hetsched.__path__[0]) and not isinstance(
+            error, hetsched.HetschedError
+        ):
+            faults.append(error)
+        return abandon(engine, error)
+
+    with (
+        mock.patch.object(Context, "__init__", make_validating),
+        mock.patch.object(Dispatcher, "_abandon", abandon_for_a_policy),
+    ):
         yield
     if faults:
         raise faults[0]

@@ -5,6 +5,7 @@ import gc
 import random
 import threading
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -163,6 +164,37 @@ def test_a_failure_in_a_queue_reaches_the_launches_behind_it(gpus):
             a.get()
         bump((4,), None, b)
         assert b.get()[0] == 1
+    history = open_history()
+    failed = [run for run in history.runs(*history.sessions()) if run.error]
+    assert failed and str(errors[2]) in min(failed, key=lambda run: run.job).error
+
+
+@with_fake_gpus(launch_seconds=2e-4)
+def test_launches_that_join_one_while_it_is_collected_are_still_checked(gpus):
+    with validated(), hetsched.Runtime("gpu") as rt:
+        bump, a, engine = rt.program(KERNELS).bump, rt.zeros(4, np.uint32), rt._engine
+        warm(bump, (4,), None, a)
+        rt.wait()
+        decide, settle, joined = Launch.takes_company, engine.settle, threading.Event()
+
+        def decide_after_a_collection(launch, target):
+            target.driver.finish()
+            collector = threading.Thread(target=engine.pipelines[target.id].collect)
+            collector.start()
+            collector.join(0.1)
+            return decide(launch, target)
+
+        def settle_late(tasks):
+            joined.wait(1)
+            return settle(tasks)
+
+        gpus.fail_command = gpus.commands + 2
+        with mock.patch.object(engine, "settle", settle_late):
+            with mock.patch.object(Launch, "takes_company", decide_after_a_collection):
+                bump((4,), None, a)
+            second = bump((4,), None, a)
+            joined.set()
+        assert isinstance(second.exception(PATIENCE), hetsched.DeviceError)
 
 
 @with_fake_gpus()

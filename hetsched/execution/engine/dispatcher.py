@@ -177,11 +177,12 @@ class Dispatcher(Context):
         with self.lock, self.update:
             if retry is None:
                 launch.move(ENQUEUED)
-                pipeline.in_flight.append(launch)
                 others = self._ask(self.broker.enqueued, launch) if launch.followers else []
                 launch.enqueued_on = target.id
                 if launch.id == self._last_id and launch.takes_company(target):
                     self.open, launch.was_open = launch, True
+                # Last, since a collector takes no lock, and must know whether others may join it.
+                pipeline.in_flight.append(launch)
             else:
                 others = self._hand_back(launch, retry.cause)
             pipeline.granted.popleft()

@@ -12,7 +12,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from hetsched.core.records import Run
-from hetsched.core.values import Cost
+from hetsched.core.values import Cost, Work
 from hetsched.execution.jobs import ordering
 from hetsched.execution.jobs.tasks import Task
 from hetsched.execution.launches.binding import Binding
@@ -96,7 +96,9 @@ class Batch:
         """Time the launches that have ended well, and return the next if it has failed."""
         driver, id = self.target.driver, self.target.id
         if task.failure is not None:
-            first = self.failed[0] = self._stand_in(task, task.id, task.name, task.bound)
+            first = self.failed[0] = self._stand_in(
+                task, task.id, task.arrival, task.work, task.bound
+            )
             first.failure, first.report = task.failure, task.report
             task.failure = task.report = None
             return first
@@ -106,8 +108,8 @@ class Batch:
             lost = at == len(self.events)
             if (not self.interrupted) if lost else (code := driver.status(self.events[at])) > 0:
                 break
-            job, _, binding, *_ = self.members[at]
-            member = self._stand_in(task, job, binding.work.name, self.arguments[at])
+            job, arrival, binding, *_ = self.members[at]
+            member = self._stand_in(task, job, arrival, binding.work, self.arguments[at])
             if lost:
                 member.failure = CancelledError(f"{member.name} was interrupted")
                 member.cancelled = True
@@ -162,9 +164,10 @@ class Batch:
         return member
 
     @staticmethod
-    def _stand_in(task: Task, id: int, name: str, bound: Bound) -> Task:
-        member = Task(task.context, name, bound.managed)
-        member.id, member.placed = id, task.placed
+    def _stand_in(task: Task, id: int, arrival: float, work: Work, bound: Bound) -> Task:
+        member = Task(task.context, work.name, bound.managed)
+        member.id, member.arrival, member.work = id, arrival, work
+        member.placed, member.priority, member.allowed = task.placed, task.priority, task.allowed
         return member
 
     def drop_references(self) -> None:
