@@ -50,10 +50,10 @@ class JobFuture(Future[Any]):
             self._unresolved = [True]
             task = self._task
             task.listeners, task.awaited = [*task.listeners, self._resolve], True
-        if task.has_ended(self._number):
-            self._resolve()
-        if task.state >= DONE or task.cancelled:
-            task.listeners = ()
+        is_over = task.state >= DONE or task.cancelled
+        self._resolve()
+        if is_over:  # its siblings may not have been told yet
+            task.listeners = [other for other in task.listeners if other != self._resolve]
         else:
             self._engine.hurry()
 
@@ -211,7 +211,7 @@ class JobFuture(Future[Any]):
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         """Call `fn(future)` when the job ends, never on a device's worker thread."""
-        if self._task.has_ended(self._number) and self._engine.thread.outer is None:
+        if super().done() and self._engine.thread.outer is None:
             super().add_done_callback(fn)
         else:
             super().add_done_callback(lambda _: self._engine.call_back(lambda: fn(self)))

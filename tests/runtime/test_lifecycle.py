@@ -1,15 +1,21 @@
 import asyncio
 import concurrent.futures
+import contextlib
 import random
 import sys
 import threading
 import time
+from queue import SimpleQueue
+from unittest import mock
 
 import numpy as np
 import pytest
 from support import KERNELS, PATIENCE, blocked, python
 
 import hetsched
+from hetsched.execution.jobs.states import DONE
+from hetsched.execution.jobs.tasks import Task
+from hetsched.runtime.future import JobFuture
 
 
 def zeros(n=4):
@@ -255,3 +261,76 @@ def test_a_forked_child_gets_an_error_and_the_parent_goes_on():
     """
     )
     assert result.stdout.splitlines() == ["at exit: 0 0", "at exit: 1 0"]
+
+
+@contextlib.contextmanager
+def about_to_end(rt):
+    """Two Futures of one task, as its launches have, and a call that takes it just to its end."""
+    gate, has_ended, go_on = threading.Event(), threading.Event(), threading.Event()
+    first, move = rt.submit(lambda queue: gate.wait(PATIENCE)), Task.move
+
+    def move_and_pause(task, state):
+        move(task, state)
+        if task is first._task and state is DONE:
+            has_ended.set()
+            go_on.wait(PATIENCE)
+
+    def end():
+        gate.set()
+        assert has_ended.wait(PATIENCE)
+
+    with mock.patch.object(Task, "move", move_and_pause):
+        try:
+            yield first, JobFuture(rt._engine, first._task), end
+        finally:
+            gate.set()
+            go_on.set()
+
+
+def test_a_future_is_resolved_though_its_sibling_is_first_used_as_they_end(open_runtime):
+    with about_to_end(open_runtime()) as (first, second, end):
+        concurrent.futures.wait([first], 0)
+        end()
+        assert concurrent.futures.wait([second], 0).done
+    assert concurrent.futures.wait([first], PATIENCE).done
+
+
+def test_a_callback_added_as_its_job_ends_runs_outside_the_engine(open_runtime):
+    threads = SimpleQueue()
+    with about_to_end(open_runtime()) as (first, _, end):
+        concurrent.futures.wait([first], 0)
+        end()
+        first.add_done_callback(lambda _: threads.put(threading.current_thread().name))
+    assert threads.get(timeout=PATIENCE) == "hetsched-callbacks"
+
+
+def test_a_callback_is_posted_while_another_thread_is_in_the_engine(open_runtime):
+    """`wait` resolves Futures while it holds others' locks, which the engine may be waiting for."""
+    engine, called = open_runtime()._engine, threading.Event()
+    with engine.lock:
+        threading.Thread(target=engine.call_back, args=[called.set]).start()
+        assert called.wait(PATIENCE)
+
+
+def test_ctrl_c_lets_no_later_write_overtake_one_that_another_thread_is_making(open_runtime):
+    rt, began, later_ended = open_runtime(), threading.Event(), threading.Event()
+    a = rt.zeros(4, np.uint32)
+    note = a._storage.written_on_host
+
+    def note_and_pause(region):
+        note(region)
+        if not began.is_set():
+            began.set()
+            later_ended.wait(0.3)
+
+    with (
+        mock.patch.object(a._storage, "written_on_host", note_and_pause),
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        pool.submit(a.set, np.full(4, 1, np.uint32))
+        assert began.wait(PATIENCE)
+        rt._engine.interrupt()
+        a.set(np.full(4, 2, np.uint32))
+        rt.wait()
+        later_ended.set()
+    assert a.get()[0] == 2

@@ -52,7 +52,7 @@ class Dispatcher(Context):
         self.waiters = Waiters(self.lock, self.hurry)
         self._host = Pipeline("host", None, self)
         self._callbacks = Worker("callbacks")
-        self._callbacks_due = 0
+        self._callbacks_due: set[Callable[[], None]] = set()
         self._unread: dict[Failure, None] = {}
         self._deferred: dict[Task, Iterable[Task]] | None = None
         """During recovery new tasks wait here, and the broker is told nothing."""
@@ -282,16 +282,17 @@ class Dispatcher(Context):
         self._health.note(error)
 
     def call_back(self, function: Callable[[], object]) -> None:
+        """Takes no lock, since the caller may hold that of a Future."""
+
         def call() -> None:
             try:
                 function()
             finally:
                 with self.lock:
-                    self._callbacks_due -= 1
+                    self._callbacks_due.remove(call)
                     self.waiters.notify()
 
-        with self.lock:
-            self._callbacks_due += 1
+        self._callbacks_due.add(call)
         self._callbacks.post(call)
 
     # Recovering
@@ -320,27 +321,27 @@ class Dispatcher(Context):
                 return  # a later call does it
             left = [task for task in self.pending.values() if task not in deferred]
         for task in left:
-            if task.ended is None and task.failure is None and task.state < DONE:
-                task.report = task.error_of_the_policy
-                task.failure = (
-                    task.report.error
-                    if task.report
-                    else CancelledError(f"{task.name} was interrupted")
-                )
-                task.cancelled = (
-                    task.report is None
-                    and task.state < ENQUEUED
-                    and not (task.split and task.placed)
-                )
-            self.settle([task])
-            if isinstance(task.failure, CancelledError) and task.report is not None:
-                self.mark_read(task.report)
+            with task.running:
+                self._cut_short(task)
         with self.lock:
             if deferred is self._deferred:
                 self.broker.forget_jobs()
                 self._deferred = None
                 for task, after in deferred.items():
                     self.tell(self.broker.request, task, after, perf_counter())
+
+    def _cut_short(self, task: Task) -> None:
+        if task.ended is None and task.failure is None and task.state < DONE:
+            task.report = task.error_of_the_policy
+            task.failure = (
+                task.report.error if task.report else CancelledError(f"{task.name} was interrupted")
+            )
+            task.cancelled = (
+                task.report is None and task.state < ENQUEUED and not (task.split and task.placed)
+            )
+        self.settle([task])
+        if isinstance(task.failure, CancelledError) and task.report is not None:
+            self.mark_read(task.report)
 
     def mark_read(self, failure: Failure) -> None:
         """Someone has seen this failure, and with a dependant's the one behind it."""

@@ -40,8 +40,8 @@ class Engine(Dispatcher):
             outer.run_nested(task)
             return
         try:
-            if self.open is not None:
-                self.look(self.open)
+            if (last := self.open) is not None:
+                self.look(last)
             if task.borrowed:
                 self.check_open()
                 self.waiters.until(lambda: self.snapshots.has_room(task))
@@ -57,7 +57,9 @@ class Engine(Dispatcher):
             if task.state < GRANTED:
                 self._keep_up(task)
             elif runs_here:
-                self.feed(self.run(task))
+                with task.running:
+                    mine = [] if task.done else self.run(task)
+                self.feed(mine)
         except KeyboardInterrupt:
             self.interrupt(task)
             raise

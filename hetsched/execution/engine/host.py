@@ -56,8 +56,8 @@ class HostAccess:
 
     def _conflicts(self, use: Managed) -> dict[Task, None]:
         self.check_open()
-        if self._engine.open is not None and self._engine.thread.outer is None:
-            self._engine.look(self._engine.open)
+        if (last := self._engine.open) is not None and self._engine.thread.outer is None:
+            self._engine.look(last)
         found: dict[Task, None] = {}
         with self._engine.lock:
             ordering.conflicts([use], found)

@@ -1,7 +1,9 @@
 """A job as the runtime holds it: what it touches, what it follows, and how it ends."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -78,6 +80,8 @@ class _Defaults(Job):
     """Of a launch that has run in pieces."""
     error_of_the_policy: Failure | None = None
     """What it is to fail with, unless it has been started by the time of the recovery."""
+    running: AbstractContextManager[Any] = nullcontext()
+    """Held while its submitter runs it, so that recovery can wait for that."""
 
 
 @dataclass(slots=True, init=False, eq=False, repr=False)
@@ -271,6 +275,7 @@ class HostTask(Task):
     ) -> None:
         super().__init__(context, name, managed)
         self._action: Callable[[], Any] | None = action
+        self.running = threading.Lock()
 
     def run(self, grant: Grant) -> None:
         assert self._action is not None
