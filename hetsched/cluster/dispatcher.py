@@ -253,7 +253,8 @@ class Dispatcher:
         slot.fetching.append(parcel)
         outcomes: list[remote.Outcome | BaseException]
         try:
-            outcomes = remote.opened(await parcel.remote)
+            # Dask joins fetches, and cancelling one would cancel all.
+            outcomes = remote.opened(await asyncio.shield(parcel.remote))
         except concurrent.futures.CancelledError:
             why = "Dask cancelled {}, or lost data that was scattered for it."
             outcomes = [DependencyError(why.format(job.name)) for job in parcel.jobs]

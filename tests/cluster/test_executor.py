@@ -210,6 +210,29 @@ def test_a_death_among_short_and_urgent_jobs_loses_none(executor, client):
     assert executor.submit(short, kept).result(PATIENCE) == -1
 
 
+def test_a_death_while_results_are_fetched_together_loses_none(executor, client, monkeypatch):
+    """Dask joins the fetches that are made at one time, so giving one up must spare the rest."""
+    gather, began, has_died = client._gather_remote, threading.Event(), threading.Event()
+
+    async def gather_late(*args):
+        began.set()
+        while not has_died.is_set():
+            await asyncio.sleep(0.05)
+        return await gather(*args)
+
+    pids = client.run(os.getpid)
+    monkeypatch.setattr(client, "_gather_remote", gather_late)
+    jobs = [executor.submit(doubled, np.full(2, i), 0.05) for i in range(8)]
+    try:
+        assert began.wait(PATIENCE)
+        time.sleep(0.5)
+        os.kill(pids[jobs[0].worker], signal.SIGKILL)
+        time.sleep(1)
+    finally:
+        has_died.set()
+    assert [job.result(PATIENCE)[0] for job in jobs] == [*range(0, 16, 2)]
+
+
 def test_a_job_that_keeps_killing_workers_fails_alone(executor):
     killer = executor.submit(lambda queue: os._exit(1))
     others = [executor.submit(doubled, np.full(2, i), 0.02) for i in range(10)]
