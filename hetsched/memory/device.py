@@ -66,10 +66,8 @@ class Replica:
 
     def release(self) -> None:
         """Give the memory back now, even if a traceback still refers to this."""
-        nbytes, self.nbytes = getattr(self, "nbytes", 0), 0  # Ctrl-C may cut __init__ short
-        if nbytes:
-            self.target.free(nbytes, self.memory if self.reusable else None)
-            del self.memory
+        if getattr(self, "nbytes", 0):  # Ctrl-C may cut __init__ short
+            self.target.free(self)
 
     __del__ = release
 
@@ -128,11 +126,16 @@ class OpenDevice:
         self._replicas.add(replica)
         return replica
 
-    def free(self, nbytes: int, reusable: Memory | None) -> None:
+    def free(self, replica: Replica) -> None:
+        """Its finalizer and an eviction may both call this, in different threads."""
         with self._ledger:
+            nbytes, replica.nbytes = replica.nbytes, 0
+            if not nbytes:
+                return
             self.used -= nbytes
-            if reusable is not None and nbytes <= self.pool_limit:
-                self._pool.append((nbytes, reusable))
+            if replica.reusable and nbytes <= self.pool_limit:
+                self._pool.append((nbytes, replica.memory))
+        del replica.memory
         self.trim_pool(self.pool_limit)
 
     def trim_pool(self, nbytes: float) -> bool:
@@ -146,7 +149,8 @@ class OpenDevice:
     def evict(self, down_to: float = -math.inf) -> bool:
         """Move the least recently used arrays to the host. Say whether any memory was freed."""
         before = self.used
-        idle = [r for r in self._replicas if r.nbytes and r.last_used < self.clock]
+        with self._ledger:  # a replica that is being freed has left `used` by now
+            idle = [r for r in self._replicas if r.nbytes and r.last_used < self.clock]
         for replica in sorted(idle, key=lambda replica: replica.last_used):
             if self.used <= down_to:
                 break

@@ -64,10 +64,17 @@ class Managed:
     def is_in_place(self, target: OpenDevice) -> bool:
         return target.works_in_place(0 if self.private else self.region.address, self.layout)
 
+    def discard_if_unneeded(self) -> None:
+        """Or a device that evicts the old contents would copy them over what a CPU writes."""
+        if self.needed[0] == self.needed[1]:
+            self.storage.written_on_host(self.region)
+
     def on_device(self, transfers: Transfers) -> Replica:
         if self.private:
             copy = Borrowed("a copy", aligned_copy(self.contents()), False, self.layout)
             return copy.on_device(transfers)
+        if self.is_in_place(transfers.target):
+            self.discard_if_unneeded()
         return self.storage.on_device(self.region, self.layout, transfers, *self.needed)
 
     def wrote(

@@ -39,6 +39,7 @@ class SharedArray:
         if isinstance(use, Managed) and not use.private:
             self._storage, self._region = use.storage, use.region
             self._is_needed = use.needed[0] < use.needed[1]
+            use.discard_if_unneeded()
         else:
             if isinstance(use, Borrowed):
                 self._storage = Storage(use.shared_bytes(any(t.in_place for t in targets)))

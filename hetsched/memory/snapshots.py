@@ -117,10 +117,10 @@ class Snapshots:
                     write.readers.append(use)
             elif use not in skip:
                 use.earlier = writes
+                self._writes.add(use.lo, use.hi, use)  # first, since `has_writes` takes no lock
                 for write in writes:
                     if use.covers(write):
                         self._writes.discard(write.lo, write.hi, write)
-                self._writes.add(use.lo, use.hi, use)
         return [write.task for writes in earlier.values() for write in writes if write.task]
 
     def _forget(self, use: Borrowed) -> None:

@@ -163,5 +163,5 @@ class Helper(Task):
         if (refusal := launch.work_on(id, may_pause=not launch.must_split)) is not None:
             launch.leave_out(id, str(refusal))
             raise Retry(refusal)
-        if launch.pieces is not None and id in launch.pieces.paused:
+        if (pieces := launch.pieces) is not None and id in pieces.paused:
             raise Retry
