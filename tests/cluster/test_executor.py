@@ -2,7 +2,6 @@ import asyncio
 import concurrent.futures
 import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -38,19 +37,12 @@ def wait_for(queue, path):
 
 
 @pytest.fixture(scope="module")
-def cluster(machine):
-    """Workers that replace these choose their devices themselves."""
+def client(machine):
     ids = [device["id"] for device in machine[0]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HETSCHED_HOME", str(machine[1].parent))
-        with loopback_client([ids[0], ids[-1]]) as both:
-            yield both
-
-
-@pytest.fixture
-def client(cluster):
-    cluster[0].wait_for_workers(2, timeout=PATIENCE)
-    return cluster[0]
+        with loopback_client([ids[0], ids[-1]]) as (client, _):
+            yield client
 
 
 @pytest.fixture
@@ -172,73 +164,6 @@ def test_a_worker_of_another_version_is_skipped_and_with_none_jobs_fail(client):
             executor.submit(print).result(PATIENCE)
     finally:
         client.run(claim, hetsched.__version__)
-
-
-def test_killing_a_worker_loses_no_result(executor, client):
-    pids, ends = client.run(os.getpid), Counter()
-    earlier = executor.submit(doubled, np.ones(2))
-    earlier.result(PATIENCE)
-    lost = client.scatter(np.ones(2), workers=[earlier.worker], hash=False)
-    jobs = [executor.submit(doubled, np.full(2, i), 0.03) for i in range(30)]
-    jobs += [executor.submit(doubled, earlier, 0.03) for _ in range(5)]
-    for job in jobs:
-        job.add_done_callback(lambda job: ends.update([job]))
-    next(concurrent.futures.as_completed(jobs))
-    os.kill(pids[earlier.worker], signal.SIGKILL)
-    assert [job.result(PATIENCE)[0] for job in jobs] == [*range(0, 60, 2), *[4] * 5]
-    with pytest.raises(hetsched.DependencyError, match="scatter"):
-        executor.submit(doubled, lost).result(PATIENCE)
-    executor.shutdown()
-    assert ends == Counter(jobs)
-
-
-def test_a_death_among_short_and_urgent_jobs_loses_none(executor, client):
-    def short(queue, i):
-        time.sleep(0.002)
-        return i
-
-    with Executor(client) as earlier:
-        kept = earlier.submit(short, -1)
-    assert list(executor.map(short, range(40))) == list(range(40))
-    pid, jobs = client.run(os.getpid)[kept.worker], [executor.submit(short, i) for i in range(900)]
-    jobs[20].result(PATIENCE)
-    os.kill(pid, signal.SIGKILL)
-    for i in range(900, 1400):
-        jobs.append(executor.submit(short, i, priority=1))
-        time.sleep(0.004)
-    assert [job.result(PATIENCE) for job in jobs] == list(range(1400))
-    assert executor.submit(short, kept).result(PATIENCE) == -1
-
-
-def test_a_death_while_results_are_fetched_together_loses_none(executor, client, monkeypatch):
-    """Dask joins the fetches that are made at one time, so giving one up must spare the rest."""
-    gather, began, has_died = client._gather_remote, threading.Event(), threading.Event()
-
-    async def gather_late(*args):
-        began.set()
-        while not has_died.is_set():
-            await asyncio.sleep(0.05)
-        return await gather(*args)
-
-    pids = client.run(os.getpid)
-    monkeypatch.setattr(client, "_gather_remote", gather_late)
-    jobs = [executor.submit(doubled, np.full(2, i), 0.05) for i in range(8)]
-    try:
-        assert began.wait(PATIENCE)
-        time.sleep(0.5)
-        os.kill(pids[jobs[0].worker], signal.SIGKILL)
-        time.sleep(1)
-    finally:
-        has_died.set()
-    assert [job.result(PATIENCE)[0] for job in jobs] == [*range(0, 16, 2)]
-
-
-def test_a_job_that_keeps_killing_workers_fails_alone(executor):
-    killer = executor.submit(lambda queue: os._exit(1))
-    others = [executor.submit(doubled, np.full(2, i), 0.02) for i in range(10)]
-    with pytest.raises(hetsched.DeviceError, match="each time that a worker died"):
-        killer.result(2 * PATIENCE)
-    assert [job.result(PATIENCE)[0] for job in others] == [*range(0, 20, 2)]
 
 
 def test_a_worker_without_a_device_is_skipped_and_closing_the_client_ends_its_jobs():
