@@ -41,11 +41,30 @@ log = logging.getLogger("hetsched")
 _new = tuple.__new__  # skips a named tuple's argument parsing
 
 
+class _Update:
+    """Entered inside the lock, by an update that the program's own thread may make.
+
+    If Ctrl-C cuts the update short, no other thread acts on the half of it that was made.
+    The lock cannot do this itself: an `__exit__` in Python can be interrupted before it lets go.
+    """
+
+    def __init__(self, suspend: Callable[[], None]) -> None:
+        self._suspend = suspend
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._suspend()
+
+
 class Dispatcher(Context):
     def __init__(
         self, devices: Sequence[OpenDevice], broker: LocalBroker, snapshot_limit: int
     ) -> None:
         super().__init__(devices, broker)
+        self.update = _Update(self._suspend)
         self.snapshots = Snapshots(snapshot_limit)
         self.when_stopped: list[Callable[[], None]] = []
         self.pipelines = {d.id: Pipeline(d.id, d, self) for d in devices}
@@ -307,6 +326,7 @@ class Dispatcher(Context):
         return []
 
     def _suspend(self) -> None:
+        """Drop the scheduler, and start nothing until there is a new one. Needs the lock."""
         self._deferred, self.open = {}, None
         self.broker.give_up()
         self._host.worker.post(self._recover)

@@ -28,24 +28,6 @@ class _Holding(threading.local):
 holding = _Holding()
 
 
-class _Update:
-    """Entered inside the lock, by an update that the program's own thread may make.
-
-    If Ctrl-C cuts the update short, no other thread acts on the half of it that was made.
-    The lock cannot do this itself: an `__exit__` in Python can be interrupted before it lets go.
-    """
-
-    def __init__(self, suspend: Callable[[], None]) -> None:
-        self._suspend = suspend
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if kind is KeyboardInterrupt:
-            self._suspend()
-
-
 class Context:
     def __init__(self, devices: Sequence[OpenDevice], broker: LocalBroker) -> None:
         self.devices = {target.id: target for target in devices}
@@ -56,7 +38,6 @@ class Context:
         """The owner of this runtime's managed arrays."""
         self.lock = threading.RLock()
         """Guards the broker, the order of tasks and their states. No driver is called under it."""
-        self.update = _Update(self._suspend)
         self.pending: OrderedDict[int, Any] = OrderedDict()
         """Tasks by id, oldest first."""
         self._last_id = 0
@@ -89,8 +70,4 @@ class Context:
 
     def tell(self, event: Callable[..., list[Grant]], *args: Any) -> None:
         """Report an event to the broker, and have the devices' own threads act on its answer."""
-        raise NotImplementedError
-
-    def _suspend(self) -> None:
-        """Drop the scheduler, and start nothing until there is a new one. Needs the lock."""
         raise NotImplementedError
