@@ -35,6 +35,7 @@ class Child:
     """It starts at the first call, and again after it has ended. One thread may call at a time.
 
     A function is sent by its name, and what it keeps in its module lasts from call to call.
+    After `idle_seconds` without a call it ends.
     """
 
     def __init__(
@@ -56,14 +57,21 @@ class Child:
         """Raises `ChildEnded`, or the function's own `HetschedError`."""
         process = self._process if self._process and self.is_running else self._start()
         try:
-            self._pipe.send((function, args))
+            with contextlib.suppress(ConnectionError):  # it has left, and the reply tells why
+                self._pipe.send((function, args))
             if not self._pipe.poll(timeout):
-                self.close()
                 raise ChildEnded(None, timeout)
-            error, value = self._pipe.recv()
+            reply = self._pipe.recv()
         except (EOFError, OSError):
             self.close(patience=1.0)
             raise ChildEnded(process.returncode, None) from None
+        except BaseException:
+            self.close()  # or the next call would get this one's answer
+            raise
+        if reply is None:
+            self.close()
+            return self.call(function, *args, timeout=timeout)
+        error, value = reply
         if error is not None:
             raise error
         result: _T = value
@@ -128,6 +136,7 @@ def _serve(parent: Connection) -> None:
         except HetschedError as error:
             answer = error, None  # type: ignore[assignment]
         parent.send(answer)
+    parent.send(None)  # A call may be on its way, and must not take this end for a crash.
 
 
 if __name__ == "__main__":

@@ -34,7 +34,9 @@ def test_the_compilers_registers_and_spills_are_used_and_kept(tmp_path, card, co
         )
 
     small, large = explained(8), explained(160)
-    assert compiler in small.registers_from and small.registers < large.registers
+    for found in (small, large):
+        assert found.registers_from.startswith(f"by {compiler}"), found.registers_from
+    assert small.registers < large.registers
     assert not small.counts.compiled.spilled and large.counts.compiled.instructions["spill"]
     assert "spills" in [advice.cause for advice in large.advice]
     assert explained(8, compiler=False).registers_from == "estimated from the source"
