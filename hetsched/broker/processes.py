@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Collection
+from pathlib import Path
 
 import psutil
 
@@ -14,6 +15,8 @@ MARK_VARIABLE = "HETSCHED_MARK"
 """The same for a job on the platform, which holds none."""
 _LONGEST_NAME = 100
 """Of a socket, in bytes."""
+_EXEC_SECONDS = 0.5
+"""An exec takes a millisecond, but on a busy machine it may wait for a core."""
 
 
 def is_stopped(pid: int) -> bool:
@@ -90,10 +93,22 @@ def _heirs() -> dict[psutil.Process, str]:
     heirs = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            environment = process.environ()
+            environment = process.environ() or _environment_after_exec(process)
             if token := environment.get(MARK_VARIABLE) or environment.get(GRANT_VARIABLE):
                 heirs[process] = token
     return heirs
+
+
+def _environment_after_exec(process: psutil.Process) -> dict[str, str]:
+    """In the middle of an exec it reads as empty, and so does the command line."""
+    give_up = time.monotonic() + _EXEC_SECONDS
+    # The kernel's threads have neither, and no executable.
+    while time.monotonic() < give_up and Path(f"/proc/{process.pid}/exe").exists():
+        words, environment = process.cmdline(), process.environ()
+        if environment or (words and words == process.cmdline()):
+            return environment
+        time.sleep(0.001)
+    return {}
 
 
 class Family:

@@ -30,7 +30,7 @@ def confined(job: CommandJob, machine: Machine, folder: Path) -> Setting:
     env, index = device_environment(
         granted, machine.vendors, job.environment, job.token, kind, folder, len(cores)
     )
-    if any(d.kind != "cpu" for d in machine.devices) and not job.known.interfaces:
+    if any(d.kind != "cpu" for d in machine.devices):
         env = confining(env | tripwires.laid(folder, env), job.environment)
     cores = cores or sorted(job.cores)
     placeholders = {"device": index, "platform": "0", "id": job.device, "kind": device.kind}

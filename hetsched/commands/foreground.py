@@ -22,7 +22,7 @@ from hetsched.commands.queue.files import QueueFiles
 from hetsched.commands.setting import Setting
 from hetsched.commands.watch import Watch
 from hetsched.daemon import control
-from hetsched.errors import HetschedError, HetschedWarning
+from hetsched.errors import DaemonError, HetschedError, HetschedWarning
 from hetsched.history.jobs import RUNNING
 
 _LONGEST_WAIT_SECONDS = 1.0
@@ -94,7 +94,8 @@ class Foreground(contextlib.ExitStack):
                 job = self._events.get(timeout=max(min(patience, _LONGEST_WAIT_SECONDS), 0))
             except Empty:
                 admission.look_again()
-                self._tell_of_bars(told)
+                with contextlib.suppress(DaemonError):  # the jobs can go on without it
+                    self._tell_of_bars(told)
                 continue
             if job is not None:
                 if job in admission.running:
@@ -129,12 +130,12 @@ class Foreground(contextlib.ExitStack):
 
     def _launch(self, job: CommandJob, setting_in: Callable[[Path], Setting]) -> None:
         assert isinstance(job, ForegroundJob)
+        missed = self._missed = []  # before the check, so that no signal falls between the two
         if self._stopping:
             return self.admission.remove(job)
         with contextlib.ExitStack() as resources:
             scratch = resources.enter_context(tempfile.TemporaryDirectory(prefix="hetsched-run-"))
             setting, output = setting_in(Path(scratch)), Output(job.log) if job.log else None
-            missed = self._missed = []
             # The program inherits it, so its grant lasts even if this process is killed.
             with processes.hold(job.token) as held:
                 try:

@@ -31,8 +31,6 @@ class Membership:
             self.has_started_daemon = control.start(
                 address, [] if lasting else ["--idle-exit", str(IDLE_EXIT_SECONDS)]
             )
-            if not address.socket.exists():
-                control.status(address)  # another process is starting it
         except DaemonError as error:
             warnings.warn(f"{error} Going on without it.", HetschedWarning, stacklevel=2)
         self.link = link = Link(address.host_folder, name)

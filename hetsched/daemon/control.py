@@ -39,8 +39,10 @@ def status(address: Address, timeline: bool = False, flush: bool = False) -> dic
                     return _with_texts(state.status, titles.reader(host_folder()))  # type: ignore[no-any-return]
                 raise DaemonError("it does not answer")
         except DaemonError as error:
-            starting = isinstance(error.__cause__, FileNotFoundError | ConnectionRefusedError)
-            if (not starting or time.monotonic() > deadline) and address.holder() is not None:
+            # It has the lock before it listens, and after it has deleted its socket.
+            passing = isinstance(error.__cause__, FileNotFoundError | ConnectionRefusedError)
+            passing |= not address.socket.exists()
+            if (not passing or time.monotonic() > deadline) and address.holder() is not None:
                 raise DaemonError(
                     f"The daemon runs as process {pid}, but cannot be asked: {error}."
                 ) from None
@@ -71,7 +73,8 @@ def _with_texts(value: Any, text_of: Callable[[str], str]) -> Any:
 def start(address: Address, options: Sequence[str]) -> bool:
     """Start a daemon in the background and wait for it. False if one was running."""
     address.prepare()
-    if address.holder() is not None:
+    # One without a socket is either starting or stopping, and `status` waits to see which.
+    if address.holder() is not None and (address.socket.exists() or status(address)):
         return False
     command = module_command("hetsched", "daemon", "start", "--foreground", "--quiet", *options)
     with tempfile.TemporaryFile() as errors:

@@ -119,14 +119,18 @@ class Server:
     def _loop(self) -> None:
         coordinator, patrol_at = self._coordinator, 0.0
         filing = self._platforms.filing
-        while (now := perf_counter()) < self._stop_time + _CLOSING_SECONDS * filing.is_behind:
+
+        def end() -> float:
+            return self._stop_time + _CLOSING_SECONDS * filing.is_behind
+
+        while (now := perf_counter()) < end():
             if now >= patrol_at:
                 self._patrol(now)
                 patrol_at = now + _PATROL_SECONDS
             coordinator.decide()
             behind = coordinator.record(_RUNS_AT_ONCE) | self._platforms.tend(_RUNS_AT_ONCE)
             coordinator.decide()  # for the requests that were weighed again
-            times = coordinator.scheduler.wake_at, self._platforms.wake_at, patrol_at
+            times = coordinator.scheduler.wake_at, self._platforms.wake_at, patrol_at, end()
             wait = min(time for time in times if time is not None) - now
             for key, _ in self._selector.select(0 if behind else wait):
                 key.data()

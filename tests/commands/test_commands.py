@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 from daemon_support import until
-from support import PATIENCE, cli
+from support import PATIENCE, cli, python
 from support import device as table_device
 
 from hetsched import HetschedError
+from hetsched.broker import processes
 from hetsched.commands import words
 from hetsched.commands.batch_file import read_batch
 from hetsched.commands.identity import Command
@@ -160,6 +161,31 @@ def test_terminating_a_run_ends_its_children_and_frees_the_device(daemon, spawn)
     time.sleep(0.5)
     assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
     until(lambda: not daemon.running())
+
+
+def test_a_signal_that_comes_while_the_program_is_prepared_reaches_it(daemon):
+    done = python(
+        f"""
+        import os, signal
+        from hetsched.commands import admission
+        confined = admission.confined
+        admission.confined = lambda *args: os.kill(os.getpid(), signal.SIGTERM) or confined(*args)
+        {RUN}""",
+        *("run", "sleep", PATIENCE),
+        check=False,
+    )
+    assert done.returncode == -signal.SIGTERM
+
+
+def test_a_process_that_keeps_replacing_its_program_is_found_by_its_grant(tmp_path):
+    (script := tmp_path / "again").write_text('exec /bin/sh "$0" $(($1 + 1))\n')
+    env = {processes.GRANT_VARIABLE: str(tmp_path)}
+    with subprocess.Popen(["/bin/sh", script, "0"], env=env) as process:
+        try:
+            for _ in range(30):
+                assert [heir.pid for heir in processes.heirs_of(str(tmp_path))] == [process.pid]
+        finally:
+            process.kill()
 
 
 def test_a_line_is_split_as_a_shell_would(tmp_path, monkeypatch):

@@ -72,6 +72,12 @@ def test_a_cuda_program_is_timed_and_keeps_to_cards_and_a_plain_one_leaves_them(
     assert listed()[1]["used"]["interfaces"] == ["nvidia"]
 
 
+def test_a_cuda_program_that_is_too_brief_to_be_seen_keeps_its_card(on_cards):
+    queue = on_cards()
+    for _ in range(5):
+        assert queue.outputs(queue.submit(*CUDA_LIKE, 0))[0] in (uuid_of(0), uuid_of(1))
+
+
 def test_a_plain_program_that_changes_while_it_waits_gets_a_card_again(on_cards):
     queue = on_cards()
     Path("script").write_text(SEES)

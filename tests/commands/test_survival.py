@@ -19,6 +19,7 @@ from daemon_support import until
 from queue_support import listed
 from support import cli
 
+from hetsched.broker.processes import is_stopped
 from hetsched.commands.queue import jobs
 from hetsched.commands.queue.files import living_pid, process_mark
 from hetsched.history import jobs as store
@@ -128,7 +129,10 @@ def test_no_single_job_stops_the_queue(queue, daemon):
     (damaged,) = queue.shell("true", after_any=first)
     last = queue.shell("true", devices=device)
     queue.running(first)
-    os.kill(runner := queue.runner(), signal.SIGSTOP)
+    with closing(sqlite3.connect(queue.store.path, 60)) as db:
+        db.execute("BEGIN EXCLUSIVE")  # so that it is not stopped with a lock in hand
+        os.kill(runner := queue.runner(), signal.SIGSTOP)
+        until(lambda: is_stopped(runner))
     try:
         sql(queue, f"UPDATE jobs SET request = '{{[', revision = 99 WHERE id = {damaged}")
         sql(queue, "UPDATE clock SET revision = 99")

@@ -1,15 +1,17 @@
 import contextlib
 import json
+import select
 import signal
 import stat
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from daemon_support import until
-from support import cli, python
+from support import PATIENCE, cli, python
 
 from hetsched.broker import protocol
+from hetsched.daemon import control
 
 
 def test_start_status_stop_under_a_long_home(home, idle_daemon):
@@ -43,6 +45,24 @@ def test_it_starts_again_after_a_hard_kill_and_a_paused_one_is_not_replaced(daem
         assert "already running" in cli("daemon", "start", "--foreground", status=2).stderr
     assert daemon.status()["pid"] == daemon.process.pid
     assert daemon.stop() == 0
+
+
+def test_a_daemon_on_its_way_out_counts_as_none(daemon):
+    daemon.process.terminate()
+    while daemon.status():  # which is never an error
+        pass
+    daemon.stop()
+    daemon.start()
+    with ThreadPoolExecutor() as pool:
+        try:
+            with daemon.paused():
+                daemon.address.socket.unlink()  # as it does itself, well before it ends
+                started = pool.submit(control.start, daemon.address, [])
+                assert not wait([started], 0.3).done
+            assert started.result() and daemon.status()["pid"] != daemon.process.pid
+        finally:
+            wait([started])
+            control.stop(daemon.address)
 
 
 def test_a_device_has_one_holder_and_priority_goes_first(daemon, connect):
@@ -103,10 +123,7 @@ def test_a_client_with_many_jobs_does_not_shut_out_one_with_few(daemon, connect)
     for _ in range(12):
         time.sleep(0.3)
         greedy.send("release", id=grant["id"], runs=[{"seconds": 0.3}])
-        if (
-            until(lambda: [job for job in daemon.running() if job["elapsed_seconds"] < 0.3])
-            and not modest.quiet()
-        ):
+        if modest.socket in select.select([greedy.socket, modest.socket], [], [], PATIENCE)[0]:
             break
         grant = greedy.read()
     assert "less than its share" in daemon.running()[0]["reason"]

@@ -135,11 +135,12 @@ class Runner:
         patience = self._admission.step() if perf_counter() >= self._retry_at else _PATROL_SECONDS
         self._write_failures()
         if (began := perf_counter()) >= self._forecast_at:
+            worked = time.thread_time()  # a pause of this process costs no core
             rows, holds = outlook(self._member, self._admission, self._backlog, self._job)
             with contextlib.suppress(OSError):
                 text = json.dumps(rows | {"revision": self._revision})
                 write_atomically(self._files.forecast, text.encode())
-            spent = perf_counter() - began
+            spent = time.thread_time() - worked
             self._paid_until = max(self._paid_until, began) + spent / _FORECAST_SHARE
             self._forecast_pause = max(self._paid_until - _CREDIT_SECONDS, began + 3 * spent)
             self._forecast_at = max(self._forecast_pause, began + max(holds, _PATROL_SECONDS))
