@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from platform_support import TESTS, launches, on_platform, sharers
-from support import cli, python
+from support import cli, python, tool
 
 CARD = "fake-simulated-gpu"
 BUMP = """
@@ -74,6 +74,29 @@ for _ in ever():
     if card.overlapped: break
 assert (read(z) == 1).all()"""
     on_platform(BUMP + code, "--devices", "fake")
+
+
+def test_a_download_for_one_queue_does_not_bury_the_write_of_another(with_card, drivers):
+    if not {"intel", "pocl"} <= {driver.device.vendor for driver in drivers}:
+        tool("PoCL for the card, and Intel's runtime for the CPU")
+    with_card()
+    code = r"""
+import threading
+ONLY = "#%s POCL_DEVICE_ADDRESS_BITS\n#error\n#endif\nkernel void k(global uint *y) { %s }"
+on_card, on_cpu = kernel(ONLY % ("ifndef", "y[1] = 1;")), kernel(ONLY % ("ifdef", "y[0]++;"))
+n, other = 1 << 24, cl.CommandQueue(context)
+y, half = buffer(np.zeros(n, "u4")), np.empty(n // 2, "u4")
+on_cpu(other, (1,), None, y).wait()  # so that this queue's writes go to the host
+for turn in range(1, 13):
+    on_card(queue, (1,), None, y).wait()
+    half[:] = turn
+    writer = threading.Thread(target=lambda: cl.enqueue_copy(other, y, half, dst_offset=2 * n))
+    writer.start()
+    time.sleep(0.001)
+    on_cpu(queue, (1,), None, y).wait()
+    writer.join()
+    assert (read(y)[n // 2 :] == turn).all()"""
+    assert launches(on_platform(code)) == {CARD: 12, "intel-cpu": 13}
 
 
 def test_sub_buffers_come_and_go_beside_commands_on_their_parent(with_card):

@@ -33,6 +33,15 @@ def test_a_long_launch_is_split_and_the_next_run_starts_with_its_plan(bed, tmp_p
     assert not sharers(on_platform(code, "--no-split", MOST="30"))
 
 
+def test_a_known_kernel_gets_a_plan_for_a_new_size(bed):
+    code = """
+k, y = kernel("kernel void k(global uint *y) { y[get_global_id(0)]++; }"), np.zeros(SIZE, "u4")
+k(queue, y.shape, (16,), y := buffer(y))
+assert (read(y) == 1).all()"""
+    for size in ("1024", "2048"):
+        assert len(sharers(on_platform(code.replace("SIZE", size), mode="pieces"))) == 2
+
+
 def test_independent_launches_of_one_queue_run_side_by_side(bed):
     code = """
 hash, turns = kernel(source), 0

@@ -146,6 +146,10 @@ struct worker {
     unsigned unfinished;
 };
 
+// While a driver has work, the listener looks so often. That is how it notices the ends that nobody
+// waits for, so as to free their buffers and give back their leases.
+#define ROUND (50 * MILLISECONDS)
+
 // A higher layer's. Both yield.
 struct duties {
     void (*after_task)(void);

@@ -28,6 +28,7 @@ YIELDS static void make_call(void *address) {
     lock();
     if (call->kind != MEMORY && !exiting) drop(call->subject);
     free(call);
+    run_deferred(); // it may call a driver, so the exit must wait for it too
 }
 
 // Takes over the call, and a reference to its subject unless that is a memory object, which is

@@ -59,7 +59,7 @@ static void *keep(void *unused) {
                 listen_to(channels[i]);
         is_asleep = true; // from here on, news may come too late for this round
         int64_t next = duties.tend(), wait = MAX(next - now(), 0), second = 1000 * MILLISECONDS;
-        is_asleep &= next == NEVER;
+        is_asleep &= wait > ROUND;
         run_deferred();
         for (size_t i = 0; i < COUNT(channels); i++) {
             struct channel *channel = channels[i];
@@ -81,7 +81,7 @@ static void *keep(void *unused) {
 // Needs no lock, so drivers' callbacks may call it.
 void poke_listener(void) { eventfd_write(__atomic_load_n(&pokes, __ATOMIC_ACQUIRE), 1); }
 
-// Starts it, or ends a sleep that has no end of its own.
+// Starts it, or ends a sleep that is longer than a round.
 void wake_listener(void) {
     if (pokes < 0 && !exiting) {
         int opened = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

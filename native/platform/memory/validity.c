@@ -107,11 +107,13 @@ bool is_contested(const struct use *use, int d, void **rival) {
     int copy = copy_for(root, d);
     *rival = NULL;
     if (root->is_being_evicted) return true;
-    if (root->use_count == root->uses_of[copy] && !root->staging_uses) return false;
+    bool brings = root->use_count && missing_bytes(use, d);
+    if (root->use_count == root->uses_of[copy] && !root->staging_uses && !brings) return false;
     EACH(other, struct use, node, &root->uses) {
         bool is_apart = other->copy != copy && (use->writes || other->writes);
-        if ((is_apart || (other->is_staging && use->writes)) && overlap(use->range, other->range))
-            *rival = other->user;
+        // The bytes that are brought for either must not land on what the other is writing.
+        bool buries = (other->is_staging && use->writes) || (brings && other->replaces);
+        if ((is_apart || buries) && overlap(use->range, other->range)) *rival = other->user;
     }
     return *rival;
 }

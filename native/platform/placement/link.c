@@ -139,7 +139,6 @@ LOCKED static void need_for(struct build *build, uint64_t devices) {
     SAY("{\"type\":\"need\",\"program\":%" PRIu64 ",\"devices\":%" PRIu64 ",\"latest\":%d}\n",
         build ? build->object.serial : 0, devices, latest_device);
     send_outbox(&daemon_link);
-    heard_at = now();
     poke_listener();
 }
 
@@ -150,11 +149,13 @@ LOCKED static void need_any(uint64_t devices) {
 
 // The listener's round.
 int64_t tend_placement(void) {
+    static bool was_asking;
     int64_t next = tend_lanes();
     next = MIN(next, tend_leases());
     bool is_asking = needs_device || !is_empty(&asking);
     EACH(build, struct build, node, &builds) is_asking |= build->is_needed;
-    if (!is_asking) return heard_at = now(), next;
+    if (!was_asking) heard_at = now();
+    if (!(was_asking = is_asking)) return next;
     // Silences are counted, not the clock, which also runs while this process is stopped.
     if (now() - heard_at >= SILENCE) {
         heard_at = now();

@@ -67,12 +67,17 @@ LOCKED static void end_line(void) {
     send_outbox(&channel);
 }
 
+LOCKED static void end_planning(struct build *build) {
+    build->open_questions = 0;
+    EACH(function, struct function, node, &build->functions) function->is_planning = false;
+}
+
 static void lost(void) {
     bool was_asked = !is_empty(&gatherings);
     EACH(gathering, struct gathering, node, &gatherings) gathering->is_over = true;
     EACH(build, struct build, node, &builds) {
         if (build->analysis == ASKED) was_asked = true, give_up_analysis(build);
-        EACH(function, struct function, node, &build->functions) function->is_planning = false;
+        end_planning(build);
     }
     if (was_asked && !failures++)
         warn("the planner has failed, so some kernels stay on one device. See %s/log.",
@@ -99,7 +104,7 @@ static void hear(const struct record *record) {
     if (!build) return;
     read_findings(build);
     give_up_analysis(build);
-    EACH(function, struct function, node, &build->functions) function->is_planning = false;
+    if (build->open_questions && !--build->open_questions) end_planning(build);
     LOG("the planner has answered for program %" PRIu64, build->object.serial);
     drop(build);
 }
@@ -128,7 +133,7 @@ bool gather(struct text *recipe) {
 LOCKED static bool tell_of(struct build *build) {
     if (!is_running()) return false;
     if (build->told_planner == connections) return true;
-    build->told_planner = connections;
+    build->told_planner = connections, build->open_questions++;
     print(&channel.outbox, "{\"type\":\"program\",\"id\":%" PRIu64, build->object.serial);
     print(&channel.outbox, ",\"opened\":%" PRIu64, open_devices());
     print(&channel.outbox, ",\"build_ns\":%" PRId64, build->times[build->first]);
@@ -163,6 +168,7 @@ void ask_for_plan(struct function *function, const struct sizes *sizes, const ui
     if (!tell_of(function->build)) return (void)unlink(capture);
     LOG("a plan is asked for %s", function->name);
     function->is_planning = true, function->unplanned_time = 0, function->unrepaid_plans++;
+    function->build->open_questions++;
     print(&channel.outbox, "{\"type\":\"launch\",\"program\":%" PRIu64 ",\"opened\":%" PRIu64,
           function->build->object.serial, open_devices());
     put_launch(&channel.outbox, function, sizes, values);

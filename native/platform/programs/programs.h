@@ -56,6 +56,7 @@ struct build {
     struct function_record *default_facts;
     struct node functions;
     unsigned told_daemon, told_planner; // the connections on which they were
+    unsigned open_questions;            // the planner answers each, in order
 };
 
 // What the layers above do for this one.

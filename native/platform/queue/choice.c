@@ -146,7 +146,7 @@ bool try_launch(struct command *command, bool is_first, int64_t *ahead) {
     struct launch *launch = &command->launch;
     if (launch->role == SHADOW) {
         if (command->refused) return finish(command, command->setback), true;
-        return !is_blocked(command, queue->placed) && start(command, queue->placed);
+        return !exiting && !is_blocked(command, queue->placed) && start(command, queue->placed);
     }
     if (queue->split) return false;
     bool may_grow;
@@ -155,7 +155,7 @@ bool try_launch(struct command *command, bool is_first, int64_t *ahead) {
     if (!able && !may_grow) return finish(command, command->setback ?: CL_INVALID_OPERATION), true;
     if (!able) return placer.gave_up(queue), false;
     find_plan_for(command);
-    if (rotation == IN_PIECES && launch->function->is_planning) return false;
+    if (rotation == IN_PIECES && launch->function->is_planning && !exiting) return false;
     if (!placer.place(command, able, is_first, &lead)) return false;
     uint64_t helpers = (queue->helpers = placer.helpers(queue)) & able & ~BIT(lead);
     EACH_OF(d, helpers) helpers &= has_shadow(d) ? ~BIT(d) : helpers;

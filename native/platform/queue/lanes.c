@@ -3,9 +3,7 @@
 
 // As many of the program's queues can run side by side on one device. Further ones share.
 enum { LANES = 16 };
-// Ends that nobody waits for are noticed within this. It only delays freeing their buffers.
-#define ROUND (50 * MILLISECONDS)
-// The same where an end is awaited, and no callback will tell of it or one came before its status.
+// The round where an end is awaited, and no callback will tell of it or one came before its status.
 #define SHORT_ROUND (200 * MICROSECONDS)
 // Intel's runtime also works on the thread that waits for it, which must then keep to its cores.
 // For less work than this, moving the thread there would cost more than the work.
