@@ -49,7 +49,7 @@ class Cluster:
             *(f"SlurmctldPidFile={folder}/controller.pid", "MailProg=/bin/true"),
             *("ProctrackType=proctrack/linuxproc", "TaskPlugin=task/none", "MpiDefault=none"),
             *("SelectType=select/cons_tres", "SelectTypeParameters=CR_CPU", "GresTypes=gpu"),
-            *("SlurmdParameters=config_overrides", "ReturnToService=2", "MessageTimeout=4"),
+            *("SlurmdParameters=config_overrides", "ReturnToService=2"),
             *settings,
             *partitions,
         ]
@@ -130,7 +130,7 @@ class Cluster:
         for name in self._nodes:
             (folder / name).mkdir()
             self._start(name, "slurmd", "-D", "-N", name)
-        eventually(lambda: self.run("sinfo", "-h", "-o", "%T", check=False) == "idle", 30)
+        eventually(lambda: self.run("sinfo", "-h", "-o", "%T", check=False) == "idle")
 
     def _start_database(self):
         common = ["--no-defaults", f"--datadir={self.folder}/sql", "--innodb-log-file-size=8M"]
@@ -147,11 +147,11 @@ class Cluster:
         (self.folder / "slurmdbd.conf").touch(0o600)
         (self.folder / "slurmdbd.conf").write_text("\n".join(lines) + "\n")
         self._start("dbd", "slurmdbd", "-D")
-        eventually(lambda: self.run("sacctmgr", "-i", "add", "cluster", "test", check=False), 30)
+        eventually(lambda: self.run("sacctmgr", "-i", "add", "cluster", "test", check=False))
 
     def start_controller(self):
         self._start("controller", "slurmctld", "-D")
-        eventually(lambda: "UP" in self.run("scontrol", "ping", check=False), 30)
+        eventually(lambda: "UP" in self.run("scontrol", "ping", check=False))
 
     def stop_controller(self, kill=False):
         process = self._processes.pop("controller")

@@ -188,8 +188,9 @@ def _serve_page(port: int, interval: float) -> None:
     script = live.SCRIPT.replace("INTERVAL", str(round(1000 * max(interval, 1.0))))
 
     def page() -> str:
-        rows = _jobs_of(every := queues.every())
+        every = queues.every()
         is_stuck = any(files.store.unfinished() and not files.has_runner() for files in every)
+        rows = _jobs_of(every)  # second, so that a stopped runner's forecast is never shown with it
         state, trouble = control.status(_address(), timeline=True), listing.IDLE["trouble"]
         return live.page(state, rows, listing.last_line, trouble * is_stuck, script)
 

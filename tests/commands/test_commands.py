@@ -5,7 +5,6 @@ import signal
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -158,8 +157,14 @@ def test_terminating_a_run_ends_its_children_and_frees_the_device(daemon, spawn)
     children = [psutil.Process(int(process.stdout.readline())) for _ in range(2)]
     process.terminate()
     assert process.wait(PATIENCE) == -signal.SIGTERM
-    time.sleep(0.5)
-    assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
+
+    def has_ended(child):
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(lambda: all(map(has_ended, children)), 20)
     until(lambda: not daemon.running())
 
 

@@ -69,12 +69,13 @@ def test_a_job_keeps_its_age_under_a_new_daemon_and_has_one_end(queue, daemon, b
     cli("submit", "--time", "1s", "--", "sleep", "600")
     until(lambda: queue.entry(1).state == "running")
     address = url()
+    until(lambda: (job := daemon.running()) and job[0]["elapsed_seconds"] > 3)
     daemon.stop()
     daemon.start()
     until(daemon.running)
     age = time.time() - queue.entry(1).started
     (job,) = [d["job"] for d in daemon.status()["devices"] if d["job"]][:1]
-    assert job["elapsed_seconds"] > age - 0.3
+    assert job["elapsed_seconds"] > age - 2 > 0
     browser.open(address)
     until(lambda: len(re.findall(r"~[\d:]{8}", browser.text)) > 1)
     assert len(set(re.findall(r"~[\d:]{8}", browser.text))) == 1

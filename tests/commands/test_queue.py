@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pty
 import re
@@ -232,10 +233,15 @@ def test_a_commands_text_stays_in_private_files_until_clean(queue, daemon, home)
     cli("wait")
 
     def holders():
-        files = (path for path in home.rglob("*") if path.is_file())
-        return [path for path in files if re.search(rb"s3cr3t|8675309", path.read_bytes())]
+        """The modes of the files that have it."""
+        modes = []
+        for path in filter(Path.is_file, home.rglob("*")):
+            with contextlib.suppress(FileNotFoundError):  # the runner is still tidying up
+                if re.search(rb"s3cr3t|8675309", path.read_bytes()):
+                    modes.append(path.stat().st_mode)
+        return modes
 
-    assert holders() and not any(path.stat().st_mode & 0o077 for path in holders())
+    assert holders() and not any(mode & 0o077 for mode in holders())
     daemon.stop()
     assert not re.search("s3cr3t|8675309", cli("history", "export").stdout)
     cli("clean")

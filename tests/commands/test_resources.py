@@ -58,16 +58,16 @@ def test_a_cuda_program_is_timed_and_keeps_to_cards_and_a_plain_one_leaves_them(
     assert cli("devices").stdout.count("for commands") == 2
     cards, plain = [], []
     for _ in range(3):
-        ids = queue.submit(*CUDA_LIKE, 0.3, 200) + queue.shell(SEES)
+        ids = queue.submit(*CUDA_LIKE, 1, 200) + queue.shell(SEES)
         card, seen = queue.outputs(ids)
         cards.append(card), plain.append(seen)
     assert set(cards) <= {uuid_of(0), uuid_of(1)}
     assert plain[0].startswith("[GPU-") and plain[0].endswith(f"] {CORES}")
     assert plain[1:] == ["[] 1"] * 2
     assert queue.outputs(queue.submit("sh", "-c", SEES, "other-words"))[0].startswith("[GPU-")
-    (later,) = queue.submit(*CUDA_LIKE, 0.3, 200, at="1h")
+    (later,) = queue.submit(*CUDA_LIKE, 1, 200, at="1h")
     job = until(lambda: (job := listed()[later])["expected_end"] and job)
-    assert 0.3 <= job["expected_end"] - job["expected_start"] < 5
+    assert 1 <= job["expected_end"] - job["expected_start"] < 6
     assert listed()[1]["used"]["card_memory"] == 200 << 20
     assert listed()[1]["used"]["interfaces"] == ["nvidia"]
 

@@ -68,9 +68,9 @@ def test_unread_launches_are_ordered_with_all_that_follows(rt, prog, seed):
 
 def test_a_launch_that_turns_out_long_does_not_hold_up_its_caller(rt, prog):
     y, rounds = rt.zeros(2, np.uint32), rt.array(np.uint32([1]))
-    with rt.pinned():
+    with rt.pinned(rt.devices[1]):  # llvmpipe cuts long loops short
         warm(prog.spin, (1,), None, y, rounds)
-        rounds.fill(300_000_000)
+        rounds.fill(1_000_000_000)
         prog.copy((1,), None, rt.empty(1, np.uint32), rounds).result()
         job = prog.spin((1,), None, y, rounds)
         assert job.running()
@@ -143,11 +143,11 @@ def test_work_beyond_the_queues_depth_can_be_overtaken_and_cancelled(gpus):
         bump, a, b = rt.program(KERNELS).bump, rt.zeros(4, np.uint32), rt.zeros(4, np.uint32)
         for array in (a, b):
             warm(bump, (4,), None, array)
-        chain = [bump((4,), None, a) for _ in range(40)]
+        chain = [bump((4,), None, a) for _ in range(200)]
         urgent = bump((4,), None, b, priority=1)
         assert chain[-1].cancel()
         chain[-2].result(PATIENCE)
-        assert urgent.ended < chain[20].started
+        assert urgent.ended < chain[100].started
 
 
 @with_fake_gpus(launch_seconds=2e-4)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from support import KERNELS
+from support import KERNELS, PATIENCE
 
 import hetsched
 from benchmarks.library.mixed import SOURCE, make_cases
 from benchmarks.library.mixed_batch import compile_everywhere
 from hetsched.kernel import counting
-from hetsched.profiling import learning
+from hetsched.profiling import analyst, learning
 
 
 def spin(rt, rounds):
@@ -62,6 +62,7 @@ def test_a_finished_job_can_be_explained(open_runtime):
 
 def test_the_history_trains_a_correction_for_later_processes(open_runtime, home, monkeypatch):
     monkeypatch.setattr(learning, "WORTH_WAITING_AFTER", 0)
+    monkeypatch.setattr(analyst, "CLOSING_SECONDS", PATIENCE)
     rt = open_runtime()
     compile_everywhere(rt, make_cases((0.05,))[:5])
     rt.close()

@@ -152,7 +152,9 @@ def test_waiting_does_not_burn_a_core(open_runtime):
     """The waiting caller must sleep: its CPU time is compared with the kernel's own."""
     import time
 
-    job = open_runtime().program(KERNELS).spin((1,), None, zeros(2), np.uint32([300_000_000]))
+    rt = open_runtime()
+    spin, device = rt.program(KERNELS).spin, rt.devices[1]  # llvmpipe cuts long loops short
+    job = spin((1,), None, zeros(2), np.uint32([300_000_000]), device=device)
     before = time.thread_time()
     job.result()
     assert time.thread_time() - before < job.seconds / 4
@@ -160,6 +162,7 @@ def test_waiting_does_not_burn_a_core(open_runtime):
 
 PRELUDE = """
     import atexit, os, signal, sys, threading, time, numpy as np, pytest, hetsched, support
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be inherited as ignored
     atexit.register(lambda: print("at exit:", y[0], sum(job.cancelled() for job in jobs)))
     rt, y, jobs = hetsched.Runtime(), np.zeros(2, np.uint32), []
     prog = rt.program(support.KERNELS)
@@ -183,6 +186,8 @@ def test_ctrl_c_cancels_the_jobs_that_have_not_started(waiting):
         PRELUDE
         + f"""
     def slow(queue, y):
+        while len(jobs) < 10:
+            time.sleep(0.01)
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGINT)
         while not jobs[-1].cancelled():
