@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 from daemon_support import until
 from support import PATIENCE, cli, python
@@ -154,17 +153,11 @@ def test_a_shells_own_braces_and_doubled_ones_are_left_alone(daemon, tmp_path):
 def test_terminating_a_run_ends_its_children_and_frees_the_device(daemon, spawn):
     script = "(setsid sleep 50 & echo $!); env -i sleep 50 & echo $!; wait"
     process = spawn(RUN, "run", "sh", "-c", script)
-    children = [psutil.Process(int(process.stdout.readline())) for _ in range(2)]
+    children = [int(process.stdout.readline()) for _ in range(2)]
+    assert None not in map(processes.start_tick, children)
     process.terminate()
     assert process.wait(PATIENCE) == -signal.SIGTERM
-
-    def has_ended(child):
-        try:
-            return child.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    until(lambda: all(map(has_ended, children)), 20)
+    until(lambda: all(processes.start_tick(pid) is None for pid in children), 20)
     until(lambda: not daemon.running())
 
 

@@ -145,9 +145,10 @@ def test_work_beyond_the_queues_depth_can_be_overtaken_and_cancelled(gpus):
             warm(bump, (4,), None, array)
         chain = [bump((4,), None, a) for _ in range(200)]
         urgent = bump((4,), None, b, priority=1)
+        passed = sum(job.done() for job in chain)
         assert chain[-1].cancel()
         chain[-2].result(PATIENCE)
-        assert urgent.ended < chain[100].started
+        assert urgent.ended < chain[passed + 20].started
 
 
 @with_fake_gpus(launch_seconds=2e-4)
