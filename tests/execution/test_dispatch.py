@@ -61,11 +61,12 @@ def test_repeated_launches_try_the_other_device_and_settle_on_the_faster(rt):
     def work(queue):
         threading.Event().wait(0.04 if queue.context == slow_context else 0.004)
 
-    jobs = []
-    for _ in range(15):
-        jobs.append(rt.submit(work))
-        jobs[-1].result()
-    assert [job.device for job in jobs[-8:]].count(rt.devices[1]) >= 7
+    # A pause during the first trial puts off the second by four times its length.
+    used = []
+    while used[-8:] != [rt.devices[1]] * 8:
+        assert len(used) < 200
+        (job := rt.submit(work)).result()
+        used.append(job.device)
 
 
 def test_a_managed_array_moves_only_when_another_device_needs_it(open_runtime):

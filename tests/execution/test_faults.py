@@ -56,8 +56,8 @@ def test_each_database_call_fails_in_turn(open_runtime, home, monkeypatch):
     for at in itertools.count():
         Store(home).path.write_bytes(empty)
         fuse.arm(at)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            warnings.simplefilter("ignore", ResourceWarning)  # from other tests' garbage
             with open_runtime() as rt:
                 y = np.zeros(4, np.uint32)
                 rt.program(KERNELS).bump((4,), None, y, device=rt.devices[0])

@@ -39,6 +39,13 @@ def expected_seconds(cost: Cost) -> float:
     return cost.seconds * math.exp(sigma * sigma / 2)
 
 
+def _usual(group: Group) -> str:
+    """Where its jobs go without a trial. That is not `best` if the least time is a wide guess."""
+    if group.costs[group.best].samples:
+        return group.best
+    return min(group.costs, key=lambda id: expected_seconds(group.costs[id]))
+
+
 def _labelled_alike(groups: Sequence[Group]) -> list[Group]:
     """Those that only a label or an integer tells from another, so each may be quite other work."""
     sizes: dict[tuple[str, float], list[Group]] = {}
@@ -84,17 +91,16 @@ class Trials:
         ahead: dict[str, float] = {}
         cheapest: dict[tuple[str, str], Group] = {}
         for group in groups:
-            kernel = group.demand.work.kernel
-            ahead[kernel] = ahead.get(kernel, 0.0) + len(group.jobs) * group.seconds[group.best]
+            kernel, usual = group.demand.work.kernel, _usual(group)
+            ahead[kernel] = ahead.get(kernel, 0.0) + len(group.jobs) * group.seconds[usual]
             for id, seconds in group.seconds.items():
                 rival = cheapest.get((kernel, id))
-                if id != group.best and (rival is None or seconds < rival.seconds[id]):
+                if id != usual and (rival is None or seconds < rival.seconds[id]):
                     cheapest[kernel, id] = group
         self._candidates = {}
         for (kernel, id), group in cheapest.items():
-            cost = group.costs[id]
-            loss = expected_seconds(cost) - group.seconds[group.best]
-            others = ahead[kernel] - group.seconds[group.best]
+            cost, instead = group.costs[id], group.seconds[_usual(group)]
+            loss, others = expected_seconds(cost) - instead, ahead[kernel] - instead
             # Pools earn trials far faster than the clock runs, so one must not outlast the plan.
             in_time = not self._view.sizes or cost.seconds < span / 2 or not cost.kernel_samples
             if in_time and self._affordable(group, id, loss, others):
@@ -117,19 +123,16 @@ class Trials:
     def _affordable(
         self, group: Group, device: str, loss: float, ahead: float, alone: bool = False
     ) -> bool:
-        if group.demand.deadline < math.inf and group.costs[group.best].samples and loss > 0:
+        devices, usual = self._view.devices, _usual(group)
+        cost, best = group.costs[device], group.costs[usual]
+        if group.demand.deadline < math.inf and best.samples and loss > 0:
             return False
-        devices = self._view.devices
-        cost, best = group.costs[device], group.costs[group.best]
-        if (
-            group.first.preemptible
-            and not devices[device].resources & devices[group.best].resources
-        ):
+        if group.first.preemptible and not devices[device].resources & devices[usual].resources:
             # A probe beside its queue costs it nothing, but needs a device that nobody waits for.
             return not alone and not cost.kernel_samples and best.kernel_samples >= _LEASES_BEFORE
         spent = self._spent.get(group.demand.work.kernel)
         stake = spent.get(device, 0.0) if spent else 0.0
-        if alone and cost.seconds < cost.slowdown * group.seconds[group.best] and cost.slowdown > 1:
+        if alone and cost.seconds < cost.slowdown * best.seconds and cost.slowdown > 1:
             # It would be the best but for outside load. In a batch, some job goes there anyway.
             return stake > _LOADED_PATIENCE * loss
         if cost.samples:
@@ -146,7 +149,7 @@ class Trials:
 
     def _label_affordable(self, group: Group, device: str, span: float, worth: float) -> bool:
         """A label pays for its own first run on a device that has run the kernel's others."""
-        cost, best = group.costs[device], group.costs[group.best]
+        cost, best = group.costs[device], group.costs[_usual(group)]
         fits = cost.prediction.high < span
         if cost.samples or not (cost.kernel_samples and best.samples):
             return False
