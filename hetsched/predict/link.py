@@ -33,8 +33,10 @@ class Link:
             self._fit()
 
     def _keep(self, nbytes: int, seconds: float) -> int:
-        samples = self._samples.setdefault(nbytes.bit_length() // 2, deque(maxlen=WINDOW // 4))
+        size_class = nbytes.bit_length() // 2
+        samples = self._samples.get(size_class) or deque(maxlen=WINDOW // 4)
         samples.append((nbytes, seconds))
+        self._samples[size_class] = samples  # last, so that Ctrl-C leaves no class empty
         return len(samples)
 
     def _fit(self) -> None:

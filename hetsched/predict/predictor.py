@@ -101,10 +101,9 @@ class Predictor:
         """Take up what an earlier process measured, unless this one has measured it too."""
         curve = self._curve(work, key := _filed_under(key, variant), variant)
         if work not in curve.series:
-            series = curve.series[work] = Series(samples, count)
+            self._file(work, key, variant, curve, series := Series(samples, count))
             self._margins[key].add_recorded(series.recent)
             curve.runs += count
-            curve.unfitted += 1
             self.revision += 1
 
     def expect(self, work: Work, key: str, prior: Prior) -> None:
@@ -131,8 +130,9 @@ class Predictor:
             # Among many sizes, one more that falls on the curve changes nothing.
             if len(curve.series) > 16:
                 curve.told[work] = curve.estimate(work)[0]
-            series = curve.series[work] = Series()
-            curve.unfitted += 1
+            series = Series([seconds])
+            series.seconds *= self._first_run_factors.get(key, 1.0)
+            self._file(work, key, variant, curve, series)
             if len(curve.series) > MAX_SHAPES:
                 curve.told.pop(curve.series.popitem(last=False)[0], None)
         else:
@@ -142,9 +142,7 @@ class Predictor:
             usual = 1 / _SURPRISE < seconds / series.seconds < _SURPRISE
             if not spike and (key in self._surprises or not usual):
                 self._follow_pace(key, series, seconds)
-        series.add(seconds)
-        if series.count == 1:
-            series.seconds *= self._first_run_factors.get(key, 1.0)
+            series.add(seconds)
         curve.runs += 1
         told = curve.told.get(work, 0.0)
         moved = abs(series.seconds - told) > _NEWS_SECONDS and not (
@@ -163,15 +161,15 @@ class Predictor:
         self.overheads[key].add(overhead)
 
     def _curve(self, work: Work, key: str, variant: str) -> _Curve:
-        curves = self._curves.get((work.kernel, variant))
-        if curves is None:
-            curves = self._curves[work.kernel, variant] = {}
-            if len(self._curves) > MAX_CURVES:
-                self._curves.popitem(last=False)
-        curve = curves.get(key)
-        if curve is None:
-            curve = curves[key] = _Curve()
-        return curve
+        return self._curves.get((work.kernel, variant), {}).get(key) or _Curve()
+
+    def _file(self, work: Work, key: str, variant: str, curve: _Curve, series: Series) -> None:
+        """From the inside out, so that Ctrl-C leaves nothing empty for a price to meet."""
+        curve.series[work] = series
+        curve.unfitted += 1
+        self._curves.setdefault((work.kernel, variant), {key: curve})[key] = curve
+        if len(self._curves) > MAX_CURVES:
+            self._curves.popitem(last=False)
 
     def _doubt_first_runs(self, key: str, ratio: float) -> bool:
         """Note a second run's ratio to the first, and say whether the first was a spike.

@@ -1,5 +1,7 @@
+import itertools
 import math
 import random
+import sys
 
 import pytest
 from hypothesis import given
@@ -179,3 +181,34 @@ def test_on_a_noisy_device_the_interval_still_holds_nine_runs_in_ten(recorded):
         if not recorded:
             predictor.observe(what, CPU.key, "", seconds)
     assert 0.85 < sum(inside[100:]) / 500 < 0.96
+
+
+def test_ctrl_c_at_any_point_of_learning_leaves_prices_that_can_be_used():
+    def learn(predictor):
+        predictor.restore(work(5), CPU.key, "", [0.01], 1)
+        for where in (CPU, GPU, GPU):
+            predictor.observe(work(9), where.key, "", 0.01)
+            predictor.observe_costs(where.key, 4096, 1e-4, 1e-5)
+
+    for at in itertools.count():
+        predictor, points = taught(), itertools.count()
+
+        def interrupt(frame, event, arg, at=at, points=points):
+            # The interpreter takes a signal on entering a function, and after a built-in one.
+            is_ours = frame.f_globals.get("__package__") == "hetsched.predict"
+            if is_ours and event in ("call", "c_return") and next(points) == at:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            learn(predictor)
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt:
+            pass
+        for where, items in itertools.product((CPU, GPU), (5, 9, 20)):
+            predictor.observe_costs(where.key, 1 << 20, 1e-3, 1e-5)
+            assert 0 < predict(predictor, work(items), where, 4096).seconds < 1
+        learn(predictor)
+        assert predict(predictor, work(9), GPU).seconds == 0.01
+    assert at > 50

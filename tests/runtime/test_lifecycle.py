@@ -232,6 +232,23 @@ def test_ctrl_c_at_any_point_of_a_submission_leaves_a_working_runtime(open_runti
         rt.wait()
 
 
+@pytest.mark.parametrize("is_posted", [False, True])
+def test_ctrl_c_as_a_build_is_asked_for_leaves_a_working_program(open_runtime, is_posted):
+    rt = open_runtime()
+    bump, device = rt.program(KERNELS).bump, rt.devices[0]
+    builder = rt._engine.builders[device.id]
+
+    def interrupt(*call, post=builder.post):
+        if is_posted:
+            post(*call)
+        raise KeyboardInterrupt
+
+    with mock.patch.object(builder, "post", interrupt), pytest.raises(KeyboardInterrupt):
+        bump((4,), None, zeros(), device=device)
+    bump((4,), None, y := zeros(), device=device).result(PATIENCE)
+    assert y[0] == 1
+
+
 def test_a_second_ctrl_c_during_the_recovery_loses_no_later_job(open_runtime):
     rt, gate = open_runtime(), threading.Event()
     engine, bump = rt._engine, rt.program(KERNELS).bump

@@ -31,8 +31,10 @@ class Builds:
         with self._context.lock:
             for id in ids:
                 if id not in self._ended and self._context.devices[id].driver.is_open:
-                    self._ended[id] = threading.Event()
-                    self._context.builders[id].post(self._build, self._context.devices[id])
+                    # In this order Ctrl-C may have a build asked for twice, but loses none.
+                    ended = threading.Event()
+                    self._context.builders[id].post(self._build, self._context.devices[id], ended)
+                    self._ended[id] = ended
 
     def wait(self, id: str) -> dict[str, Kernel] | HetschedError:
         self.start([id])
@@ -49,14 +51,16 @@ class Builds:
         reports = [f"On {' and '.join(ids)}:\n{log}" for log, ids in logs.items()]
         return BuildError("The program does not compile. " + "\n".join(reports)) if logs else None
 
-    def _build(self, target: OpenDevice) -> None:
+    def _build(self, target: OpenDevice, ended: threading.Event) -> None:
+        if target.id in self.results:
+            return ended.set()
         began = perf_counter()
         result = self._compile(target)
         context = self._context
         with context.lock:
             self.results[target.id] = result
             self.unreported_seconds[target.id] = perf_counter() - began
-            self._ended[target.id].set()
+            ended.set()
             waiting, self.waiting = self.waiting, {}
             context.tell(context.broker.refresh, waiting)
 
