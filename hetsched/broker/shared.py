@@ -70,6 +70,8 @@ class SharedBroker(LocalBroker):
         self._asked: dict[int, Job] = {}
         self._granted: dict[int, protocol.Grant] = {}
         self._leases: dict[str, _Lease] = {}
+        self._open: set[int] = set()
+        """Requests whose release has not been sent. Ctrl-C may lose one from the tables above."""
         self._outbox: list[protocol.Message] = []
         self._reported: dict[str, int] = {}
 
@@ -144,8 +146,9 @@ class SharedBroker(LocalBroker):
     def forget_jobs(self) -> None:
         super().forget_jobs()
         if self._connection is not None:
-            self._outbox += [protocol.Release(id) for id in self._asked]
             self._release_all()
+            self._outbox += [protocol.Release(id) for id in self._open]
+            self._flush()
             self._forget()
             self.scheduler.divert(True)
 
@@ -268,6 +271,7 @@ class SharedBroker(LocalBroker):
         memory = min(job.memory, *(devices[spec.device].global_mem_size for spec in specs))
         due = None if job.deadline == math.inf else job.deadline - perf_counter()
         more = job.token, job.lent_since, job.title, due, job.in_order
+        self._open.add(id)
         self._outbox.append(
             protocol.Request(
                 id, protocol.WorkSpec.of(work), specs, job.priority, memory, running, *more
@@ -299,6 +303,7 @@ class SharedBroker(LocalBroker):
         if messages and self._connection is not None:
             try:
                 self._connection.send(*messages)
+                self._open -= {m.id for m in messages if isinstance(m, protocol.Release)}
             except DaemonError:
                 self._connection.hang_up()  # the link's thread then sees it, and switches
 
@@ -318,7 +323,7 @@ class SharedBroker(LocalBroker):
             self._flush()
 
     def _forget(self) -> None:
-        self._inside, self._reported = {}, {}
+        self._inside, self._reported, self._open = {}, {}, set()
         self._unsent, self._sent, self._asked, self._granted, self._leases = {}, {}, {}, {}, {}
 
 

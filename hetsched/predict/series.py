@@ -23,9 +23,7 @@ class Series:
 
     def add(self, seconds: float) -> None:
         self.count += 1
-        self.recent.append(seconds)
-        if len(self.recent) > WINDOW:
-            del self.recent[0]
+        self.recent = [*self.recent[1 - WINDOW :], seconds]
         self.seconds = self._estimate()
 
     def rescale(self, factor: float) -> None:

@@ -3,6 +3,7 @@ import random
 import signal
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -82,6 +83,18 @@ def test_when_the_daemon_dies_nothing_is_lost_and_running_jobs_are_declared_agai
         rt.wait()
     assert sorted(ran) == list(range(20)) and len(caught) == 1
     assert all("daemon" in job.reason or "last grant" in job.reason for job in jobs)
+
+
+def test_ctrl_c_in_the_middle_of_a_release_keeps_no_device_from_others(daemon, open_runtime):
+    rt = open_runtime()
+    engine, device = rt._engine, rt.devices[0]
+    with blocked(rt, devices=[device]), engine.lock:
+        cut_short = mock.patch.object(engine.broker, "resident", side_effect=KeyboardInterrupt)
+        with cut_short, pytest.raises(KeyboardInterrupt):
+            engine.broker._release(device.id)
+        engine.interrupt()
+    until(lambda: not daemon.running())
+    assert rt.submit(lambda _: 1, device=device).result(PATIENCE) == 1
 
 
 def test_a_hung_daemon_is_given_up_and_joined_again(daemon, open_runtime):

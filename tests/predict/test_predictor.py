@@ -185,7 +185,8 @@ def test_on_a_noisy_device_the_interval_still_holds_nine_runs_in_ten(recorded):
 
 def test_ctrl_c_at_any_point_of_learning_leaves_prices_that_can_be_used():
     def learn(predictor):
-        predictor.restore(work(5), CPU.key, "", [0.01], 1)
+        predictor.restore(work(5), CPU.key, "", [0.01] * 20, 20)
+        predictor.observe(work(5), CPU.key, "", 0.01)
         for where in (CPU, GPU, GPU):
             predictor.observe(work(9), where.key, "", 0.01)
             predictor.observe_costs(where.key, 4096, 1e-4, 1e-5)
