@@ -216,6 +216,22 @@ def test_a_job_that_our_limit_cuts_short_runs_again_with_the_full_one(start):
     assert "cut short" in cli("log", id).stdout and limit_of(cluster, queue.handed(id)) == 2 * 86400
 
 
+def test_a_job_that_times_out_in_slurm_long_after_its_own_end_does_not_run_again(start):
+    cluster, queue = start()
+    # As when a controller that crashes misses the end: for Slurm, the job goes on.
+    cluster.wrap("sbatch", before="""sed -i '$s/.*/exec sleep 100/' "${@: -2:1}" """)
+    (id,) = queue.shell(ONCE, devices="new", hold=True)
+    taught(queue, id, {"new/big": 1})
+    release(queue, id)
+    eventually(Path("ran").exists)
+    first = queue.handed(id)
+    assert limit_of(cluster, first) == 180
+    cluster.run("scontrol", "update", f"job={first}", "EndTime=now+15")
+    eventually(lambda: cluster.jobs(states="timeout"), 120)
+    entry = queue.ended(id)
+    assert (entry.state, entry.attempt, entry.exit_status) == ("done", 1, 0) and ran() == {id: 1}
+
+
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_runner_that_is_killed_around_sbatch_submits_once(start, moment):
     cluster, queue = start()

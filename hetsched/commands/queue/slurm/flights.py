@@ -15,7 +15,7 @@ from hetsched.core.values import Device, Work, format_seconds
 from hetsched.history.jobs import CANCELLED, DONE, FAILED, WAITING, Entry
 
 _SLACK_SECONDS = 5.0
-"""Slurm's clock runs from before the job's script does."""
+"""Slurm's clock runs from before the job's script does, and may differ from the files'."""
 
 
 class Handed(msgspec.Struct):
@@ -68,11 +68,18 @@ class Ending(NamedTuple):
 
 
 def is_of_another_run(flight: Flight, record: Record) -> bool:
-    """A controller that has crashed may start a job again, or take another's end for its own."""
+    """A controller that has crashed may start a job again, or take another's end for its own.
+
+    It may also miss the end, and later stop a job that has long ended by itself.
+    """
     if record.state == client.PENDING:
         return flight.note is not None
     if record.state == client.COMPLETED:
         return bool((note := flight.ticket.note()) and note.status)
+    if record.state in (client.TIMEOUT, client.CANCELLED, *client.NODE_FAULTS):
+        note = flight.ticket.note()
+        if note and not note.was_signalled and note.ended + _SLACK_SECONDS < (record.end or 0.0):
+            return True
     return record.status == REFUSED and flight.ticket.began() is not None
 
 
