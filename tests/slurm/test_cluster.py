@@ -49,6 +49,17 @@ def limit_of(cluster, slurm_id):
     return client.seconds_of(cluster.run("squeue", "-h", "-t", "all", "-j", slurm_id, "-o", "%l"))
 
 
+def begun_with_our_limit(cluster, queue, line, marker):
+    """A job that is thought to be short, once it has made that file. Gives its id and Slurm's."""
+    (id,) = queue.shell(line, devices="new", hold=True)
+    taught(queue, id, {"new/big": 1})
+    release(queue, id)
+    eventually(Path(marker).exists)
+    slurm_id = queue.handed(id)
+    assert limit_of(cluster, slurm_id) == 180
+    return id, slurm_id
+
+
 def ran():
     return Counter(map(int, Path("ran").read_text().split()))
 
@@ -203,12 +214,8 @@ def test_failures_have_their_causes(start, tmp_path):
 
 def test_a_job_that_our_limit_cuts_short_runs_again_with_the_full_one(start):
     cluster, queue = start()
-    (id,) = queue.shell("test -e began || { touch began; sleep 100; }", devices="new", hold=True)
-    taught(queue, id, {"new/big": 1})
-    release(queue, id)
-    eventually(Path("began").exists)
-    first = queue.handed(id)
-    assert limit_of(cluster, first) == 180
+    line = "test -e began || { touch began; sleep 100; }"
+    id, first = begun_with_our_limit(cluster, queue, line, "began")
     # As if three minutes had passed. A time that is past when Slurm reads it is refused.
     cluster.run("scontrol", "update", f"job={first}", "EndTime=now+10")
     entry = queue.ended(id)
@@ -220,12 +227,7 @@ def test_a_job_that_times_out_in_slurm_long_after_its_own_end_does_not_run_again
     cluster, queue = start()
     # As when a controller that crashes misses the end: for Slurm, the job goes on.
     cluster.wrap("sbatch", before="""sed -i '$s/.*/exec sleep 100/' "${@: -2:1}" """)
-    (id,) = queue.shell(ONCE, devices="new", hold=True)
-    taught(queue, id, {"new/big": 1})
-    release(queue, id)
-    eventually(Path("ran").exists)
-    first = queue.handed(id)
-    assert limit_of(cluster, first) == 180
+    id, first = begun_with_our_limit(cluster, queue, ONCE, "ran")
     cluster.run("scontrol", "update", f"job={first}", "EndTime=now+15")
     eventually(lambda: cluster.jobs(states="timeout"), 120)
     entry = queue.ended(id)
